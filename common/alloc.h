@@ -1,0 +1,33 @@
+/* Allocation that aborts when memory runs out. Not for libbus. */
+#ifndef COMMON_ALLOC_H
+#define COMMON_ALLOC_H
+
+#include <stddef.h>
+#include <stdlib.h>
+
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+
+void *xcalloc(size_t count, size_t size) __attribute__((malloc, returns_nonnull));
+void *xrealloc(void *memory, size_t count, size_t size) __attribute__((returns_nonnull));
+void *xmemdup(const void *memory, size_t size) __attribute__((malloc, returns_nonnull));
+char *xstrdup(const char *text) __attribute__((malloc, returns_nonnull));
+char *xasprintf(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+
+/* Returns `items`, grown if need be to hold `wanted` of them. New items are zero. */
+void *array_reserve(void *items, size_t *capacity, size_t wanted, size_t item_size)
+    __attribute__((returns_nonnull));
+
+/* A growable array, empty when zeroed. Free its `items`. */
+#define ARRAY(type)                                           \
+    struct {                                                  \
+        type *items; /* NOLINT(bugprone-macro-parentheses) */ \
+        size_t count, capacity;                               \
+    }
+
+/* Appends an item and returns its address. */
+#define array_push(array)                                                                   \
+    ((array)->items = array_reserve((array)->items, &(array)->capacity, (array)->count + 1, \
+                                    sizeof(__typeof__(*(array)->items))),                   \
+     &(array)->items[(array)->count++])
+
+#endif

@@ -1,0 +1,220 @@
+/*
+ * What the macros of <tracebus/bus.h> are made of. Include that header, not this one: a name that
+ * ends in an underscore may change in any release.
+ *
+ * A field is a tuple (name, type, bits, size). A site's names and types go into a static
+ * descriptor, so that an event passes only its values.
+ */
+#ifndef TRACEBUS_MACROS_H
+#define TRACEBUS_MACROS_H
+
+#ifdef __cplusplus
+#define TBUS_CAST_(type, value) static_cast<type>(value)
+#define TBUS_ADDRESS_(pointer) reinterpret_cast<uintptr_t>(pointer)
+#define TBUS_NULL_ nullptr
+#define TBUS_ASSERT_ static_assert
+#else
+#define TBUS_CAST_(type, value) ((type)(value))
+#define TBUS_ADDRESS_(pointer) ((uintptr_t)(pointer))
+#define TBUS_NULL_ NULL
+#define TBUS_ASSERT_ _Static_assert
+#endif
+
+#define TBUS_INLINE_ static inline __attribute__((always_inline, no_instrument_function, unused))
+
+/* These take their argument by type, so that a value of the wrong sort is a compiler error. */
+TBUS_INLINE_ uint64_t tbus_f64_(double value)
+{
+    uint64_t bits;
+    __builtin_memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+TBUS_INLINE_ uint64_t tbus_str_(const char *text)
+{
+    return TBUS_ADDRESS_(text);
+}
+
+TBUS_INLINE_ uint64_t tbus_ptr_(const volatile void *pointer)
+{
+    return TBUS_ADDRESS_(pointer);
+}
+
+#define TBUS_INTEGER_(value) TBUS_CAST_(uint64_t, value)
+#define TBUS_FLOAT_(value) tbus_f64_(TBUS_CAST_(double, value))
+
+/* A counter keeps the type of its expression, which is evaluated once. */
+#ifdef __cplusplus
+extern "C++" {
+template <typename T> constexpr tbus_type tbus_number_type_()
+{
+    return T(1) / T(2) > T(0) ? TBUS_TYPE_F64 : T(-1) > T(0) ? TBUS_TYPE_U64 : TBUS_TYPE_I64;
+}
+}
+#define TBUS_NUMBER_TYPE_(value) tbus_number_type_<decltype(+(value))>()
+#else
+/* clang-format off */
+#define TBUS_NUMBER_TYPE_(value) \
+    _Generic((value) + 0L, float: TBUS_TYPE_F64, double: TBUS_TYPE_F64, \
+             long double: TBUS_TYPE_F64, unsigned long: TBUS_TYPE_U64, \
+             unsigned long long: TBUS_TYPE_U64, default: TBUS_TYPE_I64)
+/* clang-format on */
+#endif
+#define TBUS_NUMBER_(name, value)    \
+    (name, TBUS_NUMBER_TYPE_(value), \
+     TBUS_NUMBER_TYPE_(value) == TBUS_TYPE_F64 ? TBUS_FLOAT_(value) : TBUS_INTEGER_(value), 0)
+
+#define TBUS_JOIN_(a, b, c) TBUS_PASTE_(a, b, c)
+#define TBUS_PASTE_(a, b, c) a##b##c
+#define TBUS_NAME_(name, ...) "" name
+#define TBUS_PICK_(_0, _1, _2, _3, _4, _5, _6, _7, _8, _9, _10, _11, _12, _13, _14, _15, _16, _17, \
+                   _18, _19, _20, _21, _22, _23, _24, _25, _26, _27, _28, _29, _30, _31, _32, _33, \
+                   _34, n, ...)                                                                    \
+    n
+#define TBUS_COUNT_(...)                                                                        \
+    TBUS_PICK_(__VA_ARGS__, 34, 33, 32, 31, 30, 29, 28, 27, 26, 25, 24, 23, 22, 21, 20, 19, 18, \
+               17, 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0, 0)
+
+/* Applies f to every tuple that follows the event's name. */
+#define TBUS_EACH_(f, ...) TBUS_JOIN_(TBUS_EACH_, TBUS_COUNT_(__VA_ARGS__), _)(f, __VA_ARGS__)
+#define TBUS_EACH_0_(f, name)
+#define TBUS_EACH_1_(f, name, x) f x
+#define TBUS_EACH_2_(f, name, x, ...) f x TBUS_EACH_1_(f, name, __VA_ARGS__)
+#define TBUS_EACH_3_(f, name, x, ...) f x TBUS_EACH_2_(f, name, __VA_ARGS__)
+#define TBUS_EACH_4_(f, name, x, ...) f x TBUS_EACH_3_(f, name, __VA_ARGS__)
+#define TBUS_EACH_5_(f, name, x, ...) f x TBUS_EACH_4_(f, name, __VA_ARGS__)
+#define TBUS_EACH_6_(f, name, x, ...) f x TBUS_EACH_5_(f, name, __VA_ARGS__)
+#define TBUS_EACH_7_(f, name, x, ...) f x TBUS_EACH_6_(f, name, __VA_ARGS__)
+#define TBUS_EACH_8_(f, name, x, ...) f x TBUS_EACH_7_(f, name, __VA_ARGS__)
+#define TBUS_EACH_9_(f, name, x, ...) f x TBUS_EACH_8_(f, name, __VA_ARGS__)
+#define TBUS_EACH_10_(f, name, x, ...) f x TBUS_EACH_9_(f, name, __VA_ARGS__)
+#define TBUS_EACH_11_(f, name, x, ...) f x TBUS_EACH_10_(f, name, __VA_ARGS__)
+#define TBUS_EACH_12_(f, name, x, ...) f x TBUS_EACH_11_(f, name, __VA_ARGS__)
+#define TBUS_EACH_13_(f, name, x, ...) f x TBUS_EACH_12_(f, name, __VA_ARGS__)
+#define TBUS_EACH_14_(f, name, x, ...) f x TBUS_EACH_13_(f, name, __VA_ARGS__)
+#define TBUS_EACH_15_(f, name, x, ...) f x TBUS_EACH_14_(f, name, __VA_ARGS__)
+#define TBUS_EACH_16_(f, name, x, ...) f x TBUS_EACH_15_(f, name, __VA_ARGS__)
+#define TBUS_EACH_17_(f, name, x, ...) f x TBUS_EACH_16_(f, name, __VA_ARGS__)
+#define TBUS_EACH_18_(f, name, x, ...) f x TBUS_EACH_17_(f, name, __VA_ARGS__)
+#define TBUS_EACH_19_(f, name, x, ...) f x TBUS_EACH_18_(f, name, __VA_ARGS__)
+#define TBUS_EACH_20_(f, name, x, ...) f x TBUS_EACH_19_(f, name, __VA_ARGS__)
+#define TBUS_EACH_21_(f, name, x, ...) f x TBUS_EACH_20_(f, name, __VA_ARGS__)
+#define TBUS_EACH_22_(f, name, x, ...) f x TBUS_EACH_21_(f, name, __VA_ARGS__)
+#define TBUS_EACH_23_(f, name, x, ...) f x TBUS_EACH_22_(f, name, __VA_ARGS__)
+#define TBUS_EACH_24_(f, name, x, ...) f x TBUS_EACH_23_(f, name, __VA_ARGS__)
+#define TBUS_EACH_25_(f, name, x, ...) f x TBUS_EACH_24_(f, name, __VA_ARGS__)
+#define TBUS_EACH_26_(f, name, x, ...) f x TBUS_EACH_25_(f, name, __VA_ARGS__)
+#define TBUS_EACH_27_(f, name, x, ...) f x TBUS_EACH_26_(f, name, __VA_ARGS__)
+#define TBUS_EACH_28_(f, name, x, ...) f x TBUS_EACH_27_(f, name, __VA_ARGS__)
+#define TBUS_EACH_29_(f, name, x, ...) f x TBUS_EACH_28_(f, name, __VA_ARGS__)
+#define TBUS_EACH_30_(f, name, x, ...) f x TBUS_EACH_29_(f, name, __VA_ARGS__)
+#define TBUS_EACH_31_(f, name, x, ...) f x TBUS_EACH_30_(f, name, __VA_ARGS__)
+#define TBUS_EACH_32_(f, name, x, ...) f x TBUS_EACH_31_(f, name, __VA_ARGS__)
+#define TBUS_EACH_33_(f, name, x, ...) f x TBUS_EACH_32_(f, name, __VA_ARGS__)
+#define TBUS_EACH_34_(f, name, x, ...) f x TBUS_EACH_33_(f, name, __VA_ARGS__)
+
+#define TBUS_DESCRIBE_(name, type, bits, size) {"" name, type},
+#define TBUS_VALUE_(name, type, bits, size) {bits, size},
+#define TBUS_IS_NUMBER_(name, type, bits, size) !((0xc0U >> (type)) & 1U) &&
+
+#ifdef TBUS_DISABLE
+
+/* The arguments are still checked and count as used, but they never run. */
+#define TBUS_EVENT_(kind, operands, ...)                                                           \
+    do {                                                                                           \
+        if (0) {                                                                                   \
+            const struct tbus_value tbus_values_[] = {TBUS_EACH_(TBUS_VALUE_, __VA_ARGS__){0, 0}}; \
+            (void)tbus_values_;                                                                    \
+        }                                                                                          \
+    } while (0)
+#define TBUS_SCOPE_(unique, ...) TBUS_EVENT_(TBUS_KIND_BEGIN, 0, __VA_ARGS__)
+
+#else
+
+/* A gate holds 0 for "ask libbus", 1 for "disabled", and anything else for "enabled". */
+TBUS_INLINE_ int tbus_is_on_(struct tbus_site *site)
+{
+    /* Acquire: the partner is the release with which libbus points a site at its gate. */
+    const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE);
+    uint32_t state = __atomic_load_n(gate, __ATOMIC_RELAXED);
+    if (__builtin_expect(state == 1, 1))
+        return 0;
+    return __builtin_expect(state != 0, 1) || tbus_enabled(site);
+}
+
+struct tbus_scope_ {
+    struct tbus_site *site; /* null if the begin was disabled */
+    uint64_t token;
+};
+
+TBUS_INLINE_ void tbus_leave_(const struct tbus_scope_ *scope)
+{
+    if (__builtin_expect(scope->site != TBUS_NULL_, 0))
+        tbus_scope_end(scope->site, scope->token);
+}
+
+#define TBUS_SITE_(kind, operands, ...)                                                        \
+    TBUS_ASSERT_(TBUS_COUNT_(__VA_ARGS__) <= TBUS_MAX_FIELDS + (operands), "too many fields"); \
+    static const uint32_t tbus_unresolved_ = 0;                                                \
+    static const struct tbus_field tbus_fields_[] = {                                          \
+        TBUS_EACH_(TBUS_DESCRIBE_, __VA_ARGS__){TBUS_NULL_, TBUS_TYPE_U64}};                   \
+    static struct tbus_site tbus_site_ = {&tbus_unresolved_,                                   \
+                                          TBUS_NAME_(__VA_ARGS__, 0),                          \
+                                          __FILE__,                                            \
+                                          tbus_fields_,                                        \
+                                          __LINE__,                                            \
+                                          kind,                                                \
+                                          TBUS_COUNT_(__VA_ARGS__)}
+
+#define TBUS_VALUES_(...) \
+    const struct tbus_value tbus_values_[] = {TBUS_EACH_(TBUS_VALUE_, __VA_ARGS__){0, 0}, {0, 0}}
+
+/* The condition is a constant: up to two numbers travel in registers. */
+#define TBUS_CALL_(...)                                                            \
+    (TBUS_EACH_(TBUS_IS_NUMBER_, __VA_ARGS__) TBUS_COUNT_(__VA_ARGS__) <= 2        \
+         ? tbus_emit_pair(&tbus_site_, tbus_values_[0].bits, tbus_values_[1].bits) \
+         : tbus_emit(&tbus_site_, tbus_values_))
+
+#define TBUS_EVENT_(kind, operands, ...)         \
+    do {                                         \
+        TBUS_SITE_(kind, operands, __VA_ARGS__); \
+        if (tbus_is_on_(&tbus_site_)) {          \
+            TBUS_VALUES_(__VA_ARGS__);           \
+            (void)TBUS_CALL_(__VA_ARGS__);       \
+        }                                        \
+    } while (0)
+
+#define TBUS_SCOPE_(unique, ...)                                                       \
+    __attribute__((cleanup(tbus_leave_))) struct tbus_scope_ unique = {TBUS_NULL_, 0}; \
+    do {                                                                               \
+        TBUS_SITE_(TBUS_KIND_BEGIN, 0, __VA_ARGS__);                                   \
+        if (tbus_is_on_(&tbus_site_)) {                                                \
+            TBUS_VALUES_(__VA_ARGS__);                                                 \
+            (unique).token = TBUS_CALL_(__VA_ARGS__);                                  \
+            (unique).site = &tbus_site_;                                               \
+        }                                                                              \
+    } while (0)
+
+#endif
+
+/* Operands become leading fields. ISO C wants a separate form for when no other field follows. */
+#define TBUS_FORM_1_(...)                                                                          \
+    TBUS_PICK_(__VA_ARGS__, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE,      \
+               MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, \
+               MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, BARE, BARE, 0)
+#define TBUS_WITH_(kind, wrap, ...) \
+    TBUS_JOIN_(TBUS_WITH_, TBUS_FORM_1_(__VA_ARGS__), _)(kind, wrap, __VA_ARGS__)
+#define TBUS_WITH_BARE_(kind, wrap, name, x) TBUS_EVENT_(kind, 1, name, wrap(x))
+#define TBUS_WITH_MORE_(kind, wrap, name, x, ...) TBUS_EVENT_(kind, 1, name, wrap(x), __VA_ARGS__)
+#define TBUS_ID_(id) TBUS_U64("id", id)
+#define TBUS_LEVEL_(value) TBUS_NUMBER_("value", value)
+
+#define TBUS_SPAN_(name, start, ...)                           \
+    TBUS_JOIN_(TBUS_SPAN_, TBUS_FORM_1_(name, __VA_ARGS__), _) \
+    (name, TBUS_U64("start", start), __VA_ARGS__)
+#define TBUS_SPAN_BARE_(name, start, end) \
+    TBUS_EVENT_(TBUS_KIND_SPAN, 2, name, start, TBUS_U64("end", end))
+#define TBUS_SPAN_MORE_(name, start, end, ...) \
+    TBUS_EVENT_(TBUS_KIND_SPAN, 2, name, start, TBUS_U64("end", end), __VA_ARGS__)
+
+#endif

@@ -1,0 +1,153 @@
+/* The segment format, as docs/format.md specifies it. All integers are little-endian. */
+#ifndef LIBSEGMENT_FORMAT_H
+#define LIBSEGMENT_FORMAT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <tracebus/reader.h>
+
+#include "common/kinds.h"
+#include "common/ticks.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structs are stored as they are");
+
+#define SEGMENT_MAGIC "\x89TBS\r\n\x1a\n"
+#define SEGMENT_SUFFIX ".tbs"
+#define SEGMENT_OPEN_SUFFIX ".tbs.open"
+
+enum {
+    SEGMENT_VERSION = 1,
+    SEGMENT_FEATURE_ZSTD = 1 << 0, /* required: event bodies may be compressed */
+    SEGMENT_FEATURES_KNOWN = SEGMENT_FEATURE_ZSTD,
+};
+
+/* Ticks compare only within one boot of one host. */
+struct origin {
+    uint8_t boot_id[16];
+    char host[72]; /* ends in NUL */
+};
+
+struct segment_header {
+    char magic[8];
+    uint64_t checksum; /* XXH3 of the header's remaining bytes */
+    uint32_t version;
+    uint32_t size;     /* of this header */
+    uint32_t required; /* features that a reader must know */
+    uint32_t optional; /* features that it may ignore */
+    struct origin origin;
+};
+_Static_assert(sizeof(struct segment_header) == 120, "stored as it is");
+
+enum block_type {
+    BLOCK_DEFINITIONS = 1, /* items; each comes before its first use, and again in the trailer */
+    BLOCK_EVENTS = 2,      /* a struct batch, then its packed events */
+    BLOCK_INDEX = 3,       /* an array of struct index_entry */
+    BLOCK_FOOTER = 4,      /* a struct segment_footer; the last block of a sealed segment */
+};
+
+#define BLOCK_MAGIC 0xb17bc5f5U
+
+/* A block is a frame, then `size` bytes: the block's type in one byte, and its payload. */
+struct block_frame {
+    uint32_t magic;
+    uint32_t size;
+    uint64_t checksum; /* XXH3 of those bytes, with `size` as the seed */
+};
+
+enum {
+    BLOCK_MAX_SIZE = 1 << 20,
+    BATCH_MAX_BODY = 128 << 10, /* packed events, before compression */
+    BATCH_MAX_SLOTS = 2048,
+    BATCH_MAX_WORDS = 4096, /* over all slots */
+    INDEX_STRIDE = 256 << 10,
+};
+
+/* A stretch of whole blocks, and the time that its batches cover. */
+struct index_entry {
+    uint64_t offset;
+    uint64_t size;
+    int64_t first; /* CLOCK_MONOTONIC nanoseconds */
+    int64_t last;
+};
+
+struct segment_footer {
+    uint64_t trailer_offset;    /* where the repeated definitions start; the index follows them */
+    int64_t first[CLOCK_COUNT]; /* the time covered, by enum clock_column; first > last if none */
+    int64_t last[CLOCK_COUNT];
+    struct origin origin; /* again, in case the header is damaged */
+};
+_Static_assert(sizeof(struct segment_footer) == 176, "stored as it is");
+
+enum item_type {
+    ITEM_CLOCK = 1,
+    ITEM_SOURCE = 2,
+    ITEM_SITE = 3,
+    /* From here on, annotations: bytes about a source that only the symbolizer looks into. */
+    ITEM_FIRST_ANNOTATION = 16,
+};
+
+/* What numbers its own sites and streams: a region, or a writerd for its notices. */
+struct source {
+    uint64_t id;
+    uint64_t process; /* sources with the same one are the same process */
+    uint32_t pid;
+    const char *name;
+};
+
+struct site_definition {
+    uint32_t id; /* within its source */
+    uint32_t line;
+    enum tbus_kind kind;
+    bool notice;
+    const char *name;
+    const char *file;
+    uint32_t field_count; /* operands included */
+    struct tbus_field fields[TBUS_MAX_WORDS];
+};
+
+struct annotation {
+    uint32_t type; /* ITEM_FIRST_ANNOTATION or above */
+    uint32_t size;
+    const uint8_t *data;
+};
+
+/*
+ * A place in a stream. The two counts only grow, so that whatever a reader has passed is a
+ * duplicate, and whatever it skips is a loss of known size.
+ */
+struct stream_place {
+    uint64_t written; /* events that entered the stream */
+    uint64_t dropped; /* events that did not */
+};
+
+enum batch_flag {
+    BATCH_MONOTONIC = 1 << 0, /* its ticks are CLOCK_MONOTONIC nanoseconds */
+    BATCH_ZSTD = 1 << 1,
+    BATCH_LAST = 1 << 2, /* the stream ends here, and so does its thread */
+};
+
+/*
+ * Consecutive events of one thread, or one loss, or neither and BATCH_LAST. A stream is a ring:
+ * it serves one thread after another, and a batch with a new thread ends the one before.
+ */
+struct batch {
+    uint64_t source;
+    uint32_t stream;
+    uint32_t flags;
+    uint32_t thread; /* 0 for a loss that belongs to the whole process */
+    uint32_t tid;
+    char thread_name[TBUS_THREAD_NAME_SIZE];
+    struct stream_place from;
+    struct stream_place to;
+    enum tbus_loss loss; /* 0 if the events from `from` to `to` are in the body */
+    uint64_t first_ticks;
+    uint64_t last_ticks;
+    uint32_t lost_ends; /* see struct timeline_event */
+    uint32_t lost_begins;
+    uint32_t slot_count;
+    uint32_t word_count;
+    uint32_t body_size; /* before compression */
+};
+
+#endif

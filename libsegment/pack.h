@@ -1,0 +1,122 @@
+/*
+ * Packs one thread's events into the body of a batch.
+ *
+ * Each shape (and, if keyed, first word) gets a slot, which remembers its words, their strides and
+ * the slot that came next last time. An event that follows both guesses costs only its tick delta.
+ */
+#ifndef LIBSEGMENT_PACK_H
+#define LIBSEGMENT_PACK_H
+
+#include "libsegment/format.h"
+#include "libsegment/varint.h"
+
+/*
+ * The body is a run of varint codes. An odd code is a whole event: code >> 1 ticks later, in the
+ * guessed slot, with the guessed words. Otherwise code >> 1 is one of these.
+ */
+enum pack_code {
+    PACK_CPU = 0,      /* then cpu + 1, for the events that follow; 0 if unknown, as at the start */
+    PACK_NEW_SLOT = 1, /* then the shape, and the key if it is keyed */
+    /* From here, PACK_EVENT + 2 * slot + guessed; then the ticks, and the words unless guessed. */
+    PACK_EVENT = 2,
+};
+
+enum {
+    PACK_NO_CPU = 0xffff,
+    PACK_TARGET_SIZE = 64 << 10,
+    PACK_MAX_GAP_BITS = 40, /* a longer silence, or a step back, starts a new batch */
+    PACK_BUCKETS = 2 * BATCH_MAX_SLOTS,
+};
+
+struct pack_word {
+    uint64_t value;
+    uint64_t stride;
+};
+
+struct pack_slot {
+    uint32_t shape;
+    uint32_t bucket;
+    struct pack_word *words; /* if keyed, the first is the key and never changes */
+    struct pack_slot *next;  /* at first, the slot itself */
+    const uint8_t *blob;     /* the last one, within the body */
+    uint32_t blob_size;
+};
+
+/* What changes with every event. A hot loop keeps a copy of it in registers. */
+struct pack_state {
+    uint8_t *out;
+    struct pack_slot *last;
+    uint64_t ticks;
+    uint32_t cpu;
+    uint32_t count;
+};
+
+struct packer {
+    struct pack_state state;
+    uint64_t first_ticks;
+    uint32_t slot_count;
+    uint32_t word_count;
+    struct pack_slot start; /* stands before the first event, and matches none */
+    struct pack_slot slots[BATCH_MAX_SLOTS];
+    struct pack_word words[BATCH_MAX_WORDS];
+    uint16_t buckets[PACK_BUCKETS]; /* slot + 1 */
+    uint8_t body[BATCH_MAX_BODY];
+};
+
+struct pack_event {
+    uint64_t ticks;
+    uint32_t shape; /* with at most TBUS_MAX_WORDS words */
+    uint32_t cpu;
+    const uint64_t *words; /* each is read once, so they may lie in memory that others write */
+    const void *blob;
+    uint32_t blob_size; /* at most TBUS_MAX_BLOB */
+};
+
+/* Starts a body whose first event has these ticks. The packer must be zeroed or used before. */
+void packer_start(struct packer *packer, uint64_t first_ticks);
+
+/* Adds an event, or returns false if it must go into a new batch. */
+bool packer_add(struct packer *packer, const struct pack_event *event);
+
+/* Fills in the batch's `to`, its ticks and its sizes, from its `from` and what was added. */
+void packer_finish(const struct packer *packer, struct batch *batch);
+
+static inline bool packer_is_full(const struct packer *packer, const struct pack_state *state)
+{
+    return state->out >= packer->body + PACK_TARGET_SIZE;
+}
+
+/*
+ * The cheap case of packer_add(), for an event with no blob and at most two words, given as
+ * values. Returns false, having changed nothing, unless both guesses hold.
+ */
+static inline bool packer_add_guessed(struct pack_state *state, uint64_t ticks, uint32_t shape,
+                                      const uint64_t words[2])
+{
+    struct pack_slot *slot = state->last->next;
+    uint64_t gap = ticks - state->ticks;
+    if (slot->shape != shape || gap >> PACK_MAX_GAP_BITS)
+        return false;
+
+    uint32_t count = tbus_shape_words(shape);
+    struct pack_word *known = slot->words;
+    if (count > 0 && words[0] - known[0].value != known[0].stride)
+        return false;
+    if (count > 1 && words[1] - known[1].value != known[1].stride)
+        return false;
+    if (count > 0)
+        known[0].value = words[0];
+    if (count > 1)
+        known[1].value = words[1];
+
+    if (gap < 64)
+        *state->out++ = (uint8_t)(gap << 2 | 3);
+    else
+        state->out = varint_put(state->out, gap << 1 | 1);
+    state->last = slot;
+    state->ticks = ticks;
+    state->count++;
+    return true;
+}
+
+#endif

@@ -1,0 +1,56 @@
+/*
+ * Integers of one to nine bytes. The trailing zeros of the first byte count the bytes that follow,
+ * so that neither direction loops. Both touch up to VARINT_MAX bytes whatever the value.
+ */
+#ifndef LIBSEGMENT_VARINT_H
+#define LIBSEGMENT_VARINT_H
+
+#include <stdint.h>
+#include <string.h>
+
+enum {
+    VARINT_MAX = 9
+};
+
+static inline uint8_t *varint_put(uint8_t *out, uint64_t value)
+{
+    if (__builtin_expect(value >> 56 != 0, 0)) {
+        *out = 0;
+        memcpy(out + 1, &value, sizeof value);
+        return out + VARINT_MAX;
+    }
+    unsigned extra = (63U - (unsigned)__builtin_clzll(value | 1)) * 37 >> 8; /* top bit / 7 */
+    uint64_t bits = (value << 1 | 1) << extra;
+    memcpy(out, &bits, sizeof bits);
+    return out + extra + 1;
+}
+
+static inline uint64_t varint_get(const uint8_t **in)
+{
+    uint64_t bits;
+    memcpy(&bits, *in, sizeof bits);
+    if (bits & 1) {
+        ++*in;
+        return (bits & 0xff) >> 1;
+    }
+    if (__builtin_expect((bits & 0xff) == 0, 0)) {
+        memcpy(&bits, *in + 1, sizeof bits);
+        *in += VARINT_MAX;
+        return bits;
+    }
+    unsigned size = (unsigned)__builtin_ctzll(bits) + 1;
+    *in += size;
+    return bits << (64 - 8 * size) >> (64 - 7 * size);
+}
+
+static inline uint64_t zigzag(uint64_t difference)
+{
+    return difference << 1 ^ (0 - (difference >> 63));
+}
+
+static inline uint64_t unzigzag(uint64_t code)
+{
+    return code >> 1 ^ (0 - (code & 1));
+}
+
+#endif

@@ -1,0 +1,9 @@
+cmocka = dependency('cmocka', required: get_option('tests'))
+if not cmocka.found()
+  subdir_done()
+endif
+
+# Programs come first: the system tests run them.
+subdir('programs')
+subdir('unit')
+subdir('system')

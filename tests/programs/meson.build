@@ -1,0 +1,1 @@
+# Real producers for the system tests.

@@ -1,0 +1,15 @@
+python = find_program('python3')
+
+# Each test_NAME.py.
+system_tests = [
+]
+
+foreach name : system_tests
+  test(name, python,
+    args: ['-B', files('run.py'), 'test_' + name],
+    env: {'TRACEBUS_BUILD': meson.project_build_root()},
+    suite: 'system',
+    protocol: 'tap',
+    timeout: 300,
+  )
+endforeach

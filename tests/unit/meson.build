@@ -1,0 +1,13 @@
+# Each test_NAME.c, with what it needs beside CMocka.
+unit_tests = {
+}
+
+foreach name, needs : unit_tests
+  test(name,
+    executable('test_' + name, 'test_' + name + '.c', dependencies: [cmocka, needs]),
+    suite: 'unit',
+    protocol: 'tap',
+    env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
+    timeout: 120,
+  )
+endforeach

@@ -1,0 +1,9 @@
+/* The subcommands. Each gets its own name as argv[0], and returns the exit status. */
+#ifndef TOOLS_COMMANDS_H
+#define TOOLS_COMMANDS_H
+
+int record_main(int argc, char **argv);
+
+int dump_main(int argc, char **argv);
+
+#endif
