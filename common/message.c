@@ -4,26 +4,28 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "common/escape.h"
 #include "common/ticks.h"
+
+static bool progress_shown;
+
+void say_progress(const char *text)
+{
+    if (text || progress_shown)
+        fprintf(stderr, "\r%s\033[K", text ? text : "");
+    progress_shown = text != NULL;
+}
 
 __attribute__((format(printf, 1, 0))) static void say_list(const char *format, va_list arguments)
 {
-    char text[2048], line[4 * sizeof text];
+    char text[2048], line[6 * sizeof text];
     vsnprintf(text, sizeof text, format, arguments);
-
-    /* Messages quote paths and names that others chose: keep C0 and C1 controls off the terminal.
-     */
-    size_t size = 0;
-    for (const unsigned char *at = (unsigned char *)text; *at; at++) {
-        bool c1 = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0;
-        at += c1;
-        if (c1 || *at < 0x20 || *at == 0x7f)
-            size += (size_t)snprintf(line + size, sizeof line - size, "\\x%02x", *at);
-        else
-            line[size++] = (char)*at;
-    }
-    fprintf(stderr, "%s: %.*s\n", program_invocation_short_name, (int)size, line);
+    /* Messages quote paths and names that others chose. */
+    *put_visible(line, text, strlen(text)) = '\0';
+    say_progress(NULL);
+    fprintf(stderr, "%s: %s\n", program_invocation_short_name, line);
 }
 
 void say(const char *format, ...)

@@ -22,4 +22,7 @@ _Noreturn void die(enum exit_status status, const char *format, ...)
  * seconds. */
 void say_rarely(int64_t *last_said, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* Shows a line on a terminal until the next message replaces it, or NULL erases it. */
+void say_progress(const char *text);
+
 #endif

@@ -20,8 +20,9 @@ struct input_settings {
 
     /* Set by the command, not by an option. */
     bool follow;
-    bool pairs; /* it pairs spans: pass on begins and ends from before the window, of any name */
-    bool quiet; /* a second pass: repeat no warning */
+    bool pairs;   /* it pairs spans: pass on begins and ends from before the window, of any name */
+    bool streams; /* it prints as it reads, so a progress line would get in the way */
+    bool quiet;   /* a second pass: repeat no warning */
 };
 
 extern const struct option_spec input_options[];

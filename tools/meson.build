@@ -1,2 +1,17 @@
 tool_sources = files(
+  'input.c',
+  'input_options.c',
+  'moment.c',
+  'output.c',
+  'values.c',
 )
+
+tool_needs = [segment, cc.find_library('m')]
+
+# All but main(), so that unit tests can link it too.
+tools = declare_dependency(
+  dependencies: tool_needs,
+  link_with: static_library('tools', tool_sources, dependencies: tool_needs),
+)
+
+tracebus = executable('tracebus', 'main.c', dependencies: tools, install: true)

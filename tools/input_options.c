@@ -1,0 +1,77 @@
+/* The options that reading commands share. */
+#include <string.h>
+
+#include "tools/input.h"
+#include "tools/moment.h"
+
+typedef __typeof__((struct input_settings){0}.pids) id_list;
+typedef __typeof__((struct input_settings){0}.offsets) offset_list;
+
+static void option_moment(const struct option_spec *spec, const char *text, void *target)
+{
+    if (!parse_moment(text, &(struct moment){0}))
+        option_refuse(spec, text,
+                      "give a time as dump prints it, +1.5s from the start, -1.5s from the end, "
+                      "or a date such as 2026-01-31T12:00:05Z");
+    *(const char **)target = text;
+}
+
+static void option_last(const struct option_spec *spec, const char *text, void *target)
+{
+    option_duration(spec, text, target);
+    if (*(int64_t *)target == 0)
+        option_refuse(spec, text, "give a duration above zero, such as 10s");
+}
+
+/* A repeated filter adds to the earlier ones. */
+static void option_globs(const struct option_spec *spec, const char *text, void *target)
+{
+    char **filter = target, *earlier = *filter;
+    if (text[strspn(text, ", \t")] == '\0')
+        option_refuse(spec, text, "give a name or a pattern, such as 'db.*'");
+    *filter = earlier ? xasprintf("%s,%s", earlier, text) : xstrdup(text);
+    free(earlier);
+}
+
+static void option_ids(const struct option_spec *spec, const char *text, void *target)
+{
+    for (const char *at = text;;) {
+        char *end;
+        unsigned long long id = strtoull(at, &end, 10);
+        if (*at < '0' || *at > '9' || id > UINT32_MAX || (*end && *end != ','))
+            option_refuse(spec, text, "give a number, or several such as 41,43");
+        *array_push((id_list *)target) = (uint32_t)id;
+        if (!*end)
+            return;
+        at = end + 1;
+    }
+}
+
+static void option_offset(const struct option_spec *spec, const char *text, void *target)
+{
+    const char *equals = strrchr(text, '=');
+    struct tbus_host_offset *offset = array_push((offset_list *)target);
+    if (!equals || equals == text || !parse_signed_duration(equals + 1, &offset->nanoseconds))
+        option_refuse(spec, text, "give a host and what to add to its clock, such as db1=-250ms");
+    offset->host = xasprintf("%.*s", (int)(equals - text), text);
+}
+
+#define SETTING(member) offsetof(struct input_settings, member)
+
+const struct option_spec input_options[] = {
+    {"from", "TIME", "start at a time as dump prints it, +1s, -1s or a date", option_moment,
+     SETTING(from)},
+    {"to", "TIME", "stop after that time", option_moment, SETTING(to)},
+    {"last", "DURATION", "only this long before the end, or before --to", option_last,
+     SETTING(last)},
+    {"name", "GLOBS", "only these events, such as 'db.*,-db.lock.*'", option_globs, SETTING(names)},
+    {"pid", "PID,...", "only these processes", option_ids, SETTING(pids)},
+    {"tid", "TID,...", "only these threads", option_ids, SETTING(tids)},
+    {"host", "GLOBS", "only these hosts", option_globs, SETTING(hosts)},
+    {"offset", "HOST=DURATION", "correct a host's wall clock, such as db1=-250ms", option_offset,
+     SETTING(offsets)},
+    {"clock", "mono|raw|boot|real", "the clock of all times (mono; real across boots)",
+     option_choice, SETTING(clock)},
+    {"strict", NULL, "exit with 3 also if events were lost", option_flag, SETTING(strict)},
+    {0},
+};

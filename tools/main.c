@@ -1,0 +1,67 @@
+/* The tracebus command: finds the subcommand and runs it. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/message.h"
+#include "tools/commands.h"
+#include "tools/output.h"
+
+static const struct command {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *summary;
+} commands[] = {
+    {0},
+};
+
+static void show_help(FILE *stream)
+{
+    fputs("usage: tracebus COMMAND [OPTIONS]\n\n"
+          "Records what cooperating processes do, and reads it back as one timeline.\n\n",
+          stream);
+    for (const struct command *command = commands; command->name; command++)
+        fprintf(stream, "  %-10s%s\n", command->name, command->summary);
+    fputs("\n'tracebus help COMMAND' lists a command's options; --version prints the version.\n\n"
+          "example:\n  tracebus record -o trace -- ./server && tracebus dump trace\n",
+          stream);
+}
+
+static int run(int argc, char **argv)
+{
+    for (const struct command *command = commands; command->name; command++)
+        if (strcmp(command->name, argv[0]) == 0)
+            return command->run(argc, argv);
+    die(STATUS_USAGE, "unknown command '%s'; 'tracebus --help' lists the commands", argv[0]);
+}
+
+static bool asks_for_help(const char *word)
+{
+    return strcmp(word, "help") == 0 || strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}
+
+/* stdio keeps quiet about a failed write until it is asked. */
+static void check_stdout(void)
+{
+    if (fflush(stdout) != 0 || ferror(stdout))
+        output_fail("the output");
+}
+
+int main(int argc, char **argv)
+{
+    atexit(check_stdout);
+    if (argc < 2) {
+        show_help(stderr);
+        return STATUS_USAGE;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("tracebus " TRACEBUS_VERSION);
+        return STATUS_OK;
+    }
+    if (!asks_for_help(argv[1]))
+        return run(argc - 1, argv + 1);
+    if (argc > 2 && !asks_for_help(argv[2]))
+        return run(2, (char *[]){argv[2], "--help", NULL});
+    show_help(stdout);
+    return STATUS_OK;
+}

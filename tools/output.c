@@ -1,0 +1,134 @@
+#include "tools/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "common/alloc.h"
+#include "common/message.h"
+
+enum {
+    BUFFER_SIZE = 128 << 10
+};
+
+static bool wants_colour(int fd)
+{
+    const char *no_colour = getenv("NO_COLOR"), *terminal = getenv("TERM");
+    return isatty(fd) && !(no_colour && *no_colour) && !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+void output_open(struct output *out, const char *path)
+{
+    *out = (struct output){.fd = STDOUT_FILENO, .name = "the output"};
+    if (strcmp(path, "-") != 0) {
+        out->name = path;
+        out->fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+        if (out->fd < 0)
+            die(STATUS_FAILURE, "cannot create %s: %m; choose another path", path);
+    }
+    out->start = out->at = xrealloc(NULL, BUFFER_SIZE, 1);
+    out->end = out->start + BUFFER_SIZE;
+    out->colour = wants_colour(out->fd);
+}
+
+void output_fail(const char *name)
+{
+    /* Whoever started us may have ignored SIGPIPE: end as if they had not. */
+    if (errno == EPIPE)
+        _exit(128 + SIGPIPE);
+    say("cannot write %s: %m; make room there, or write elsewhere", name);
+    _exit(STATUS_FAILURE);
+}
+
+void output_flush(struct output *out)
+{
+    if (out->fd == STDOUT_FILENO && out->colour)
+        say_progress(NULL);
+    for (const char *next = out->start; next < out->at;) {
+        ssize_t written = write(out->fd, next, (size_t)(out->at - next));
+        if (written >= 0)
+            next += written;
+        else if (errno == EAGAIN)
+            poll(&(struct pollfd){.fd = out->fd, .events = POLLOUT}, 1, -1);
+        else if (errno != EINTR)
+            output_fail(out->name);
+    }
+    out->at = out->start;
+}
+
+void output_close(struct output *out)
+{
+    output_flush(out);
+    if (out->fd != STDOUT_FILENO && close(out->fd) < 0)
+        output_fail(out->name);
+    free(out->start);
+}
+
+void output_make_room(struct output *out, size_t size)
+{
+    output_flush(out);
+    if (size > (size_t)(out->end - out->start)) {
+        out->start = out->at = xrealloc(out->start, size, 1);
+        out->end = out->start + size;
+    }
+}
+
+void output_printf(struct output *out, const char *format, ...)
+{
+    for (size_t size = 0;;) {
+        char *at = output_room(out, size + 1);
+        va_list arguments;
+        va_start(arguments, format);
+        size = (size_t)vsnprintf(at, (size_t)(out->end - at), format, arguments);
+        va_end(arguments);
+        if (size < (size_t)(out->end - at)) {
+            output_commit(out, at + size);
+            return;
+        }
+    }
+}
+
+void output_style(struct output *out, const char *style)
+{
+    if (out->colour)
+        output_text(out, style);
+}
+
+size_t output_visible(struct output *out, const char *text)
+{
+    size_t size = strlen(text);
+    char *start = output_room(out, escape_room(size));
+    output_commit(out, put_visible(start, text, size));
+    return text_columns(start, (size_t)(out->at - start));
+}
+
+void output_json(struct output *out, const char *text)
+{
+    size_t size = strlen(text);
+    output_commit(out, put_json(output_room(out, escape_room(size)), text, size));
+}
+
+void output_csv(struct output *out, const char *text)
+{
+    size_t size = strlen(text);
+    output_commit(out, put_csv(output_room(out, escape_room(size)), text, size));
+}
+
+size_t visible_columns(const char *text)
+{
+    size_t size = strlen(text);
+    char *visible = xrealloc(NULL, escape_room(size), 1);
+    size_t columns = text_columns(visible, (size_t)(put_visible(visible, text, size) - visible));
+    free(visible);
+    return columns;
+}
+
+void output_pad(struct output *out, size_t used, size_t width)
+{
+    size_t count = used < width ? width - used : 0;
+    output_commit(out, (char *)memset(output_room(out, count), ' ', count) + count);
+}

@@ -1,0 +1,148 @@
+#include "tools/values.h"
+
+#include <math.h>
+
+static const char *const kind_names[] = {
+    [TBUS_KIND_MARK] = "mark",
+    [TBUS_KIND_BEGIN] = "begin",
+    [TBUS_KIND_END] = "end",
+    [TBUS_KIND_SPAN] = "span",
+    [TBUS_KIND_COUNTER] = "counter",
+    [TBUS_KIND_ASYNC_BEGIN] = "async_begin",
+    [TBUS_KIND_ASYNC_END] = "async_end",
+    [TBUS_KIND_FLOW_BEGIN] = "flow_begin",
+    [TBUS_KIND_FLOW_STEP] = "flow_step",
+    [TBUS_KIND_FLOW_END] = "flow_end",
+    [TBUS_KIND_STACK] = "stack",
+    [TBUS_KIND_TRIGGER] = "mark",
+    [TBUS_KIND_SWITCH_IN] = "switch_in",
+    [TBUS_KIND_SWITCH_OUT] = "switch_out",
+    [TBUS_KIND_LOST] = "lost",
+};
+
+static const struct loss_words {
+    const char *name, *description;
+} losses[] = {
+    {"unknown", "for an unknown reason"},
+    [TBUS_LOSS_FULL] = {"full", "the ring was full or busy"},
+    [TBUS_LOSS_OVERWRITTEN] = {"overwritten", "older than the flight recorder's history"},
+    [TBUS_LOSS_NO_ROOM] = {"no_room", "there was no ring to hold them"},
+    [TBUS_LOSS_CORRUPT] = {"corrupt", "the program overwrote its ring"},
+    [TBUS_LOSS_MISSING] = {"missing", "in a segment or block that is not in the input"},
+    [TBUS_LOSS_KERNEL] = {"kernel", "context switches that the kernel dropped"},
+};
+
+const char *kind_name(enum tbus_kind kind)
+{
+    return kind_names[kind];
+}
+
+const char *loss_name(enum tbus_loss reason)
+{
+    return losses[(unsigned)reason <= TBUS_LOSS_KERNEL ? reason : 0].name;
+}
+
+const char *loss_description(enum tbus_loss reason)
+{
+    return losses[(unsigned)reason <= TBUS_LOSS_KERNEL ? reason : 0].description;
+}
+
+static char *put_bytes(char *at, const char *data, size_t size)
+{
+    for (size_t i = 0; i < size; i++) {
+        *at++ = "0123456789abcdef"[(uint8_t)data[i] >> 4];
+        *at++ = "0123456789abcdef"[data[i] & 15];
+    }
+    return at;
+}
+
+static size_t shown_size(const struct tbus_field_value *text)
+{
+    return text->cut ? whole_characters(text->data, text->size) : text->size;
+}
+
+char *put_text_value(char *at, const struct tbus_field_value *value)
+{
+    switch (value->type) {
+    case TBUS_TYPE_I64:
+        return put_i64(at, value->number.i64);
+    case TBUS_TYPE_U64:
+        return put_u64(at, value->number.u64);
+    case TBUS_TYPE_F64:
+        return put_f64(at, value->number.f64);
+    case TBUS_TYPE_BOOL:
+        return value->number.u64 ? put_text(at, "true") : put_text(at, "false");
+    case TBUS_TYPE_PTR:
+    case TBUS_TYPE_FUNCTION:
+        return put_hex(put_text(at, "0x"), value->number.u64);
+    case TBUS_TYPE_STR:
+    case TBUS_TYPE_BYTES:
+        break;
+    }
+    if (!value->data)
+        return put_text(at, "null");
+    if (value->type == TBUS_TYPE_STR)
+        at = put_quoted(at, value->data, shown_size(value));
+    else
+        at = put_bytes(at, value->data, value->size);
+    return value->cut ? put_text(at, CUT_MARK) : at;
+}
+
+char *put_json_value(char *at, const struct tbus_field_value *value)
+{
+    switch (value->type) {
+    case TBUS_TYPE_I64:
+    case TBUS_TYPE_U64:
+    case TBUS_TYPE_BOOL:
+        return put_text_value(at, value);
+    case TBUS_TYPE_F64:
+        return put_json_f64(at, value->number.f64);
+    case TBUS_TYPE_PTR:
+    case TBUS_TYPE_FUNCTION:
+        break;
+    case TBUS_TYPE_STR:
+    case TBUS_TYPE_BYTES:
+        if (!value->data)
+            return put_text(at, "null");
+    }
+    if (value->type != TBUS_TYPE_STR)
+        return put_text(put_text_value(put_text(at, "\""), value), "\"");
+    at = put_json(at, value->data, shown_size(value));
+    return value->cut ? put_text(at - 1, CUT_MARK "\"") : at;
+}
+
+char *put_json_f64(char *at, double value)
+{
+    if (isfinite(value))
+        return put_f64(at, value);
+    return put_text(put_f64(put_text(at, "\""), value), "\"");
+}
+
+char *put_json_id(char *at, uint64_t id)
+{
+    if (id < UINT64_C(1) << 53)
+        return put_u64(at, id);
+    return put_text(put_u64(put_text(at, "\""), id), "\"");
+}
+
+char *put_process_id(char *at, const struct tbus_process *process)
+{
+    return put_hex(at, process->id);
+}
+
+char *put_thread_id(char *at, const struct tbus_thread *thread)
+{
+    return put_u64(put_text(put_process_id(at, thread->process), "."), thread->number);
+}
+
+char *put_time(char *at, int64_t ts, enum tbus_timebase clock)
+{
+    return clock == TBUS_TIME_REAL ? put_utc(at, ts) : put_seconds(at, ts);
+}
+
+struct number_text time_text(int64_t ts, enum tbus_timebase clock)
+{
+    struct number_text result;
+    *put_time(result.text, ts, clock) = '\0';
+    return result;
+}

@@ -1,0 +1,45 @@
+/* How every command spells the parts of an event. The put_*() work as in common/number.h. */
+#ifndef TOOLS_VALUES_H
+#define TOOLS_VALUES_H
+
+#include <tracebus/reader.h>
+
+#include "tools/output.h"
+
+/* Follows text or bytes that did not fit their event. */
+#define CUT_MARK "\xe2\x80\xa6"
+
+/* "mark", "flow_begin" */
+const char *kind_name(enum tbus_kind kind);
+
+/* One word for scripts, such as "full", and a phrase for people. */
+const char *loss_name(enum tbus_loss reason);
+const char *loss_description(enum tbus_loss reason);
+
+/* The room that a field's value needs, in either form. */
+static inline size_t value_room(const struct tbus_field_value *value)
+{
+    return NUMBER_ROOM + escape_room(value->size);
+}
+
+/* Pointers are "0x..." and bytes are strings of hex digits. Absent text is null. */
+char *put_json_value(char *at, const struct tbus_field_value *value);
+
+/* For a terminal. Text is quoted. */
+char *put_text_value(char *at, const struct tbus_field_value *value);
+
+/* A number, or a string for NaN and the infinities. */
+char *put_json_f64(char *at, double value);
+
+/* The id of a flow or async span: a number while a double holds it exactly, else a string. */
+char *put_json_id(char *at, uint64_t id);
+
+/* The opaque ids, "9f2c" and "9f2c.2", without quotes. */
+char *put_process_id(char *at, const struct tbus_process *process);
+char *put_thread_id(char *at, const struct tbus_thread *thread);
+
+/* A time on the reader's clock as dump shows it, which --from and --to accept. */
+char *put_time(char *at, int64_t ts, enum tbus_timebase clock);
+struct number_text time_text(int64_t ts, enum tbus_timebase clock);
+
+#endif
