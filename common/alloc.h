@@ -30,4 +30,14 @@ void *array_reserve(void *items, size_t *capacity, size_t wanted, size_t item_si
                                     sizeof(__typeof__(*(array)->items))),                   \
      &(array)->items[(array)->count++])
 
+/* The address of item `index`, for tables by a dense index. The array grows to hold it. */
+#define array_at(array, index)                                                          \
+    ((size_t)(index) >= (array)->count                                                  \
+         ? (void)((array)->count = (size_t)(index) + 1,                                 \
+                  (array)->items =                                                      \
+                      array_reserve((array)->items, &(array)->capacity, (array)->count, \
+                                    sizeof(__typeof__(*(array)->items))))               \
+         : (void)0,                                                                     \
+     &(array)->items[index])
+
 #endif

@@ -65,6 +65,11 @@ bool input_selects(struct input *input, const struct tbus_site_info *site)
     return name_passes(&input->names, ((const struct timeline_site *)site)->name_index, site->name);
 }
 
+bool input_selects_all(const struct input *input)
+{
+    return !input->names.globs;
+}
+
 /* A loss that is charged to a whole process or bus may be that of any thread in it. */
 static bool source_passes(struct input *input, const struct tbus_event *event)
 {
@@ -82,12 +87,11 @@ static bool event_passes(struct input *input, const struct tbus_event *event)
 {
     if (!source_passes(input, event))
         return false;
-    bool paired = event->kind == TBUS_KIND_BEGIN || event->kind == TBUS_KIND_END;
     if (event->kind == TBUS_KIND_LOST)
         return true;
     bool selected = input_selects(input, event->site);
     input->any_selected |= selected;
-    return selected || (paired && input->settings.pairs);
+    return selected || input->settings.pairs;
 }
 
 static void show_progress(struct input *input)

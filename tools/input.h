@@ -20,7 +20,7 @@ struct input_settings {
 
     /* Set by the command, not by an option. */
     bool follow;
-    bool pairs;   /* it pairs spans: pass on begins and ends from before the window, of any name */
+    bool pairs;   /* it pairs spans: pass on any name, and begins and ends before the window */
     bool streams; /* it prints as it reads, so a progress line would get in the way */
     bool quiet;   /* a second pass: repeat no warning */
 };
@@ -35,8 +35,9 @@ struct input *input_open(const struct input_settings *settings, char *const *pat
 /* The next event that passes the filters, or NULL. Keeps the progress line on a terminal. */
 const struct tbus_event *input_next(struct input *input);
 
-/* Whether --name selects this site. With `pairs`, begins and ends arrive even if it does not. */
+/* Whether --name selects this site. With `pairs`, its events arrive even if it does not. */
 bool input_selects(struct input *input, const struct tbus_site_info *site);
+bool input_selects_all(const struct input *input);
 
 /* The window on the reader's clock: that of the options, within the time the input covers. */
 void input_window(const struct input *input, int64_t *from, int64_t *to);

@@ -1,8 +1,11 @@
 tool_sources = files(
+  'coverage.c',
   'input.c',
   'input_options.c',
   'moment.c',
   'output.c',
+  'spans.c',
+  'spans_keyed.c',
   'values.c',
 )
 

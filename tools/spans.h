@@ -19,6 +19,13 @@ enum span_flaw {
     SPAN_NO_BEGIN = 1 << 0, /* lost, disabled or on another thread */
     SPAN_NO_END = 1 << 1, /* lost, jumped over, crossed, or cut short by death or the input's end */
     SPAN_CUT_BY_WINDOW = 1 << 2, /* its start or end was moved to the window's edge */
+    SPAN_DOUBTFUL = 1 << 3,      /* a loss or filter changes may have joined halves of two spans */
+};
+
+/* Past these, the deepest thread's spans, or the oldest async span or flow, get SPAN_NO_END. */
+enum {
+    SPANS_MAX_NESTED = 100000, /* open at once, over all threads */
+    SPANS_MAX_KEYED = 100000,  /* async spans and flows open at once */
 };
 
 struct span {
@@ -36,6 +43,7 @@ struct span {
     int64_t end;
     int64_t duration; /* from the steady clock */
     int64_t self;     /* the duration less that of the spans within it */
+    int64_t off_cpu;  /* of the duration; negative unless the thread's switches are known */
     unsigned flaws;
     bool holds_loss; /* events were lost inside it, though its own two ends may be sound */
 };
@@ -43,7 +51,8 @@ struct span {
 /*
  * Any member may be NULL. Calls come in the order of the input, and only for what the filters
  * select. Every span is opened once and closed once; one with no begin is opened just before it
- * is closed, with `start` at the earliest moment that keeps the nesting.
+ * is closed, with `start` at the earliest moment that keeps the nesting. A flow with no begin is
+ * opened at its first step.
  */
 struct span_consumer {
     void *context;
