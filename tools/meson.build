@@ -1,7 +1,12 @@
 tool_sources = files(
   'coverage.c',
+  'dump.c',
+  'dump_csv.c',
+  'dump_jsonl.c',
+  'dump_text.c',
   'input.c',
   'input_options.c',
+  'label.c',
   'moment.c',
   'output.c',
   'spans.c',

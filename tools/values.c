@@ -135,6 +135,20 @@ char *put_thread_id(char *at, const struct tbus_thread *thread)
     return put_u64(put_text(put_process_id(at, thread->process), "."), thread->number);
 }
 
+struct number_text process_id_text(const struct tbus_process *process)
+{
+    struct number_text result;
+    *put_process_id(result.text, process) = '\0';
+    return result;
+}
+
+struct number_text thread_id_text(const struct tbus_thread *thread)
+{
+    struct number_text result;
+    *put_thread_id(result.text, thread) = '\0';
+    return result;
+}
+
 char *put_time(char *at, int64_t ts, enum tbus_timebase clock)
 {
     return clock == TBUS_TIME_REAL ? put_utc(at, ts) : put_seconds(at, ts);

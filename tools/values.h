@@ -16,6 +16,12 @@ const char *kind_name(enum tbus_kind kind);
 const char *loss_name(enum tbus_loss reason);
 const char *loss_description(enum tbus_loss reason);
 
+static inline struct tbus_field_value counter_value(const struct tbus_event *counter)
+{
+    return (struct tbus_field_value){.type = counter->as.counter.type,
+                                     .number = counter->as.counter.value};
+}
+
 /* The room that a field's value needs, in either form. */
 static inline size_t value_room(const struct tbus_field_value *value)
 {
@@ -37,6 +43,8 @@ char *put_json_id(char *at, uint64_t id);
 /* The opaque ids, "9f2c" and "9f2c.2", without quotes. */
 char *put_process_id(char *at, const struct tbus_process *process);
 char *put_thread_id(char *at, const struct tbus_thread *thread);
+struct number_text process_id_text(const struct tbus_process *process);
+struct number_text thread_id_text(const struct tbus_thread *thread);
 
 /* A time on the reader's clock as dump shows it, which --from and --to accept. */
 char *put_time(char *at, int64_t ts, enum tbus_timebase clock);
