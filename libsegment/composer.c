@@ -93,16 +93,11 @@ bool composer_has_site(const struct composer *composer, uint64_t source, uint32_
     return map_get(&composer->defined, source, site) != NULL;
 }
 
-static enum clock_column column_of(const struct batch *batch)
-{
-    return batch->flags & BATCH_MONOTONIC ? COLUMN_MONOTONIC : COLUMN_TICKS;
-}
-
 static void copy_samples(struct composer *composer, const struct batch *batch,
                          const struct clockmap *clock)
 {
-    size_t first = clockmap_rank(clock, column_of(batch), (int64_t)batch->first_ticks);
-    size_t last = clockmap_rank(clock, column_of(batch), (int64_t)batch->last_ticks);
+    size_t first = clockmap_rank(clock, batch_column(batch), (int64_t)batch->first_ticks);
+    size_t last = clockmap_rank(clock, batch_column(batch), (int64_t)batch->last_ticks);
     for (size_t i = first ? first - 1 : 0; i <= last && i < clock->samples.count; i++) {
         if (clockmap_add(&composer->clock, &clock->samples.items[i])) {
             composer->clock.ticks_per_second = clock->ticks_per_second;
@@ -132,7 +127,7 @@ static void index_batch(struct composer *composer, const struct batch *batch, si
     for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
         for (int column = 0; column < CLOCK_COUNT; column++) {
             int64_t time =
-                clockmap_convert(&composer->clock, column_of(batch), column, (int64_t)ends[i]);
+                clockmap_convert(&composer->clock, batch_column(batch), column, (int64_t)ends[i]);
             widen(&composer->footer.first[column], &composer->footer.last[column], time);
             if (column == COLUMN_MONOTONIC)
                 widen(&entry->first, &entry->last, time);

@@ -150,4 +150,10 @@ struct batch {
     uint32_t body_size; /* before compression */
 };
 
+/* The clock that its ticks are on. */
+static inline enum clock_column batch_column(const struct batch *batch)
+{
+    return batch->flags & BATCH_MONOTONIC ? COLUMN_MONOTONIC : COLUMN_TICKS;
+}
+
 #endif

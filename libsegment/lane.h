@@ -1,0 +1,60 @@
+/*
+ * Merges the segments of one boot, on CLOCK_MONOTONIC, which no step of the wall clock disturbs.
+ *
+ * As time advances a segment is loaded, its stretches are read, their batches fall due, and each
+ * stream runs one cursor. Only what overlaps the present is in memory.
+ */
+#ifndef LIBSEGMENT_LANE_H
+#define LIBSEGMENT_LANE_H
+
+#include "libsegment/stream.h"
+
+struct lane {
+    struct heap running; /* cursors, by their event's time */
+    struct heap waiting; /* found batches that are not due, by their start */
+    struct heap feeds;   /* struct feed, by when their next stretch is due */
+    struct cursor *head; /* has the event that lane_next() gave last */
+    int64_t calm_until;  /* before this, only cursors matter */
+    int64_t horizon;     /* nothing later is given out */
+    int64_t now;
+    int64_t ts; /* of the latest event, on the reader's clock */
+    int64_t steady_offset;
+    int64_t start;  /* of its segments, on the reader's clock */
+    int64_t newest; /* their end */
+    size_t rank;    /* among lanes */
+    struct reading *reading;
+    struct map streams;
+    ARRAY(struct feed *) growing; /* unsealed segments, when following */
+    uint64_t serial;
+    struct origin origin;
+};
+
+struct lane *lane_new(struct reading *reading, const struct origin *origin);
+void lane_free(struct lane *lane);
+
+void lane_add(struct lane *lane, struct segment *segment);
+
+/* Looks at the unsealed segments again. */
+void lane_extend(struct lane *lane);
+
+void lane_end_threads(struct lane *lane);
+
+/* The slow parts of lane_next(). */
+void lane_finish_head(struct lane *lane);
+struct cursor *lane_settle(struct lane *lane);
+
+/* The cursor that has the next event, or NULL if there is none before the horizon. */
+static inline __attribute__((always_inline)) struct cursor *lane_next(struct lane *lane)
+{
+    struct cursor *cursor = lane->head;
+    if (__builtin_expect(cursor && cursor_advance(cursor), 1)) {
+        heap_replace_top(&lane->running, (struct heap_entry){cursor->time, cursor->tie, cursor});
+        if (__builtin_expect(lane->running.items[0].key < lane->calm_until, 1))
+            return lane->head = lane->running.items[0].item;
+    } else if (cursor) {
+        lane_finish_head(lane);
+    }
+    return lane_settle(lane);
+}
+
+#endif
