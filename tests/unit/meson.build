@@ -1,5 +1,11 @@
 # Each test_NAME.c, with what it needs beside CMocka.
 unit_tests = {
+  'escape': common,
+  'glob': common,
+  'map': common,
+  'moment': tools,
+  'number': tools,
+  'quantity': common,
 }
 
 foreach name, needs : unit_tests
