@@ -12,6 +12,7 @@ static const struct command {
     int (*run)(int argc, char **argv);
     const char *summary;
 } commands[] = {
+    {"dump", dump_main, "print events as text, JSON lines or CSV"},
     {0},
 };
 
