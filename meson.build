@@ -18,6 +18,10 @@ add_project_arguments(
   language: 'c',
 )
 
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all', language: 'c')
+endif
+
 public_include = include_directories('include')
 project_include = include_directories('.', 'include')
 threads = dependency('threads')

@@ -6,4 +6,5 @@ endif
 # Programs come first: the system tests run them.
 subdir('programs')
 subdir('unit')
+subdir('fuzz')
 subdir('system')
