@@ -10,7 +10,8 @@ enum dialect {
     VISIBLE,
     QUOTED,
     JSON,
-    CSV
+    CSV,
+    UTF8
 };
 
 struct character {
@@ -77,6 +78,8 @@ static char *put_character(char *at, const char *text, struct character characte
     uint32_t code = character.code;
     if (dialect == CSV && (code == '\n' || code == '\t'))
         return mempcpy(at, text, 1);
+    if (dialect == UTF8 && character.valid && code != 0)
+        return mempcpy(at, text, character.size);
     if (!character.valid || is_control(code))
         return put_escape(at, character, dialect);
     if (dialect == CSV && code == '"')
@@ -128,6 +131,11 @@ static char *put_in_quotes(char *at, const char *text, size_t size, enum dialect
 char *put_visible(char *at, const char *text, size_t size)
 {
     return put_escaped(at, text, size, VISIBLE);
+}
+
+char *put_utf8(char *at, const char *text, size_t size)
+{
+    return put_escaped(at, text, size, UTF8);
 }
 
 char *put_quoted(char *at, const char *text, size_t size)

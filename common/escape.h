@@ -24,6 +24,9 @@ char *put_json(char *at, const char *text, size_t size);
 /* A CSV cell, quoted if need be. It keeps newlines and tabs; a formula gets a leading '. */
 char *put_csv(char *at, const char *text, size_t size);
 
+/* For a binary format, and so with its controls: only NUL and what is not UTF-8 are escaped. */
+char *put_utf8(char *at, const char *text, size_t size);
+
 /* The size of `text` without a last character that is incomplete. */
 size_t whole_characters(const char *text, size_t size);
 

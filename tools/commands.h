@@ -6,4 +6,6 @@ int record_main(int argc, char **argv);
 
 int dump_main(int argc, char **argv);
 
+int export_main(int argc, char **argv);
+
 #endif

@@ -13,6 +13,7 @@ static const struct command {
     const char *summary;
 } commands[] = {
     {"dump", dump_main, "print events as text, JSON lines or CSV"},
+    {"export", export_main, "write a trace for Perfetto, CTF readers or a flame graph"},
     {0},
 };
 

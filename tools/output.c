@@ -41,7 +41,7 @@ void output_fail(const char *name)
     if (errno == EPIPE)
         _exit(128 + SIGPIPE);
     say("cannot write %s: %m; make room there, or write elsewhere", name);
-    _exit(STATUS_FAILURE);
+    quick_exit(STATUS_FAILURE);
 }
 
 void output_flush(struct output *out)
@@ -57,6 +57,7 @@ void output_flush(struct output *out)
         else if (errno != EINTR)
             output_fail(out->name);
     }
+    out->written += (uint64_t)(out->at - out->start);
     out->at = out->start;
 }
 

@@ -17,6 +17,7 @@
 struct output {
     char *start, *at, *end;
     const char *name;
+    uint64_t written; /* bytes that have left the buffer */
     int fd;
     bool colour; /* it is a terminal, and NO_COLOR is not set */
 };

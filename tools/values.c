@@ -88,6 +88,14 @@ char *put_text_value(char *at, const struct tbus_field_value *value)
     return value->cut ? put_text(at, CUT_MARK) : at;
 }
 
+char *put_bare_value(char *at, const struct tbus_field_value *value)
+{
+    if (value->type != TBUS_TYPE_STR || !value->data)
+        return put_text_value(at, value);
+    at = put_utf8(at, value->data, shown_size(value));
+    return value->cut ? put_text(at, CUT_MARK) : at;
+}
+
 char *put_json_value(char *at, const struct tbus_field_value *value)
 {
     switch (value->type) {

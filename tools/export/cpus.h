@@ -1,0 +1,33 @@
+/* Turns the switches of the traced threads, some of them missing, into a sound history a CPU. */
+#ifndef TOOLS_EXPORT_CPUS_H
+#define TOOLS_EXPORT_CPUS_H
+
+#include "common/map.h"
+#include "tools/export/viewer.h"
+
+/* A thread. Its owner sets the first three members and keeps `last_seen` current. */
+struct runner {
+    uint32_t tid;
+    int64_t first_seen;
+    int64_t last_seen;
+    bool has_switched;
+    struct cpu *on; /* NULL while it is off every CPU */
+};
+
+/* Ready when zeroed but for `viewer`. */
+struct cpus {
+    struct viewer *viewer;
+    struct map by_place; /* by host and real number */
+    struct map by_number;
+    ARRAY(const char *) hosts;
+};
+
+void cpus_switch(struct cpus *cpus, struct runner *runner, const struct tbus_event *event);
+
+/* The runner is about to be freed. `now` is the time of the latest event of any thread. */
+void cpus_forget(struct runner *runner, int64_t now);
+
+/* A thread that was running when the input stopped runs on until `until`. Frees everything. */
+void cpus_finish(struct cpus *cpus, int64_t now, int64_t until);
+
+#endif

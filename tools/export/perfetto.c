@@ -1,0 +1,256 @@
+/* Perfetto's protobuf trace: one sequence of packets, with interned names and relative times. */
+#include "common/map.h"
+#include "tools/export/formats.h"
+#include "tools/export/perfetto_fields.h"
+#include "tools/export/protobuf.h"
+#include "tools/export/viewer.h"
+#include "tools/values.h"
+
+enum {
+    SEQUENCE = 1,
+    DELTA_CLOCK = PERFETTO_FIRST_PRIVATE_CLOCK,
+    PACKET_ROOM = 256, /* for all but the text and the arguments */
+    ARGUMENT_ROOM = 32,
+    IDLE_TID = 0,
+};
+
+struct perfetto {
+    struct viewer viewer; /* first, so that its address converts */
+    enum perfetto_clock clock;
+    int64_t now;         /* on DELTA_CLOCK */
+    struct map interned; /* (table, address) to iid */
+};
+
+static char *pb_text(char *at, uint32_t field, const char *text)
+{
+    char *body = pb_open(at, field);
+    return pb_close(body, put_utf8(body, text, strlen(text)));
+}
+
+static size_t text_room(const char *text)
+{
+    return text ? escape_room(strlen(text)) : 0;
+}
+
+static char *open_packet(struct perfetto *perfetto, size_t room)
+{
+    return pb_open(output_room(perfetto->viewer.out, PACKET_ROOM + room), TRACE_PACKET);
+}
+
+static void close_packet(struct perfetto *perfetto, char *packet, char *at)
+{
+    output_commit(perfetto->viewer.out,
+                  pb_close(packet, pb_integer(at, PACKET_SEQUENCE_ID, SEQUENCE)));
+}
+
+static char *put_clock(char *at, uint32_t id, int64_t ts)
+{
+    char *clock = pb_open(at, SNAPSHOT_CLOCK);
+    at = pb_integer(clock, SNAPSHOT_CLOCK_ID, id);
+    at = pb_integer(at, SNAPSHOT_CLOCK_TIMESTAMP, (uint64_t)ts);
+    if (id == DELTA_CLOCK)
+        at = pb_integer(at, SNAPSHOT_CLOCK_IS_INCREMENTAL, true);
+    return pb_close(clock, at);
+}
+
+static void start_sequence(struct perfetto *perfetto, int64_t wall)
+{
+    char *packet = open_packet(perfetto, 0);
+    char *snapshot = pb_open(packet, PACKET_CLOCK_SNAPSHOT);
+    char *at = put_clock(snapshot, DELTA_CLOCK, perfetto->now);
+    /* Context switches can only be dated in BOOTTIME, so it stands for whatever our clock is. */
+    at = put_clock(at, PERFETTO_BOOTTIME, perfetto->now);
+    at = put_clock(at, PERFETTO_REALTIME, wall);
+    if (perfetto->clock != PERFETTO_BOOTTIME && perfetto->clock != PERFETTO_REALTIME)
+        at = put_clock(at, perfetto->clock, perfetto->now);
+    at = pb_close(snapshot, pb_integer(at, SNAPSHOT_PRIMARY_CLOCK, perfetto->clock));
+
+    at = pb_integer(at, PACKET_SEQUENCE_FLAGS, SEQUENCE_STATE_CLEARED);
+    char *defaults = pb_open(at, PACKET_DEFAULTS);
+    at = pb_close(defaults, pb_integer(defaults, DEFAULTS_TIMESTAMP_CLOCK_ID, DELTA_CLOCK));
+    close_packet(perfetto, packet, at);
+}
+
+static uint64_t define(struct perfetto *perfetto, uint32_t table, const void *key, const char *text,
+                       uint32_t line)
+{
+    uintptr_t iid = perfetto->interned.count + 1;
+    map_put(&perfetto->interned, (uintptr_t)key, table, (void *)iid);
+
+    char *packet = open_packet(perfetto, text_room(text));
+    char *data = pb_open(packet, PACKET_INTERNED_DATA);
+    char *entry = pb_open(data, table);
+    char *at = pb_text(pb_integer(entry, ENTRY_IID, iid), ENTRY_TEXT, text);
+    if (line)
+        at = pb_integer(at, ENTRY_LINE, line);
+    close_packet(perfetto, packet, pb_close(data, pb_close(entry, at)));
+    return iid;
+}
+
+/* May write a packet, so call it before opening the one that uses the result. */
+static uint64_t intern(struct perfetto *perfetto, uint32_t table, const void *key, const char *text,
+                       uint32_t line)
+{
+    uintptr_t iid = (uintptr_t)map_get(&perfetto->interned, (uintptr_t)key, table);
+    return iid ? iid : define(perfetto, table, key, text, line);
+}
+
+static uint64_t intern_name(struct perfetto *perfetto, uint32_t table, const char *name)
+{
+    return intern(perfetto, table, name, name, 0);
+}
+
+static char *put_identity(char *at, const struct track *track, const char *name)
+{
+    char *body;
+    if (track->type == TRACK_PROCESS) {
+        body = pb_open(at, DESCRIPTOR_PROCESS);
+        at = pb_integer(body, PROCESS_PID, track->pid);
+        return pb_close(body, name ? pb_text(at, PROCESS_NAME, name) : at);
+    }
+    if (track->type == TRACK_THREAD) {
+        body = pb_open(at, DESCRIPTOR_THREAD);
+        at = pb_integer(pb_integer(body, THREAD_PID, track->pid), THREAD_TID, track->tid);
+        return pb_close(body, name ? pb_text(at, THREAD_NAME, name) : at);
+    }
+    at = pb_text(pb_integer(at, DESCRIPTOR_PARENT_UUID, track->parent), DESCRIPTOR_NAME, name);
+    if (track->type == TRACK_LANE)
+        return at;
+    body = pb_open(at, DESCRIPTOR_COUNTER);
+    return pb_close(body, body);
+}
+
+static void describe(struct viewer *viewer, const struct track *track, const char *name)
+{
+    struct perfetto *perfetto = (struct perfetto *)viewer;
+    char *packet = open_packet(perfetto, text_room(name));
+    char *descriptor = pb_open(packet, PACKET_TRACK_DESCRIPTOR);
+    char *at = put_identity(pb_integer(descriptor, DESCRIPTOR_UUID, track->uuid), track, name);
+    close_packet(perfetto, packet, pb_close(descriptor, at));
+}
+
+static char *put_value(char *at, const struct tbus_field_value *value)
+{
+    switch (value->type) {
+    case TBUS_TYPE_I64:
+        return pb_integer(at, ANNOTATION_INT, value->number.u64);
+    case TBUS_TYPE_U64:
+        return pb_integer(at, ANNOTATION_UINT, value->number.u64);
+    case TBUS_TYPE_F64:
+        return pb_fixed(at, ANNOTATION_DOUBLE, value->number.u64);
+    case TBUS_TYPE_BOOL:
+        return pb_integer(at, ANNOTATION_BOOL, value->number.u64 != 0);
+    case TBUS_TYPE_PTR:
+    case TBUS_TYPE_FUNCTION:
+        return pb_integer(at, ANNOTATION_POINTER, value->number.u64);
+    case TBUS_TYPE_STR:
+    case TBUS_TYPE_BYTES:
+        break;
+    }
+    if (!value->data)
+        return pb_integer(at, ANNOTATION_POINTER, 0);
+    char *text = pb_open(at, ANNOTATION_STRING);
+    return pb_close(text, put_bare_value(text, value));
+}
+
+static char *put_level(char *at, const struct tbus_field_value *level)
+{
+    union tbus_number number = level->number;
+    if (level->type == TBUS_TYPE_U64 && number.u64 > INT64_MAX)
+        number.f64 = (double)level->number.u64;
+    else if (level->type != TBUS_TYPE_F64)
+        return pb_integer(at, EVENT_COUNTER_VALUE, number.u64);
+    return pb_fixed(at, EVENT_DOUBLE_COUNTER_VALUE, number.u64);
+}
+
+/* A step forward is a few bytes; a step back has to name the absolute clock. */
+static char *put_timestamp(struct perfetto *perfetto, char *at, int64_t ts)
+{
+    if (ts < perfetto->now) {
+        at = pb_integer(at, PACKET_TIMESTAMP, (uint64_t)ts);
+        return pb_integer(at, PACKET_TIMESTAMP_CLOCK_ID, perfetto->clock);
+    }
+    at = pb_integer(at, PACKET_TIMESTAMP, (uint64_t)ts - (uint64_t)perfetto->now);
+    perfetto->now = ts;
+    return at;
+}
+
+static void draw(struct viewer *viewer, const struct figure *figure)
+{
+    struct perfetto *perfetto = (struct perfetto *)viewer;
+    uint64_t name = 0, place = 0, keys[MAX_ARGUMENTS];
+    size_t room = 0, count = figure->argument_count;
+    if (figure->type == FIGURE_BEGIN || figure->type == FIGURE_INSTANT)
+        name = intern_name(perfetto, INTERNED_EVENT_NAME, figure->name);
+    if (figure->source)
+        place = intern(perfetto, INTERNED_SOURCE_LOCATION, figure->source, figure->source->file,
+                       figure->source->line);
+    for (size_t i = 0; i < count; i++) {
+        keys[i] = intern_name(perfetto, INTERNED_ANNOTATION_NAME, figure->arguments[i].name);
+        room += ARGUMENT_ROOM + value_room(&figure->arguments[i]);
+    }
+
+    char *packet = open_packet(perfetto, room);
+    char *event = pb_open(put_timestamp(perfetto, packet, figure->ts), PACKET_TRACK_EVENT);
+    char *at = pb_integer(event, EVENT_TYPE, figure->type);
+    at = pb_integer(at, EVENT_TRACK_UUID, figure->track->uuid);
+    if (name)
+        at = pb_integer(at, EVENT_NAME_IID, name);
+    if (place)
+        at = pb_integer(at, EVENT_SOURCE_LOCATION_IID, place);
+    if (figure->level)
+        at = put_level(at, figure->level);
+    if (figure->role)
+        at = pb_fixed(at, figure->role == FLOW_LAST ? EVENT_TERMINATING_FLOW_ID : EVENT_FLOW_ID,
+                      figure->flow);
+    for (size_t i = 0; i < count; i++) {
+        char *annotation = pb_open(at, EVENT_ANNOTATION);
+        at = put_value(pb_integer(annotation, ANNOTATION_NAME_IID, keys[i]), &figure->arguments[i]);
+        at = pb_close(annotation, at);
+    }
+    close_packet(perfetto, packet, pb_close(event, at));
+}
+
+/* The other side of every switch is the idle task, which Perfetto draws as a gap. */
+static void switched(struct viewer *viewer, const struct cpu_switch *change)
+{
+    static const enum task_state states[] = {
+        [OFF_CPU_BLOCKED] = TASK_SLEEPING,
+        [OFF_CPU_PREEMPTED] = TASK_PREEMPTED,
+        [OFF_CPU_RUNNABLE] = TASK_RUNNABLE,
+        [OFF_CPU_ENDED] = TASK_DEAD,
+    };
+    struct perfetto *perfetto = (struct perfetto *)viewer;
+    bool comes = change->comes;
+    char *packet = open_packet(perfetto, text_room(change->thread_name));
+    char *bundle = pb_open(packet, PACKET_FTRACE_EVENTS);
+    char *event = pb_open(pb_integer(bundle, BUNDLE_CPU, change->cpu), BUNDLE_EVENT);
+    char *at = pb_integer(event, FTRACE_TIMESTAMP, (uint64_t)change->ts);
+    at = pb_integer(at, FTRACE_PID, comes ? IDLE_TID : change->tid);
+
+    char *body = pb_open(at, FTRACE_SCHED_SWITCH);
+    at = pb_text(body, comes ? SWITCH_NEXT_COMM : SWITCH_PREV_COMM, change->thread_name);
+    at = pb_integer(at, SWITCH_PREV_PID, comes ? IDLE_TID : change->tid);
+    at = pb_integer(at, SWITCH_PREV_STATE, comes ? TASK_RUNNABLE : states[change->state]);
+    at = pb_integer(at, SWITCH_NEXT_PID, comes ? change->tid : IDLE_TID);
+    close_packet(perfetto, packet, pb_close(bundle, pb_close(event, pb_close(body, at))));
+}
+
+void export_perfetto(struct input *input, struct output *out)
+{
+    static const enum perfetto_clock clocks[] = {
+        [TBUS_TIME_MONOTONIC] = PERFETTO_MONOTONIC,
+        [TBUS_TIME_RAW] = PERFETTO_MONOTONIC_RAW,
+        [TBUS_TIME_BOOT] = PERFETTO_BOOTTIME,
+        [TBUS_TIME_REAL] = PERFETTO_REALTIME,
+    };
+    const struct tbus_reader *reader = input_reader(input);
+    struct perfetto perfetto = {
+        .viewer = {describe, draw, switched, out, .browser_limit = 256 << 20},
+        .clock = clocks[tbus_reader_totals(reader)->clock],
+        .now = export_start(input),
+    };
+    start_sequence(&perfetto, timeline_to_wall(reader, perfetto.now));
+    viewer_run(&perfetto.viewer, input);
+    map_free(&perfetto.interned);
+}

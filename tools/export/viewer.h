@@ -1,0 +1,84 @@
+/*
+ * The picture that timeline viewers draw: figures on tracks. viewer_run() lays it out, so that
+ * slices on one track always nest and no id is used twice; a format only has to spell it.
+ */
+#ifndef TOOLS_EXPORT_VIEWER_H
+#define TOOLS_EXPORT_VIEWER_H
+
+#include "tools/export/arguments.h"
+#include "tools/output.h"
+
+enum track_type {
+    TRACK_PROCESS,
+    TRACK_THREAD,
+    TRACK_LANE, /* for slices that do not nest on their thread */
+    TRACK_COUNTER,
+};
+
+struct track {
+    enum track_type type;
+    uint64_t uuid;
+    uint64_t parent;
+    uint32_t pid; /* these two are the real ones, unless those were taken */
+    uint32_t tid; /* 0 if the track belongs to the whole process */
+};
+
+/* The numbers are those of Perfetto's TrackEvent.Type. */
+enum figure_type {
+    FIGURE_BEGIN = 1,
+    FIGURE_END = 2,
+    FIGURE_INSTANT = 3,
+    FIGURE_COUNTER = 4,
+};
+
+enum flow_role {
+    FLOW_NONE,
+    FLOW_FIRST,
+    FLOW_MIDDLE,
+    FLOW_LAST,
+};
+
+/* Figures come out of time order too; those with equal times are meant in the order given. */
+struct figure {
+    enum figure_type type;
+    int64_t ts;
+    const struct track *track;
+    const char *name;                    /* this and the arguments' names outlive the run */
+    const struct tbus_site_info *source; /* NULL if it has no place in the source */
+    const struct tbus_field_value *arguments;
+    size_t argument_count;
+    const struct tbus_field_value *level; /* of a counter */
+    enum flow_role role;
+    uint64_t flow; /* unique in the run */
+};
+
+enum off_cpu_state {
+    OFF_CPU_BLOCKED,
+    OFF_CPU_PREEMPTED,
+    OFF_CPU_RUNNABLE,
+    OFF_CPU_ENDED,
+};
+
+/* On each CPU these alternate: a thread comes, and the same one goes. */
+struct cpu_switch {
+    int64_t ts;
+    uint32_t cpu;
+    uint32_t tid;
+    const char *thread_name;
+    bool comes;
+    enum off_cpu_state state; /* if it goes */
+};
+
+struct viewer {
+    /* Comes before the track's first figure. For a process or thread, it comes first with no name
+     * and at last with one, as both may be renamed. */
+    void (*describe)(struct viewer *viewer, const struct track *track, const char *name);
+    void (*draw)(struct viewer *viewer, const struct figure *figure);
+    void (*switched)(struct viewer *viewer, const struct cpu_switch *change); /* may be NULL */
+    struct output *out;
+    uint64_t browser_limit; /* a longer output is warned of */
+};
+
+void viewer_run(struct viewer *viewer, struct input *input);
+
+#endif
