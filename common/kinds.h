@@ -29,13 +29,22 @@ enum {
 #define TBUS_SHAPE_WORDS_MASK 0x3fU
 #define TBUS_SHAPE_BLOB (1U << 28)
 #define TBUS_SHAPE_KEYED (1U << 29) /* the first word is one of few values: a function */
-#define TBUS_SHAPE_CLOSE (1U << 30) /* the end of the scope that the site begins; it has no words \
+#define TBUS_SHAPE_CLOSE                                                                          \
+    (1U << 30)                      /* the end of the scope that the site begins; it has no words \
                                      */
 #define TBUS_SHAPE_STRAY (1U << 31) /* with CLOSE: the scope began on another thread */
 
 static inline uint32_t tbus_shape_words(uint32_t shape)
 {
     return (shape >> TBUS_SHAPE_WORDS_SHIFT) & TBUS_SHAPE_WORDS_MASK;
+}
+
+/* What an event adds to the depth of its thread's open spans. `kind` is its site's. */
+static inline int32_t tbus_depth_step(uint32_t shape, enum tbus_kind kind)
+{
+    if (shape & TBUS_SHAPE_CLOSE)
+        return shape & TBUS_SHAPE_STRAY ? 0 : -1;
+    return (kind == TBUS_KIND_BEGIN) - (kind == TBUS_KIND_END);
 }
 
 static inline bool tbus_type_is_text(enum tbus_type type)

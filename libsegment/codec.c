@@ -265,6 +265,8 @@ static void encode_batch_header(struct buffer *out, const struct batch *batch, u
         batch->last_ticks - batch->first_ticks,
         batch->lost_ends,
         batch->lost_begins,
+        batch->closes,
+        batch->opens,
         batch->slot_count,
         batch->word_count,
         batch->body_size,
@@ -323,6 +325,8 @@ bool decode_batch(struct decoder *in, struct batch *batch)
     batch->last_ticks = decode_after(&header, batch->first_ticks);
     batch->lost_ends = decode_up_to(&header, UINT32_MAX);
     batch->lost_begins = decode_up_to(&header, UINT32_MAX);
+    batch->closes = decode_up_to(&header, BATCH_MAX_BODY);
+    batch->opens = decode_up_to(&header, BATCH_MAX_BODY);
     batch->slot_count = decode_up_to(&header, BATCH_MAX_SLOTS);
     batch->word_count = decode_up_to(&header, BATCH_MAX_WORDS);
     batch->body_size = decode_up_to(&header, BATCH_MAX_BODY);

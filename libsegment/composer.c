@@ -88,6 +88,15 @@ void composer_annotate(struct composer *composer, uint64_t source,
         encode_annotation(items_of(composer), source, annotation);
 }
 
+void composer_define_sample(struct composer *composer, const struct clock_sample *sample,
+                            uint64_t ticks_per_second)
+{
+    if (clockmap_add(&composer->clock, sample)) {
+        composer->clock.ticks_per_second = ticks_per_second;
+        encode_clock(items_of(composer), sample, ticks_per_second);
+    }
+}
+
 bool composer_has_site(const struct composer *composer, uint64_t source, uint32_t site)
 {
     return map_get(&composer->defined, source, site) != NULL;
@@ -98,12 +107,8 @@ static void copy_samples(struct composer *composer, const struct batch *batch,
 {
     size_t first = clockmap_rank(clock, batch_column(batch), (int64_t)batch->first_ticks);
     size_t last = clockmap_rank(clock, batch_column(batch), (int64_t)batch->last_ticks);
-    for (size_t i = first ? first - 1 : 0; i <= last && i < clock->samples.count; i++) {
-        if (clockmap_add(&composer->clock, &clock->samples.items[i])) {
-            composer->clock.ticks_per_second = clock->ticks_per_second;
-            encode_clock(items_of(composer), &clock->samples.items[i], clock->ticks_per_second);
-        }
-    }
+    for (size_t i = first ? first - 1 : 0; i <= last && i < clock->samples.count; i++)
+        composer_define_sample(composer, &clock->samples.items[i], clock->ticks_per_second);
 }
 
 static void widen(int64_t *first, int64_t *last, int64_t time)
@@ -115,6 +120,7 @@ static void widen(int64_t *first, int64_t *last, int64_t time)
 /* Accounts for an events block of `size` bytes at the segment's end. */
 static void index_batch(struct composer *composer, const struct batch *batch, size_t size)
 {
+    nestings_add_batch(&composer->nestings, batch, NULL, composer->size);
     size_t count = composer->index.count;
     if (count == 0 || composer->index.items[count - 1].size >= INDEX_STRIDE)
         *array_push(&composer->index) =
@@ -165,7 +171,8 @@ uint64_t composer_sealed_size(const struct composer *composer)
 {
     return composer->size + 2 * composer->items.size + composer->trailer.size +
            (composer->index.count + 1) * (sizeof(struct index_entry) + 1) +
-           sizeof(struct segment_footer) + (size_t)4 * BLOCK_OVERHEAD;
+           nestings_encoded_size(&composer->nestings) + sizeof(struct segment_footer) +
+           (size_t)4 * BLOCK_OVERHEAD;
 }
 
 void composer_seal(struct composer *composer)
@@ -182,6 +189,11 @@ void composer_seal(struct composer *composer)
         add_block(composer, BLOCK_INDEX, composer->index.items + done,
                   count * sizeof(struct index_entry));
     }
+
+    size_t before = composer->out.size;
+    composer->footer.nesting_offset = composer->size;
+    nestings_encode(&composer->nestings, &composer->out);
+    composer->size += composer->out.size - before;
     add_block(composer, BLOCK_FOOTER, &composer->footer, sizeof composer->footer);
 }
 
@@ -191,6 +203,7 @@ void composer_free(struct composer *composer)
     buffer_free(&composer->items);
     buffer_free(&composer->trailer);
     map_free(&composer->defined);
+    nestings_free(&composer->nestings);
     clockmap_free(&composer->clock);
     free(composer->index.items);
     *composer = (struct composer){0};

@@ -8,6 +8,7 @@
 #include "common/map.h"
 #include "libsegment/clockmap.h"
 #include "libsegment/codec.h"
+#include "libsegment/nesting.h"
 
 struct composer {
     struct buffer out; /* the segment's next bytes; the caller empties it at will */
@@ -19,6 +20,7 @@ struct composer {
     struct map defined;
     struct clockmap clock;
     ARRAY(struct index_entry) index;
+    struct nestings nestings;
 };
 
 /* Starts with the header in `out`. `required` has SEGMENT_FEATURE_ZSTD if batches may use it. */
@@ -30,6 +32,10 @@ void composer_define_site(struct composer *composer, uint64_t source,
                           const struct site_definition *site);
 void composer_annotate(struct composer *composer, uint64_t source,
                        const struct annotation *annotation);
+
+/* Adds a sample beyond those that bracket the batches. It is ignored if it contradicts them. */
+void composer_define_sample(struct composer *composer, const struct clock_sample *sample,
+                            uint64_t ticks_per_second);
 
 bool composer_has_site(const struct composer *composer, uint64_t source, uint32_t site);
 

@@ -82,6 +82,26 @@ static uint64_t stream_tie_of(const struct batch *batch, const struct tbus_threa
     return process << 32 | (uint32_t)(thread->number << 8) | (uint8_t)batch->stream;
 }
 
+/* Runs through the body once, and starts it again. */
+static void find_open_begins(struct cursor *cursor)
+{
+    const struct found_batch *found = cursor->found;
+    struct unpack_slot *slot;
+    for (uint64_t left = cursor->left; left-- > 0 && (slot = unpacker_next(&cursor->unpacker));) {
+        if (!slot->user)
+            cursor_name_slot(cursor, slot);
+        int32_t step =
+            tbus_depth_step(slot->shape, ((const struct known_site *)slot->user)->site.kind);
+        if (step > 0)
+            *array_push(&cursor->open) = (uint32_t)left;
+        else if (step < 0 && cursor->open.count > 0)
+            cursor->open.count--;
+    }
+    if (cursor->open.count > found->recalled)
+        cursor->open.count = found->recalled;
+    unpacker_start(&cursor->unpacker, &found->batch, cursor + 1);
+}
+
 struct cursor *cursor_new(struct found_batch *found, const struct known_thread *thread,
                           int64_t floor, int64_t steady_offset)
 {
@@ -110,17 +130,29 @@ struct cursor *cursor_new(struct found_batch *found, const struct known_thread *
     if (batch->loss)
         return cursor;
     cursor->left = batch->to.written - batch->from.written;
-    if (load_body(found, unpacker_start(&cursor->unpacker, batch, cursor + 1)))
-        return cursor;
-    cursor_report_malformed(cursor);
-    cursor_free(cursor);
-    return NULL;
+    if (!load_body(found, unpacker_start(&cursor->unpacker, batch, cursor + 1))) {
+        cursor_report_malformed(cursor);
+        cursor_free(cursor);
+        return NULL;
+    }
+    if (found->recalled)
+        find_open_begins(cursor);
+    return cursor;
 }
 
 void cursor_free(struct cursor *cursor)
 {
     reading_of(cursor->found)->bytes_running -= cursor->size;
+    free(cursor->open.items);
     free(cursor);
+}
+
+bool cursor_is_at_open_begin(struct cursor *cursor)
+{
+    bool open = cursor->open_passed < cursor->open.count &&
+                cursor->open.items[cursor->open_passed] == cursor->left;
+    cursor->open_passed += open;
+    return open;
 }
 
 void cursor_set_loss(struct cursor *cursor, uint64_t count)
@@ -141,8 +173,8 @@ void cursor_name_slot(struct cursor *cursor, struct unpack_slot *slot)
     struct known_site *site = catalog_site(found->catalog, found->batch.source, slot->shape);
     if (slot->shape & TBUS_SHAPE_CLOSE)
         site = names_scope_end(&reading_of(found)->names, site, slot->shape & TBUS_SHAPE_STRAY);
-    if (site->counted)
-        cursor->counted_site = site;
+    if (site->site.counted)
+        cursor->has_program_events = true;
     slot->user = site;
 }
 

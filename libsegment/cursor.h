@@ -11,6 +11,8 @@ struct found_batch {
     struct catalog *catalog; /* held */
     struct stream *stream;
     bool due; /* the merge has reached its start */
+    /* If not 0, it is from long before the window, and only this many open begins matter. */
+    uint32_t recalled;
     uint64_t offset;
     uint32_t block_size;
     uint32_t kept_size; /* of the body as stored; 0 if it must be read again */
@@ -28,9 +30,11 @@ struct cursor {
     uint64_t stream_tie;
     bool other_clock;
     struct clock_line to_reader;
-    const struct known_site *counted_site; /* any that has been seen */
+    bool has_program_events;
     struct found_batch *found;
     size_t size;
+    ARRAY(uint32_t) open; /* of a recalled batch: `left` at each of those begins */
+    size_t open_passed;
     uint64_t mended_words[TBUS_MAX_WORDS];
 };
 
@@ -49,6 +53,9 @@ void cursor_free(struct cursor *cursor);
 
 /* Makes the event of a batch that is a loss. */
 void cursor_set_loss(struct cursor *cursor, uint64_t count);
+
+/* Whether the event of a recalled batch is one of its open begins. Ask for each event in turn. */
+bool cursor_is_at_open_begin(struct cursor *cursor);
 
 /* The rare parts of cursor_advance(). */
 void cursor_name_slot(struct cursor *cursor, struct unpack_slot *slot);

@@ -44,6 +44,7 @@ enum block_type {
     BLOCK_EVENTS = 2,      /* a struct batch, then its packed events */
     BLOCK_INDEX = 3,       /* an array of struct index_entry */
     BLOCK_FOOTER = 4,      /* a struct segment_footer; the last block of a sealed segment */
+    BLOCK_NESTING = 5,     /* for each stream, the spans that the segment closes and leaves open */
 };
 
 #define BLOCK_MAGIC 0xb17bc5f5U
@@ -73,11 +74,12 @@ struct index_entry {
 
 struct segment_footer {
     uint64_t trailer_offset;    /* where the repeated definitions start; the index follows them */
+    uint64_t nesting_offset;    /* where the nesting blocks start, after the index */
     int64_t first[CLOCK_COUNT]; /* the time covered, by enum clock_column; first > last if none */
     int64_t last[CLOCK_COUNT];
     struct origin origin; /* again, in case the header is damaged */
 };
-_Static_assert(sizeof(struct segment_footer) == 176, "stored as it is");
+_Static_assert(sizeof(struct segment_footer) == 184, "stored as it is");
 
 enum item_type {
     ITEM_CLOCK = 1,
@@ -145,6 +147,8 @@ struct batch {
     uint64_t last_ticks;
     uint32_t lost_ends; /* see struct timeline_event */
     uint32_t lost_begins;
+    uint32_t closes; /* ends in the body that close spans begun before it */
+    uint32_t opens;  /* begins in the body that are still open after it */
     uint32_t slot_count;
     uint32_t word_count;
     uint32_t body_size; /* before compression */

@@ -16,6 +16,7 @@ struct lane *lane_new(struct reading *reading, const struct origin *origin)
                           .now = -TIME_LIMIT,
                           .ts = -TIME_LIMIT,
                           .start = TIME_LIMIT,
+                          .end = -TIME_LIMIT,
                           .newest = -TIME_LIMIT,
                           .reading = reading,
                           .origin = *origin};
@@ -48,6 +49,7 @@ void lane_add(struct lane *lane, struct segment *segment)
     }
     struct period covers = segment->covers[COLUMN_MONOTONIC];
     lane->start = time_min(lane->start, segment_period(segment).first);
+    lane->end = time_max(lane->end, segment_period(segment).last);
     lane->newest = time_max(lane->newest, covers.last);
     queue(lane, feed, period_is_empty(covers) ? -TIME_LIMIT : covers.first);
 }
@@ -72,14 +74,14 @@ static struct stream *stream_of(struct lane *lane, const struct batch *batch)
 {
     struct stream *stream = map_get(&lane->streams, batch->source, batch->stream);
     if (!stream) {
-        stream = xcalloc(1, sizeof *stream);
+        stream = stream_new();
         map_put(&lane->streams, batch->source, batch->stream, stream);
     }
     return stream;
 }
 
 static void admit(struct lane *lane, struct catalog *catalog, const struct block *block,
-                  uint64_t offset)
+                  uint64_t offset, uint32_t recalled)
 {
     struct decoder body = block->payload;
     struct batch batch;
@@ -88,13 +90,27 @@ static void admit(struct lane *lane, struct catalog *catalog, const struct block
         return;
     }
     struct period period = catalog_batch_period(catalog, &batch);
-    if (!reading_wants(lane->reading, catalog_reader_period(catalog, period)))
+    struct period on_reader_clock = catalog_reader_period(catalog, period);
+    if (recalled ? batch.loss || on_reader_clock.last >= lane->reading->from
+                 : !reading_wants(lane->reading, on_reader_clock))
         return;
     struct found_batch *found = found_batch_new(catalog, &batch, &body);
+    found->recalled = recalled;
     found->offset = offset;
     found->block_size = (uint32_t)block->size;
     stream_add(stream_of(lane, &batch), found, lane->serial);
     heap_push(&lane->waiting, (struct heap_entry){period.first, lane->serial++, found});
+}
+
+void lane_recall(struct lane *lane, struct segment *segment, uint64_t offset, uint64_t begins)
+{
+    struct catalog *catalog = catalog_hold(segment);
+    struct scanner scanner = segment_scanner(segment, offset, segment->end);
+    struct block block;
+    if (scanner_take(&scanner, &block) && block.type == BLOCK_EVENTS)
+        admit(lane, catalog, &block, offset, begins < UINT32_MAX ? (uint32_t)begins : UINT32_MAX);
+    lane->start = time_min(lane->start, segment_period(segment).first);
+    catalog_release(catalog);
 }
 
 static void read_stretch(struct lane *lane, struct catalog *catalog, uint64_t start, uint64_t end)
@@ -110,7 +126,7 @@ static void read_stretch(struct lane *lane, struct catalog *catalog, uint64_t st
                            : !more && end == segment->end ? "cut short or damaged"
                                                           : "damaged block");
         if (more && block.type == BLOCK_EVENTS)
-            admit(lane, catalog, &block, scanner.block_offset);
+            admit(lane, catalog, &block, scanner.block_offset, 0);
     }
     if (scanner.end < end && scanner.gap_blocks == 0 && !segment->gone)
         segment_damage(segment, scanner.end, 1, "cut short while it was being read");
@@ -194,7 +210,7 @@ struct cursor *lane_settle(struct lane *lane)
 void lane_end_threads(struct lane *lane)
 {
     map_for_each (entry, &lane->streams)
-        stream_end_thread(entry->value, &lane->reading->names);
+        stream_end_thread(entry->value, &lane->reading->names, false);
 }
 
 void lane_free(struct lane *lane)

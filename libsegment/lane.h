@@ -19,9 +19,9 @@ struct lane {
     int64_t now;
     int64_t ts; /* of the latest event, on the reader's clock */
     int64_t steady_offset;
-    int64_t start;  /* of its segments, on the reader's clock */
-    int64_t newest; /* their end */
-    size_t rank;    /* among lanes */
+    int64_t start, end; /* of its segments, on the reader's clock */
+    int64_t newest;     /* that end on CLOCK_MONOTONIC */
+    size_t rank;        /* among lanes */
     struct reading *reading;
     struct map streams;
     ARRAY(struct feed *) growing; /* unsealed segments, when following */
@@ -33,6 +33,9 @@ struct lane *lane_new(struct reading *reading, const struct origin *origin);
 void lane_free(struct lane *lane);
 
 void lane_add(struct lane *lane, struct segment *segment);
+
+/* Adds one batch from before the time to decode, for the first `begins` that it leaves open. */
+void lane_recall(struct lane *lane, struct segment *segment, uint64_t offset, uint64_t begins);
 
 /* Looks at the unsealed segments again. */
 void lane_extend(struct lane *lane);

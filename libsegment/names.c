@@ -51,7 +51,6 @@ static struct known_site *new_site(const struct site_definition *definition, enu
         known->text_words |= (uint64_t)tbus_type_is_text(known->fields[i].type) << i;
     }
     known->word_count = count;
-    known->counted = !definition->notice && definition->kind < TBUS_KIND_SWITCH_IN;
 
     bool trigger = definition->kind == TBUS_KIND_TRIGGER;
     known->site = (struct timeline_site){
@@ -60,6 +59,7 @@ static struct known_site *new_site(const struct site_definition *definition, enu
                  .line = definition->line,
                  .notice = definition->notice},
         .kind = trigger ? TBUS_KIND_MARK : definition->kind,
+        .counted = !definition->notice && definition->kind < TBUS_KIND_SWITCH_IN,
         .trigger = trigger,
         .scoped = role != ROLE_PLAIN,
         .stray = role == ROLE_STRAY_END,
@@ -93,9 +93,9 @@ struct known_site *names_site(struct names *names, const struct site_definition 
     return intern(names, &copy, ROLE_PLAIN);
 }
 
-void known_site_definition(const struct known_site *known, struct site_definition *definition)
+void timeline_define_site(const struct timeline_site *site, struct site_definition *definition)
 {
-    const struct timeline_site *site = &known->site;
+    const struct known_site *known = (const struct known_site *)site;
     definition->line = site->info.line;
     definition->kind = site->trigger ? TBUS_KIND_TRIGGER : site->kind;
     definition->notice = site->info.notice;
@@ -109,7 +109,7 @@ struct known_site *names_scope_end(struct names *names, struct known_site *begin
 {
     if (!begin->ends[stray]) {
         struct site_definition definition;
-        known_site_definition(begin, &definition);
+        timeline_define_site(&begin->site, &definition);
         definition.kind = TBUS_KIND_END;
         definition.field_count = 0;
         begin->ends[stray] = intern(names, &definition, stray ? ROLE_STRAY_END : ROLE_SCOPE_END);
@@ -137,7 +137,7 @@ const struct timeline_site *names_function_site(struct names *names,
                                                 const char *file, uint32_t line)
 {
     struct site_definition definition;
-    known_site_definition((const struct known_site *)like, &definition);
+    timeline_define_site(like, &definition);
     definition.name = name;
     definition.file = file ? file : "";
     definition.line = line;
@@ -198,8 +198,9 @@ struct known_thread *names_hold_thread(struct names *names, const struct known_p
     return known;
 }
 
-void names_release_thread(struct names *names, struct known_thread *thread)
+void names_release_thread(struct names *names, struct known_thread *thread, bool exited)
 {
+    thread->thread.exited = (thread->thread.exited || exited) && !thread->outlives_window;
     if (--thread->streams > 0)
         return;
     if (thread->seen && names->thread_ended)

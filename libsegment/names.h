@@ -8,7 +8,6 @@
 
 struct known_site {
     struct timeline_site site;
-    bool counted; /* a program emitted it */
     uint32_t word_count;
     uint64_t text_words;        /* a bit for each word that has bytes in the blob */
     struct known_site *ends[2]; /* of the scope that it begins, by whether they are stray */
@@ -25,6 +24,7 @@ struct known_thread {
     char name[TBUS_THREAD_NAME_SIZE];
     uint32_t streams; /* that serve it now */
     bool seen;        /* the caller has had an event of it */
+    bool outlives_window;
 };
 
 /* Empty when zeroed. */
@@ -51,9 +51,6 @@ const struct timeline_site *names_function_site(struct names *names,
                                                 const struct timeline_site *like, const char *name,
                                                 const char *file, uint32_t line);
 
-/* Fills in all but the id. The text is the site's own. */
-void known_site_definition(const struct known_site *known, struct site_definition *definition);
-
 /* `origin` must outlive `names`, and be the one object for that origin. */
 struct known_process *names_process(struct names *names, const struct origin *origin,
                                     const struct source *source);
@@ -63,7 +60,7 @@ void names_annotate(struct names *names, struct known_process *process,
 /* A thread ends when the last stream that holds it lets go. */
 struct known_thread *names_hold_thread(struct names *names, const struct known_process *process,
                                        uint32_t number);
-void names_release_thread(struct names *names, struct known_thread *thread);
+void names_release_thread(struct names *names, struct known_thread *thread, bool exited);
 
 /* Every thread must have been released. */
 void names_free(struct names *names);

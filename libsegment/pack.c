@@ -29,6 +29,10 @@ static struct pack_slot *new_slot(struct packer *packer, uint32_t bucket, uint32
         return NULL;
     struct pack_slot *slot = &packer->slots[packer->slot_count++];
     *slot = (struct pack_slot){shape, bucket, &packer->words[packer->word_count], .next = slot};
+    slot->step =
+        packer->kind_of
+            ? tbus_depth_step(shape, packer->kind_of(packer->context, shape & TBUS_SHAPE_SITE_MASK))
+            : 0;
     memset(slot->words, 0, words * sizeof *slot->words);
     packer->word_count += words;
     packer->buckets[bucket] = (uint16_t)packer->slot_count;
@@ -110,10 +114,8 @@ bool packer_add(struct packer *packer, const struct pack_event *event)
         out = put_blob(out, slot, event);
 
     state->last->next = slot;
-    state->last = slot;
     state->out = out;
-    state->ticks = event->ticks;
-    state->count++;
+    packer_count(state, slot, event->ticks);
     return true;
 }
 
@@ -123,6 +125,8 @@ void packer_finish(const struct packer *packer, struct batch *batch)
     batch->to.written += packer->state.count;
     batch->first_ticks = packer->first_ticks;
     batch->last_ticks = packer->state.ticks;
+    batch->closes = (uint32_t)-packer->state.lowest_depth;
+    batch->opens = (uint32_t)(packer->state.depth - packer->state.lowest_depth);
     batch->slot_count = packer->slot_count;
     batch->word_count = packer->word_count;
     batch->body_size = (uint32_t)(packer->state.out - packer->body);

@@ -40,6 +40,7 @@ struct pack_slot {
     struct pack_slot *next;  /* at first, the slot itself */
     const uint8_t *blob;     /* the last one, within the body */
     uint32_t blob_size;
+    int32_t step; /* what its events add to the depth of open spans */
 };
 
 /* What changes with every event. A hot loop keeps a copy of it in registers. */
@@ -49,9 +50,16 @@ struct pack_state {
     uint64_t ticks;
     uint32_t cpu;
     uint32_t count;
+    int32_t depth; /* of open spans, from 0 at the start */
+    int32_t lowest_depth;
 };
 
 struct packer {
+    /* The owner may set these. Without them, a reader's window finds no span that began long ago.
+     */
+    enum tbus_kind (*kind_of)(void *context, uint32_t site);
+    void *context;
+
     struct pack_state state;
     uint64_t first_ticks;
     uint32_t slot_count;
@@ -86,6 +94,15 @@ static inline bool packer_is_full(const struct packer *packer, const struct pack
     return state->out >= packer->body + PACK_TARGET_SIZE;
 }
 
+static inline void packer_count(struct pack_state *state, struct pack_slot *slot, uint64_t ticks)
+{
+    state->last = slot;
+    state->ticks = ticks;
+    state->count++;
+    state->depth += slot->step;
+    state->lowest_depth = state->depth < state->lowest_depth ? state->depth : state->lowest_depth;
+}
+
 /*
  * The cheap case of packer_add(), for an event with no blob and at most two words, given as
  * values. Returns false, having changed nothing, unless both guesses hold.
@@ -113,9 +130,7 @@ static inline bool packer_add_guessed(struct pack_state *state, uint64_t ticks, 
         *state->out++ = (uint8_t)(gap << 2 | 3);
     else
         state->out = varint_put(state->out, gap << 1 | 1);
-    state->last = slot;
-    state->ticks = ticks;
-    state->count++;
+    packer_count(state, slot, ticks);
     return true;
 }
 

@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "libsegment/follow.h"
+#include "libsegment/lookback.h"
 
 struct tbus_reader {
     struct lane *lane;  /* gave the latest event */
@@ -79,6 +80,8 @@ static void queue_lanes(struct tbus_reader *reader)
 static void start(struct tbus_reader *reader)
 {
     reader->started = true;
+    if (reader->wants_open_spans)
+        look_back(&reader->inventory);
     inventory_hand_over(&reader->inventory);
     queue_lanes(reader);
 }
@@ -124,19 +127,32 @@ static __attribute__((noinline)) struct cursor *change_lane(struct tbus_reader *
     }
 }
 
-static void count_loss(struct tbus_reader_totals *totals, const struct tbus_event *loss)
+static bool bears_on_open_spans(const struct timeline_event *event)
 {
-    if (loss->as.lost.count == TBUS_COUNT_UNKNOWN)
-        totals->unknown_losses++;
-    else if (loss->as.lost.reason != TBUS_LOSS_KERNEL &&
-             __builtin_add_overflow(totals->lost, loss->as.lost.count, &totals->lost))
-        totals->lost = UINT64_MAX;
+    switch (event->info.kind) {
+    case TBUS_KIND_BEGIN:
+    case TBUS_KIND_END:
+    case TBUS_KIND_ASYNC_BEGIN:
+    case TBUS_KIND_ASYNC_END:
+    case TBUS_KIND_FLOW_BEGIN:
+    case TBUS_KIND_FLOW_END:
+    case TBUS_KIND_LOST:
+        return true;
+    default:
+        return event->lost_ends || event->lost_begins;
+    }
 }
 
-static bool affects_open_spans(enum tbus_kind kind)
+/* Whether the caller wants this event, though it lies outside the window. */
+static bool is_wanted_outside(const struct tbus_reader *reader, struct cursor *cursor)
 {
-    return kind == TBUS_KIND_BEGIN || kind == TBUS_KIND_END || kind == TBUS_KIND_ASYNC_BEGIN ||
-           kind == TBUS_KIND_ASYNC_END;
+    if (cursor->event.info.ts > reader->to) {
+        ((struct known_thread *)cursor->event.info.thread)->outlives_window = true;
+        return false;
+    }
+    if (cursor->found->recalled)
+        return cursor_is_at_open_begin(cursor);
+    return reader->wants_open_spans && bears_on_open_spans(&cursor->event);
 }
 
 const struct tbus_event *tbus_reader_next(struct tbus_reader *reader)
@@ -150,14 +166,10 @@ const struct tbus_event *tbus_reader_next(struct tbus_reader *reader)
         }
 
         const struct tbus_event *event = &cursor->event.info;
-        if (__builtin_expect(event->ts >= reader->from && event->ts <= reader->to, 1)) {
-            reader->reading.totals.events += ((const struct known_site *)event->site)->counted;
-            if (__builtin_expect(event->kind == TBUS_KIND_LOST, 0))
-                count_loss(&reader->reading.totals, event);
-        } else if (event->ts > reader->to || !reader->wants_open_spans ||
-                   !affects_open_spans(event->kind)) {
+        if (__builtin_expect(event->ts >= reader->from && event->ts <= reader->to, 1))
+            timeline_count(&reader->reading.totals, event);
+        else if (!is_wanted_outside(reader, cursor))
             continue;
-        }
         ((struct known_thread *)event->thread)->seen = true;
         return event;
     }
@@ -218,7 +230,6 @@ void timeline_on_thread_end(struct tbus_reader *reader,
 void timeline_include_open_spans(struct tbus_reader *reader)
 {
     reader->wants_open_spans = true;
-    reader->reading.from = INT64_MIN;
 }
 
 const struct timeline_site *timeline_name_function(struct tbus_reader *reader,
@@ -227,6 +238,27 @@ const struct timeline_site *timeline_name_function(struct tbus_reader *reader,
                                                    uint32_t line)
 {
     return names_function_site(&reader->reading.names, like, name, file, line);
+}
+
+struct timeline_stored timeline_stored(const struct tbus_reader *reader)
+{
+    const struct cursor *cursor = reader->lane->head;
+    const struct batch *batch = &cursor->found->batch;
+    struct timeline_stored stored = {&cursor->event, batch, &cursor->found->catalog->clock,
+                                     reader->lane->end, batch->from.written};
+    if (!batch->loss) {
+        stored.written = batch->to.written - cursor->left - 1;
+        stored.shape = cursor->unpacker.last->shape;
+        stored.words = cursor->unpacker.last->words;
+    }
+    return stored;
+}
+
+const struct timeline_site *timeline_stored_site(const struct tbus_reader *reader)
+{
+    const struct cursor *cursor = reader->lane->head;
+    return map_get(&cursor->found->catalog->sites, cursor->found->batch.source,
+                   cursor->unpacker.last->shape & TBUS_SHAPE_SITE_MASK);
 }
 
 /* The wall clock less the reader's, in the segment nearest to `time` on that clock. */

@@ -109,6 +109,7 @@ static bool read_footer(struct segment *segment, struct origin *origin)
         return false;
 
     segment->trailer = footer.trailer_offset;
+    segment->nesting = footer.nesting_offset < offset ? footer.nesting_offset : 0;
     segment->identity = XXH3_64bits_withSeed(&footer, sizeof footer, segment->end);
     for (int column = 0; column < CLOCK_COUNT; column++)
         segment->covers[column] =

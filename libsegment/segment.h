@@ -18,6 +18,7 @@ struct segment {
 
     uint64_t start;   /* of its blocks */
     uint64_t trailer; /* where that starts; 0 if there is no footer */
+    uint64_t nesting; /* likewise */
     uint64_t end;
     uint64_t identity; /* equal for copies */
     struct period covers[CLOCK_COUNT];

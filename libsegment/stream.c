@@ -20,6 +20,13 @@ static void advance_to(struct stream_place *place, struct stream_place to)
     place->dropped += beyond(to.dropped, place->dropped);
 }
 
+struct stream *stream_new(void)
+{
+    struct stream *stream = xcalloc(1, sizeof *stream);
+    stream->time = -TIME_LIMIT;
+    return stream;
+}
+
 /* A loss waits for every event before its end, in case another file holds them. */
 void stream_add(struct stream *stream, struct found_batch *found, uint64_t serial)
 {
@@ -35,10 +42,10 @@ void stream_add(struct stream *stream, struct found_batch *found, uint64_t seria
     heap_push(&stream->pending, entry);
 }
 
-void stream_end_thread(struct stream *stream, struct names *names)
+void stream_end_thread(struct stream *stream, struct names *names, bool exited)
 {
     if (stream->thread)
-        names_release_thread(names, stream->thread);
+        names_release_thread(names, stream->thread, exited);
     stream->thread = NULL;
 }
 
@@ -47,7 +54,7 @@ static void serve_thread(struct stream *stream, const struct found_batch *found)
     const struct batch *batch = &found->batch;
     struct names *names = &found->catalog->segment->reading->names;
     if (!stream->thread || stream->thread->thread.info.number != batch->thread) {
-        stream_end_thread(stream, names);
+        stream_end_thread(stream, names, true);
         stream->thread =
             names_hold_thread(names, catalog_process(found->catalog, batch->source), batch->thread);
     }
@@ -63,7 +70,7 @@ static void finish_batch(struct stream *stream, struct found_batch *found)
     if (batch->flags & BATCH_LAST && stream->thread &&
         stream->thread->thread.info.number == batch->thread &&
         batch->to.written >= stream->place.written)
-        stream_end_thread(stream, &found->catalog->segment->reading->names);
+        stream_end_thread(stream, &found->catalog->segment->reading->names, true);
     found_batch_free(found);
 }
 
@@ -73,7 +80,7 @@ static void drop_cursor(struct stream *stream)
     struct found_batch *found = cursor->found;
     if (!found->batch.loss) {
         advance_to(&stream->place, (struct stream_place){found->batch.to.written - cursor->left});
-        stream->has_program_events |= cursor->counted_site != NULL;
+        stream->has_program_events |= cursor->has_program_events;
         stream->other_kind = cursor->event.info.kind;
     }
     stream->time = cursor->time;
@@ -93,7 +100,8 @@ static struct found_batch *missing_before(const struct stream *stream, struct fo
     batch.last_ticks = batch.first_ticks;
     bool switches = !stream->has_program_events && stream->other_kind >= TBUS_KIND_SWITCH_IN;
     batch.loss = switches ? TBUS_LOSS_KERNEL : TBUS_LOSS_MISSING;
-    batch.lost_ends = batch.lost_begins = batch.slot_count = batch.word_count = batch.body_size = 0;
+    batch.lost_ends = batch.lost_begins = batch.closes = batch.opens = 0;
+    batch.slot_count = batch.word_count = batch.body_size = 0;
     struct found_batch *found = found_batch_new(next->catalog, &batch, NULL);
     found->stream = next->stream;
     return found;
@@ -111,11 +119,14 @@ static struct found_batch *take_next(struct stream *stream, uint64_t *news)
 {
     struct found_batch *found = heap_top(&stream->pending);
     struct stream_place from = found->batch.from, to = found->batch.to;
+    if (found->recalled) {
+        *news = stream->started ? 0 : to.written - from.written;
+        return heap_pop(&stream->pending);
+    }
     if (!stream->started) {
         stream->started = true;
         stream->place = from;
         stream->first_written = from.written;
-        stream->time = -TIME_LIMIT;
     }
     if (holds_only_notices(stream))
         advance_to(&stream->place, from);
@@ -154,7 +165,7 @@ static bool seek(struct cursor *cursor, uint64_t news)
     while (cursor->left >= news)
         if (!cursor_advance(cursor))
             return false;
-    if (whole) {
+    if (whole && !cursor->found->recalled) {
         cursor->event.lost_ends = batch->lost_ends;
         cursor->event.lost_begins = batch->lost_begins;
     }
@@ -190,7 +201,7 @@ void stream_free(struct stream *stream, struct names *names)
         drop_cursor(stream);
     for (size_t i = 0; i < stream->pending.count; i++)
         found_batch_free(stream->pending.items[i].item);
-    stream_end_thread(stream, names);
+    stream_end_thread(stream, names, false);
     free(stream->pending.items);
     free(stream);
 }

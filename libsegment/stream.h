@@ -5,7 +5,6 @@
 #include "libsegment/cursor.h"
 #include "libsegment/heap.h"
 
-/* Zeroed at first. */
 struct stream {
     struct heap pending; /* found batches, by their place */
     struct cursor *cursor;
@@ -18,6 +17,8 @@ struct stream {
     int64_t time;              /* of its latest event */
 };
 
+struct stream *stream_new(void);
+
 /* Takes the batch over. `serial` orders batches that have the same place. */
 void stream_add(struct stream *stream, struct found_batch *found, uint64_t serial);
 
@@ -27,7 +28,7 @@ void stream_add(struct stream *stream, struct found_batch *found, uint64_t seria
  */
 struct cursor *stream_continue(struct stream *stream, int64_t floor, int64_t steady_offset);
 
-void stream_end_thread(struct stream *stream, struct names *names);
+void stream_end_thread(struct stream *stream, struct names *names, bool exited);
 void stream_free(struct stream *stream, struct names *names);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include <tracebus/reader.h>
 
+#include "libsegment/clockmap.h"
 #include "libsegment/format.h"
 
 /* Each of these starts with its public part, so a public pointer converts to it. */
@@ -13,6 +14,7 @@ struct timeline_site {
     uint32_t index;      /* dense from 0, for tables by site */
     uint32_t name_index; /* dense from 0 and equal for equal names, for tables by name */
     enum tbus_kind kind;
+    bool counted;  /* a program emits it: it is no notice, switch or loss */
     bool trigger;  /* a mark made by TBUS_TRIGGER */
     bool scoped;   /* the end of a TBUS_SCOPE, which no filter change can part from its begin */
     bool stray;    /* the end of a scope that began on another thread: it pairs with nothing */
@@ -31,6 +33,7 @@ struct timeline_process {
 struct timeline_thread {
     struct tbus_thread info;
     uint32_t slot; /* dense from 0, for tables by thread; reused once the thread has ended */
+    bool exited;   /* once it has ended: it did so itself, and not with the input or the window */
 };
 
 struct timeline_event {
@@ -65,6 +68,19 @@ static inline const struct timeline_process *timeline_process(const struct tbus_
     return (const struct timeline_process *)event->thread->process;
 }
 
+/* Adds an event to `events`, `lost` or `unknown_losses`, if it counts as any. */
+static inline void timeline_count(struct tbus_reader_totals *totals, const struct tbus_event *event)
+{
+    totals->events += timeline_site(event)->counted;
+    if (__builtin_expect(event->kind != TBUS_KIND_LOST, 1))
+        return;
+    if (event->as.lost.count == TBUS_COUNT_UNKNOWN)
+        totals->unknown_losses++;
+    else if (event->as.lost.reason != TBUS_LOSS_KERNEL &&
+             __builtin_add_overflow(totals->lost, event->as.lost.count, &totals->lost))
+        totals->lost = UINT64_MAX;
+}
+
 /*
  * Calls `ended` from within tbus_reader_next(), once for each thread that had an event: after its
  * last one and before its slot is reused, at the latest when the input ends.
@@ -74,8 +90,9 @@ void timeline_on_thread_end(struct tbus_reader *reader,
                             void *context);
 
 /*
- * Also yields begins and ends from before the window, so that pairing knows which spans are open
- * at its start. They have ts < from. Call it after tbus_reader_window().
+ * Also yields begins, ends and losses from before the window, so that pairing knows which spans are
+ * open at its start. They have ts < from. Call it after tbus_reader_window(). docs/reader.md says
+ * how far back each sort of span is found.
  */
 void timeline_include_open_spans(struct tbus_reader *reader);
 
@@ -84,6 +101,25 @@ const struct timeline_site *timeline_name_function(struct tbus_reader *reader,
                                                    const struct timeline_site *like,
                                                    const char *name, const char *file,
                                                    uint32_t line);
+
+/* The latest event of tbus_reader_next() as it was stored, for copying it. */
+struct timeline_stored {
+    const struct timeline_event *event;
+    const struct batch *batch;
+    const struct clockmap *clock;
+    int64_t origin_last; /* no event of its boot is later */
+    uint64_t written;    /* the events of its stream before it */
+    uint32_t shape;      /* this and the rest are not for a loss */
+    const uint64_t *words;
+};
+
+struct timeline_stored timeline_stored(const struct tbus_reader *reader);
+
+/* The site that this event was stored under, or NULL if its definition is gone. */
+const struct timeline_site *timeline_stored_site(const struct tbus_reader *reader);
+
+/* Fills in all but the id. The text is the site's own. */
+void timeline_define_site(const struct timeline_site *site, struct site_definition *definition);
 
 /* Converts between wall-clock nanoseconds and the reader's clock, near the input's time. */
 int64_t timeline_from_wall(const struct tbus_reader *reader, int64_t wall);

@@ -5,6 +5,8 @@
 int record_main(int argc, char **argv);
 
 int dump_main(int argc, char **argv);
+int merge_main(int argc, char **argv);
+int verify_main(int argc, char **argv);
 
 int export_main(int argc, char **argv);
 

@@ -14,6 +14,8 @@ static const struct command {
 } commands[] = {
     {"dump", dump_main, "print events as text, JSON lines or CSV"},
     {"export", export_main, "write a trace for Perfetto, CTF readers or a flame graph"},
+    {"merge", merge_main, "copy events into new segments"},
+    {"verify", verify_main, "check segments, and count events, losses and damage"},
     {0},
 };
 

@@ -20,11 +20,15 @@ tool_sources = files(
   'input.c',
   'input_options.c',
   'label.c',
+  'merge.c',
+  'merge_copy.c',
+  'merge_files.c',
   'moment.c',
   'output.c',
   'spans.c',
   'spans_keyed.c',
   'values.c',
+  'verify.c',
 )
 
 tool_needs = [segment, cc.find_library('m')]
