@@ -2,6 +2,7 @@
 unit_tests = {
   'escape': common,
   'glob': common,
+  'layout': tools,
   'map': common,
   'moment': tools,
   'number': tools,

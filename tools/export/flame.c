@@ -48,11 +48,11 @@ static void append_frame(struct buffer *path, const char *name)
 /* `path` is empty, or ends in the separator. */
 static void write_children(struct flame *parent, struct buffer *path, struct output *out)
 {
-    struct flame **sorted = xcalloc(parent->children.count, sizeof *sorted);
+    struct flame **sorted = xcalloc(parent->children.count, sizeof(struct flame *));
     size_t count = 0, parent_size = path->size;
     map_for_each (entry, &parent->children)
         sorted[count++] = entry->value;
-    qsort(sorted, count, sizeof *sorted, compare_names);
+    qsort(sorted, count, sizeof(struct flame *), compare_names);
     for (size_t i = 0; i < count; i++) {
         append_frame(path, sorted[i]->name);
         if (sorted[i]->weight) {

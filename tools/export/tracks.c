@@ -138,7 +138,7 @@ static size_t count_free_by(const struct pool *pool, int64_t ts)
 static struct lane *remove_lane(struct pool *pool, size_t index)
 {
     struct lane **at = &pool->free.items[index], *lane = *at;
-    memmove(at, at + 1, (--pool->free.count - index) * sizeof *at);
+    memmove(at, at + 1, (--pool->free.count - index) * sizeof(struct lane *));
     return lane;
 }
 
@@ -168,7 +168,7 @@ void lane_give_back(struct track *track, int64_t end)
     lane->end = end;
     size_t index = count_free_by(pool, end);
     struct lane **last = array_push(&pool->free), **at = &pool->free.items[index];
-    memmove(at + 1, at, (size_t)(last - at) * sizeof *at);
+    memmove(at + 1, at, (size_t)(last - at) * sizeof(struct lane *));
     *at = lane;
 }
 
