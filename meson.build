@@ -31,6 +31,7 @@ with_tools = get_option('tools').disable_auto_if(meson.is_subproject()).allowed(
 
 subdir('include')
 subdir('common')
+subdir('libbus')
 
 if with_tools
   subdir('libsegment')

@@ -52,8 +52,9 @@ extern "C" {
 #define TBUS_TRIGGER(/* name, */...) TBUS_EVENT_(TBUS_KIND_TRIGGER, 0, __VA_ARGS__)
 
 enum tbus_on_full {
-    TBUS_ON_FULL_DROP = 1, /* drop the event and count it */
-    TBUS_ON_FULL_WAIT = 2  /* sleep while a live writerd drains */
+    TBUS_ON_FULL_DROP = 1,     /* drop the event and count it */
+    TBUS_ON_FULL_WAIT = 2,     /* sleep while a live writerd drains */
+    TBUS_ON_FULL_OVERWRITE = 3 /* give up the oldest events, as under `writerd --flight` */
 };
 
 enum tbus_clock_source {
@@ -98,8 +99,8 @@ struct tbus_value {
 
 /*
  * Joins the bus and gives the calling thread its ring. Returns 0 or -errno; after a failure the
- * program runs on, untraced. `options` may be NULL. Calls nest, and the first one's options hold.
- * Not for signal handlers.
+ * program runs on, untraced. `options` may be NULL. Calls nest, and the first one's options hold,
+ * except that a forked child may give its own before its first event. Not for signal handlers.
  */
 int tbus_open(const struct tbus_options *options);
 
@@ -118,7 +119,7 @@ uint64_t tbus_now(void);
 /* How many ticks pass in that many nanoseconds. Call it after tbus_open(). */
 uint64_t tbus_ticks(uint64_t nanoseconds);
 
-/* An id that no other thread, process or host is given. Never 0. */
+/* A fresh id, never 0. Each thread counts up from a random 64-bit start. */
 uint64_t tbus_flow_id(void);
 
 /*

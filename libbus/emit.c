@@ -1,0 +1,237 @@
+/* The event path: one record written in place, or the general case behind it. */
+#include <sched.h>
+#include <string.h>
+
+#include "libbus/state.h"
+
+#define likely(condition) __builtin_expect(!!(condition), 1)
+
+enum {
+    TEXT_KEPT_FOR_LATER_FIELDS = 32,
+    MAX_UTF8_CONTINUATION = 3,
+};
+
+/* The fences order these against a signal handler on this thread, and cost nothing. */
+static inline void enter(struct tbus_writer *self)
+{
+    self->busy = true;
+    atomic_signal_fence(memory_order_seq_cst);
+}
+
+static inline void leave(struct tbus_writer *self)
+{
+    atomic_signal_fence(memory_order_seq_cst);
+    self->busy = false;
+}
+
+/* Whether the gate, this thread and the process all belong to one region: false after a fork. */
+static inline bool is_current(const struct tbus_writer *self, const uint32_t *gate)
+{
+    return (uintptr_t)gate - (uintptr_t)self->table < self->fast_table_size &&
+           self->table == atomic_load_explicit(&tbus_process()->table, memory_order_relaxed);
+}
+
+static inline bool put_record(struct tbus_writer *self, uint32_t shape, uint64_t first,
+                              uint64_t second)
+{
+    if (!likely(!self->busy))
+        return false;
+    enter(self);
+    uint64_t head = self->head;
+    bool fits = likely(head < self->limit);
+    if (fits) {
+        struct tbus_record *record = &self->ring->records[head & self->mask];
+        record->tag = tbus_tag(shape, (uint16_t)*self->cpu, 0);
+        record->words[0] = first;
+        record->words[1] = second;
+        record->ticks = tbus_counter();
+        tbus_publish(self, head + 1);
+    }
+    leave(self);
+    return fits;
+}
+
+static uint16_t current_cpu(const struct tbus_writer *self)
+{
+    if (likely(self->cpu))
+        return (uint16_t)*self->cpu;
+#if defined(__x86_64__)
+    return (uint16_t)sched_getcpu(); /* elsewhere that is a system call */
+#else
+    return TBUS_NO_CPU;
+#endif
+}
+
+/* Returns the word for a text field that may take `room` bytes. */
+static uint64_t measure_text(const struct tbus_value *value, enum tbus_type type, uint32_t room)
+{
+    const char *text = (const char *)(uintptr_t)value->bits;
+    if (!text)
+        return TBUS_TEXT_NULL;
+    uint64_t size = value->size == TBUS_UNTIL_NUL ? strnlen(text, room + 1) : value->size;
+    if (size <= room)
+        return size << TBUS_TEXT_SIZE_SHIFT;
+    size = room;
+    /* Cut between characters. */
+    for (int i = 0; type == TBUS_TYPE_STR && i < MAX_UTF8_CONTINUATION && size > 0; i++)
+        size -= (text[size] & 0xc0) == 0x80;
+    return size << TBUS_TEXT_SIZE_SHIFT | TBUS_TEXT_CUT;
+}
+
+/* Fills in a word for each field, and returns the size of the blob. */
+static uint32_t gather_words(const struct tbus_writer *self, const struct tbus_site *site,
+                             uint32_t count, const struct tbus_value *values, uint64_t *words)
+{
+    uint32_t room = TBUS_MAX_EVENT_SIZE;
+    if (site->kind == TBUS_KIND_STACK) {
+        uint64_t chunk = tbus_chunk_records(self->mask + 1) - TBUS_SYNC_RECORDS - 1;
+        room = chunk * sizeof(struct tbus_record) < TBUS_MAX_BLOB
+                   ? (uint32_t)(chunk * sizeof(struct tbus_record))
+                   : TBUS_MAX_BLOB;
+    }
+    room -= count * (uint32_t)sizeof *words;
+
+    uint32_t blob_size = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        words[i] = values[i].bits;
+        if (!tbus_type_is_text(site->fields[i].type))
+            continue;
+        uint32_t kept = 0;
+        for (uint32_t later = i + 1; later < count; later++)
+            kept += tbus_type_is_text(site->fields[later].type) ? TEXT_KEPT_FOR_LATER_FIELDS : 0;
+        words[i] = measure_text(&values[i], site->fields[i].type, room - blob_size - kept);
+        blob_size += (uint32_t)(words[i] >> TBUS_TEXT_SIZE_SHIFT);
+    }
+    return blob_size;
+}
+
+static uint64_t stamp(enum tbus_kind kind)
+{
+    bool receives = kind == TBUS_KIND_FLOW_STEP || kind == TBUS_KIND_FLOW_END;
+    return receives && !tbus_program.monotonic ? tbus_counter_ordered() : tbus_read_clock();
+}
+
+/* Turns a span's start and end into its age and duration, neither of them negative. */
+static void backdate(uint64_t *words, uint64_t now)
+{
+    uint64_t end = words[1] < now ? words[1] : now;
+    uint64_t start = words[0] < end ? words[0] : end;
+    words[0] = now - start;
+    words[1] = end - start;
+}
+
+static void copy_blob(uint8_t *out, const struct tbus_site *site, const struct tbus_value *values,
+                      const uint64_t *words)
+{
+    for (uint32_t i = 0; i < site->field_count; i++) {
+        size_t size = words[i] >> TBUS_TEXT_SIZE_SHIFT;
+        if (tbus_type_is_text(site->fields[i].type) && size > 0)
+            out = mempcpy(out, (const void *)(uintptr_t)values[i].bits, size);
+    }
+}
+
+/* `closing` is 0, or the shape bits of a scope's end, which has no values. */
+static void write_event(struct tbus_writer *self, const struct tbus_site *site,
+                        struct tbus_entry *entry, uint32_t closing, const struct tbus_value *values)
+{
+    enum tbus_kind kind = closing ? TBUS_KIND_END : site->kind;
+    uint32_t id = tbus_entry_id(entry);
+    uint32_t count = closing ? 0 : site->field_count;
+    uint64_t words[TBUS_MAX_WORDS];
+    words[0] = words[1] = 0;
+    uint32_t blob_size = gather_words(self, site, count, values, words);
+    uint32_t records = tbus_event_records(count, blob_size);
+
+    bool fits = self->head + records <= self->limit || tbus_ring_make_room(self, records);
+    uint64_t now = stamp(kind);
+    if (kind == TBUS_KIND_SPAN)
+        backdate(words, now);
+    if (fits) {
+        uint64_t *out = (uint64_t *)&self->ring->records[self->head & self->mask];
+        *out++ = now;
+        *out++ = tbus_tag(tbus_shape_of(id, site->fields, count) | closing, current_cpu(self),
+                          (uint16_t)blob_size);
+        for (uint32_t i = 0; i < count; i++)
+            *out++ = words[i];
+        if (blob_size > 0)
+            copy_blob((uint8_t *)out, site, values, words);
+        self->lane->fillers += records - 1;
+        tbus_publish(self, self->head + records);
+    } else {
+        tbus_count_loss(self, kind);
+    }
+
+    uint64_t slow_ticks = atomic_load_explicit(&entry->slow_ticks, memory_order_relaxed);
+    if (slow_ticks && tbus_ends_slow_span(self, site, kind, slow_ticks, words))
+        tbus_raise_trigger(id | TBUS_TRIGGER_SLOW);
+}
+
+/* Stores the event or counts it, whatever state the thread and the process are in. */
+static uint64_t emit_anyhow(struct tbus_site *site, uint32_t closing,
+                            const struct tbus_value *values)
+{
+    struct tbus_writer *self = &tbus_self;
+    enum tbus_kind kind = closing ? TBUS_KIND_END : site->kind;
+    struct tbus_entry *entry = NULL;
+    if (self->busy) {
+        tbus_count_loss(self, kind);
+    } else {
+        enter(self);
+        bool attached = tbus_thread_is_attached() || tbus_thread_attach() == 0;
+        entry = tbus_site_entry(site);
+        if (attached && self->ring && entry && (closing || values || site->field_count == 0))
+            write_event(self, site, entry, closing, values);
+        else
+            tbus_count_loss(self, kind);
+        leave(self);
+    }
+    if (kind == TBUS_KIND_TRIGGER)
+        tbus_raise_trigger(entry ? tbus_entry_id(entry) : 0);
+    return self->token | 1;
+}
+
+uint64_t tbus_emit(struct tbus_site *site, const struct tbus_value *values)
+{
+    const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE); /* see point_at() */
+    bool known_on =
+        is_current(&tbus_self, gate) && __atomic_load_n(gate, __ATOMIC_RELAXED) > TBUS_GATE_OFF;
+    return known_on || tbus_enabled(site) ? emit_anyhow(site, 0, values) : 0;
+}
+
+__attribute__((noinline)) static uint64_t emit_pair_slowly(struct tbus_site *site, uint64_t first,
+                                                           uint64_t second)
+{
+    const struct tbus_value values[] = {{first, TBUS_UNTIL_NUL}, {second, TBUS_UNTIL_NUL}};
+    return tbus_emit(site, site->field_count <= 2 ? values : NULL);
+}
+
+uint64_t tbus_emit_pair(struct tbus_site *site, uint64_t first, uint64_t second)
+{
+    struct tbus_writer *self = &tbus_self;
+    const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE); /* see point_at() */
+    uint32_t state = __atomic_load_n(gate, __ATOMIC_RELAXED);
+    if (likely(state & TBUS_GATE_FAST && is_current(self, gate) &&
+               put_record(self, state & ~TBUS_GATE_FAST, first, second)))
+        return self->token;
+    return emit_pair_slowly(site, first, second);
+}
+
+__attribute__((noinline)) static void end_scope_slowly(struct tbus_site *site, uint64_t token)
+{
+    /* Token 0: the site was disabled between its test and its begin. */
+    if (token == 0)
+        return;
+    bool stray = token != tbus_self.token || !tbus_thread_is_attached();
+    emit_anyhow(site, stray ? TBUS_SHAPE_CLOSE | TBUS_SHAPE_STRAY : TBUS_SHAPE_CLOSE, NULL);
+}
+
+void tbus_scope_end(struct tbus_site *site, uint64_t token)
+{
+    struct tbus_writer *self = &tbus_self;
+    const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE); /* see point_at() */
+    uint32_t state = __atomic_load_n(gate, __ATOMIC_RELAXED);
+    if (!likely(state > TBUS_GATE_OFF && !(state & TBUS_GATE_WATCHED) && token == self->token &&
+                is_current(self, gate) &&
+                put_record(self, (state & TBUS_SHAPE_SITE_MASK) | TBUS_SHAPE_CLOSE, 0, 0)))
+        end_scope_slowly(site, token);
+}

@@ -1,0 +1,105 @@
+/* What libbus learns from the dynamic loader. This takes the loader's lock: only tbus_open() may.
+ */
+#include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
+#include <string.h>
+
+#include "libbus/state.h"
+
+/* Weak, so that a static executable links without a warning. */
+#pragma weak dlopen
+
+/*
+ * Libraries may each carry a private libbus. They agree on one identity through an ELF note, which
+ * no version script can hide. It holds the distance to that copy's pointer.
+ */
+#define NOTE_NAME "tracebus"
+__attribute__((used, visibility("hidden"))) struct tbus_identity *_Atomic tbus_identity_link;
+__asm__(".pushsection .note.tracebus, \"a\", %note\n"
+        ".balign 4\n"
+        ".long 9, 4, 1\n"
+        ".asciz \"" NOTE_NAME "\"\n"
+        ".balign 4\n"
+        ".long tbus_identity_link - .\n"
+        ".popsection");
+
+struct findings {
+    struct tbus_identity *identity;
+    const char *own_path;
+    uint64_t data_size;
+};
+
+static size_t round_up(size_t size, size_t unit)
+{
+    return (size + unit - 1) & ~(unit - 1);
+}
+
+static void read_notes(struct findings *found, const struct dl_phdr_info *module,
+                       const ElfW(Phdr) * segment)
+{
+    size_t unit = segment->p_align == 8 ? 8 : 4;
+    const char *at = (const char *)(module->dlpi_addr + segment->p_vaddr);
+    const char *end = at + segment->p_memsz;
+    while (at + sizeof(ElfW(Nhdr)) <= end) {
+        const ElfW(Nhdr) *note = (const void *)at;
+        const char *description = at + round_up(sizeof *note + note->n_namesz, unit);
+        at = description + round_up(note->n_descsz, unit);
+        if (at > end || note->n_type != 1 || note->n_namesz != sizeof NOTE_NAME ||
+            memcmp(note + 1, NOTE_NAME, sizeof NOTE_NAME) != 0)
+            continue;
+        struct tbus_identity *_Atomic *link = (void *)(description + *(const int32_t *)description);
+        if (link == &tbus_identity_link)
+            found->own_path = module->dlpi_name;
+        if (!found->identity)
+            found->identity = atomic_load(link);
+    }
+}
+
+static int visit_module(struct dl_phdr_info *module, size_t size, void *context)
+{
+    struct findings *found = context;
+    int64_t data_size = 0;
+    for (int i = 0; i < module->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &module->dlpi_phdr[i];
+        if (segment->p_type == PT_NOTE)
+            read_notes(found, module, segment);
+        else if (segment->p_type == PT_LOAD && segment->p_flags & PF_W)
+            data_size += (int64_t)segment->p_filesz;
+        else if (segment->p_type == PT_GNU_RELRO)
+            data_size -= (int64_t)segment->p_filesz;
+    }
+    found->data_size += data_size > 0 ? (uint64_t)data_size : 0;
+    return 0;
+}
+
+/* Runs as a callback so that the loader's lock keeps two copies from both making an identity. */
+static int settle_identity(struct dl_phdr_info *module, size_t size, void *context)
+{
+    struct findings *found = context;
+    dl_iterate_phdr(visit_module, found);
+    if (!found->identity)
+        found->identity = tbus_map_unforked(sizeof *found->identity);
+    atomic_store(&tbus_identity_link, found->identity);
+    return 1;
+}
+
+int tbus_survey_modules(void)
+{
+    struct findings found = {.identity = atomic_load(&tbus_identity_link)};
+    bool first = !found.identity;
+    dl_iterate_phdr(settle_identity, &found);
+    if (!found.identity)
+        return -ENOMEM;
+
+    /*
+     * A new site may make no system call, so its room must be there already. Every site is a
+     * struct in initialised data, which bounds their number; an entry is about thrice that size.
+     */
+    atomic_store(&tbus_program.static_table_need, 3 * found.data_size);
+
+    /* Thread destructors and other modules' gates point into this copy, so it must never unload. */
+    if (first && dlopen && found.own_path && *found.own_path)
+        dlopen(found.own_path, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+    return 0;
+}

@@ -1,0 +1,133 @@
+/* Joining and leaving the bus. */
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "libbus/state.h"
+#include "libbus/survey.h"
+
+struct tbus_program tbus_program = {.closed_gate = TBUS_GATE_OFF};
+
+/* Guards opening and closing. It lives where fork wipes it, so a child never inherits it locked. */
+static pthread_mutex_t *open_lock(void)
+{
+    static pthread_mutex_t *_Atomic lock;
+    if (!atomic_load(&lock))
+        atomic_compare_exchange_strong(&lock, &(pthread_mutex_t *){NULL},
+                                       tbus_map_unforked(sizeof(pthread_mutex_t)));
+    return atomic_load(&lock);
+}
+
+static void mark_closed(bool closed)
+{
+    if (tbus_table())
+        atomic_store(&tbus_process()->region->closed, closed);
+}
+
+/* Tells writerd that the process did not crash. Later events are still stored. */
+__attribute__((destructor)) static void note_clean_exit(void)
+{
+    mark_closed(true);
+}
+
+static void set_opens(uint32_t opens)
+{
+    atomic_store(&tbus_program.opens, opens);
+    __atomic_store_n(&tbus_program.closed_gate, opens ? TBUS_GATE_ASK : TBUS_GATE_OFF,
+                     __ATOMIC_SEQ_CST);
+    mark_closed(opens == 0);
+    if (opens == 0 && tbus_table())
+        tbus_reset_gates(tbus_table(), atomic_load(&tbus_process()->table_reserved));
+}
+
+/* An earlier region stays mapped and alive, because another thread may be inside an event on it. */
+static int renew_process(const struct tbus_config *config)
+{
+    struct tbus_process *process = tbus_process();
+    if (!process || tbus_table()) {
+        process = tbus_map_unforked(sizeof *process);
+        tbus_program.mapped.start = NULL;
+    }
+    if (!process)
+        return -ENOMEM;
+
+    enum tbus_clock_source clock = config->clock;
+    if (!clock)
+        clock = atomic_load(&config->bus.control->clock);
+
+    struct tbus_setup setup;
+    tbus_setup_begin(&setup, &process->setup);
+    tbus_program.config = *config;
+    tbus_program.monotonic =
+        clock == TBUS_CLOCK_MONOTONIC || (clock != TBUS_CLOCK_TSC && !tbus_counter_is_trusted());
+    /* Release: the partner is the acquire in tbus_process(). */
+    __atomic_store_n(&tbus_program.process, process, __ATOMIC_RELEASE);
+    int error = tbus_region_create(process);
+    tbus_setup_end(&setup);
+    return error;
+}
+
+static bool region_suits(const struct tbus_config *wanted)
+{
+    const struct tbus_config *own = &tbus_program.config;
+    return tbus_table() && wanted->bus.control->id == own->bus.control->id &&
+           wanted->ring_size == own->ring_size && wanted->budget == own->budget &&
+           wanted->on_full == own->on_full && wanted->clock == own->clock &&
+           strcmp(wanted->name, own->name) == 0 && strcmp(wanted->enable, own->enable) == 0;
+}
+
+static int join_bus(const struct tbus_options *options)
+{
+    struct tbus_config config;
+    int error = tbus_config_load(&config, options);
+    int fd = error ? error : tbus_bus_attach(&config.bus, TBUS_ATTACH_CREATE);
+    if (fd < 0)
+        return fd;
+    close(fd);
+    if (!region_suits(&config))
+        return renew_process(&config);
+    tbus_bus_detach(&config.bus);
+    return 0;
+}
+
+static int open_locked(const struct tbus_options *options)
+{
+    uint32_t opens = atomic_load(&tbus_program.opens);
+    int error = opens == 0 || (options && !tbus_table()) ? join_bus(options) : 0;
+    if (error)
+        return error;
+    set_opens(opens + 1);
+    error = tbus_thread_open(NULL);
+    /* With a region but no ring the process is on the bus, where its events are counted. */
+    if (!error || tbus_table())
+        return 0;
+    set_opens(opens);
+    return error;
+}
+
+int tbus_open(const struct tbus_options *options)
+{
+    int saved_errno = errno;
+    pthread_mutex_t *lock = open_lock();
+    /* Outside our lock: a constructor that calls us holds the loader's, and would deadlock. */
+    int error = lock ? tbus_survey_modules() : -ENOMEM;
+    if (!error) {
+        struct tbus_setup setup;
+        tbus_setup_begin(&setup, lock);
+        error = open_locked(options);
+        tbus_setup_end(&setup);
+    }
+    errno = saved_errno;
+    return error;
+}
+
+void tbus_close(void)
+{
+    if (atomic_load(&tbus_program.opens) == 0)
+        return;
+    struct tbus_setup setup;
+    tbus_setup_begin(&setup, open_lock());
+    uint32_t opens = atomic_load(&tbus_program.opens);
+    set_opens(opens ? opens - 1 : 0);
+    tbus_setup_end(&setup);
+}

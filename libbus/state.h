@@ -1,0 +1,219 @@
+/* libbus's private state, at three lifetimes: the program's, one process's, and one thread's. */
+#ifndef LIBBUS_STATE_H
+#define LIBBUS_STATE_H
+
+#include <pthread.h>
+#include <signal.h>
+#include <tracebus/bus.h>
+
+#include "libbus/shm.h"
+
+#pragma GCC visibility push(hidden)
+
+/* Zero sizes and modes defer to the bus. */
+struct tbus_config {
+    struct tbus_bus bus;
+    char name[sizeof((struct tbus_region *)0)->name];
+    char enable[TBUS_FILTER_SIZE];
+    uint64_t ring_size;
+    uint64_t budget;
+    enum tbus_on_full on_full;
+    enum tbus_clock_source clock;
+};
+
+/* Shared by every copy of libbus in the process, and wiped by fork. */
+struct tbus_identity {
+    _Atomic uint64_t process;
+    _Atomic uint32_t threads;
+};
+
+/* A ring as its producer knows it. It passes from a thread that has ended to a new one. */
+struct tbus_lane {
+    struct tbus_ring *ring;
+    uint64_t capacity;
+    uint64_t fillers; /* records that start no event: events written = head - fillers */
+    uint64_t synced_dropped;
+    uint64_t thread_written;
+    uint64_t thread_dropped;
+    uint64_t stalled_tail; /* + 1: where a wait ran out of patience */
+    uint64_t frozen_for;   /* + 1: the triggers that had been served when a freeze began */
+    uint64_t freeze_limit;
+    uint32_t thread;
+    pid_t tid;
+    bool interrupted;     /* its thread ended inside an event, so `fillers` may be off */
+    _Atomic bool leaving; /* its thread is in its destructors, or gone */
+    char name[TBUS_THREAD_NAME_SIZE];
+};
+
+enum {
+    TBUS_TABLE_BUCKETS = 1 << 14,
+    TBUS_WATCH_DEPTH = 8,
+};
+
+/* In memory that fork wipes, which is how a child knows that it needs a region of its own. */
+struct tbus_process {
+    uint8_t *_Atomic table; /* set last, once the region is ready */
+    pthread_mutex_t setup;
+    _Atomic int error; /* why there is no region: it is not tried again */
+    struct tbus_region *region;
+    uint64_t size;
+    uint64_t table_size;
+    _Atomic uint32_t table_reserved;
+    _Atomic uint32_t table_used; /* entries are claimed at least up to here */
+    uint64_t rings_end;
+    uint64_t budget;
+    uint64_t spent;
+    uint32_t lane_count;
+    _Atomic uint32_t buckets[TBUS_TABLE_BUCKETS]; /* offsets of entries, by hash */
+    struct tbus_lane lanes[TBUS_MAX_RINGS];
+};
+
+/* A forked child inherits this. */
+struct tbus_program {
+    struct tbus_process *process;
+    _Atomic uint32_t opens;
+    uint32_t closed_gate; /* what sites test while libbus is not open */
+    bool monotonic;
+    struct clock_sample opened;
+    struct tbus_config config;
+
+    _Atomic uint64_t static_table_need;
+    _Atomic uint64_t dynamic_table_need;
+    struct {
+        uint8_t *start;
+        uint64_t size;
+        uint64_t table_end;
+    } mapped; /* the latest region, which in a child is an ancestor's */
+};
+
+struct tbus_writer {
+    /* What the shortest path reads. `fast_table_size` is 0 if this thread cannot take that path. */
+    uint8_t *table; /* all but `busy` is valid only while this is the process's table */
+    uint64_t fast_table_size;
+    uint64_t head;
+    uint64_t limit; /* events may be written up to here with no further check */
+    uint64_t mask;
+    struct tbus_ring *ring; /* NULL if the thread could get none */
+    const volatile uint32_t *cpu;
+    uint64_t token;     /* odd, and random */
+    volatile bool busy; /* inside an event: a signal handler must keep off the ring */
+
+    struct tbus_lane *lane;
+    bool wants_sync;
+    uint32_t lost_ends;
+    uint32_t lost_begins;
+    _Atomic uint64_t flow_id;
+    uint32_t watch_depth;
+    struct {
+        uint64_t name; /* its hash */
+        uint64_t ticks;
+    } watched[TBUS_WATCH_DEPTH];
+};
+
+extern struct tbus_program tbus_program;
+
+/* Initial-exec, because other TLS models allocate on first touch. */
+extern __thread struct tbus_writer tbus_self __attribute__((tls_model("initial-exec")));
+
+/* A gate holds a shape with these bits on top, or one of the first two values. */
+#define TBUS_GATE_ASK 0U
+#define TBUS_GATE_OFF 1U
+#define TBUS_GATE_WATCHED (1U << 30) /* a slow rule applies */
+#define TBUS_GATE_FAST (1U << 31)    /* one record, an unordered stamp, and nothing else to do */
+
+static inline struct tbus_process *tbus_process(void)
+{
+    /* Acquire: the partner is the release in renew_process(). */
+    return __atomic_load_n(&tbus_program.process, __ATOMIC_ACQUIRE);
+}
+
+/* NULL if this process has no region. */
+static inline uint8_t *tbus_table(void)
+{
+    struct tbus_process *process = tbus_process();
+    /* Acquire: the partner is the release in tbus_region_create(). */
+    return process ? atomic_load_explicit(&process->table, memory_order_acquire) : NULL;
+}
+
+static inline uint32_t tbus_entry_id(const struct tbus_entry *entry)
+{
+    return (uint32_t)((const uint8_t *)entry - tbus_table()) / TBUS_ENTRY_UNIT;
+}
+
+static inline bool tbus_thread_is_attached(void)
+{
+    return tbus_self.table && tbus_self.table == tbus_table();
+}
+
+static inline uint64_t tbus_read_clock(void)
+{
+    return tbus_program.monotonic ? (uint64_t)tbus_monotonic_ns() : tbus_counter();
+}
+
+static inline void tbus_publish(struct tbus_writer *self, uint64_t head)
+{
+    self->head = head;
+    /* Records first, head second. The partner is the acquire in cursor_next(). */
+    atomic_store_explicit(&self->ring->head, head, memory_order_release);
+}
+
+/* config.c: merges the options and the environment. Returns 0 or -errno. */
+int tbus_config_load(struct tbus_config *config, const struct tbus_options *options);
+
+/* setup.c: brackets set-up, which neither a signal nor a cancellation may leave half done. */
+struct tbus_setup {
+    pthread_mutex_t *lock;
+    sigset_t signals;
+    int cancel_state;
+    int saved_errno;
+};
+void tbus_setup_begin(struct tbus_setup *setup, pthread_mutex_t *lock);
+void tbus_setup_end(const struct tbus_setup *setup);
+/* Zeroed memory that a forked child sees as zero again, or NULL. */
+void *tbus_map_unforked(size_t size);
+
+/* loader.c: finds the identity, sizes the table for the loaded code, and keeps this copy loaded. */
+int tbus_survey_modules(void);
+extern struct tbus_identity *_Atomic tbus_identity_link;
+
+/* region.c. The last three need the process's set-up lock. */
+int tbus_process_attach(void);
+int tbus_region_create(struct tbus_process *process);
+void tbus_region_grow_table(struct tbus_process *process);
+struct tbus_ring *tbus_region_add_ring(struct tbus_process *process, uint64_t *capacity);
+
+/* leftovers.c: keeps what dead processes left on the bus within its cap. */
+void tbus_sweep_leftovers(const struct tbus_bus *bus);
+
+/* table.c: lock-free, and safe in signal handlers. */
+struct tbus_entry *tbus_table_find(uint64_t hash);
+/* Returns an entry whose payload the caller fills and then publishes; NULL if there is no room. */
+struct tbus_entry *tbus_table_claim(uint64_t hash, size_t payload_size);
+void tbus_table_publish(struct tbus_entry *entry, uint32_t type);
+uint64_t tbus_hash(uint64_t hash, const void *data, size_t size);
+
+/* site.c: the site's entry in this process's table, added if need be; NULL if there is no room. */
+struct tbus_entry *tbus_site_entry(struct tbus_site *site);
+uint64_t tbus_site_hash(const struct tbus_site *site);
+size_t tbus_site_payload_size(const struct tbus_site *site);
+
+/* thread.c: gives the calling thread a ring if it can. Returns 0 or -errno. */
+int tbus_thread_attach(void);
+
+/* ring.c: makes room for an event of that many records at the head, or returns false. */
+bool tbus_ring_make_room(struct tbus_writer *self, uint32_t records);
+/* Whether a new thread could start on this ring at once; with `roomy`, on half of it. */
+bool tbus_ring_is_free(const struct tbus_lane *lane, bool roomy);
+/* Counts an event of this kind as lost, in the nearest place that exists. */
+void tbus_count_loss(struct tbus_writer *self, enum tbus_kind kind);
+
+/* trigger.c */
+void tbus_raise_trigger(uint32_t cause);
+/* Times the spans of a site that a slow rule names, and returns whether this event ends a slow one.
+ */
+bool tbus_ends_slow_span(struct tbus_writer *self, const struct tbus_site *site,
+                         enum tbus_kind kind, uint64_t slow_ticks, const uint64_t *words);
+
+#pragma GCC visibility pop
+
+#endif

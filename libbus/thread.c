@@ -1,0 +1,165 @@
+/* Gives each thread a ring, and passes on the rings of threads that have ended. */
+#include <errno.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+#if __has_include(<sys/rseq.h>)
+#include <sys/rseq.h>
+#endif
+
+#include "libbus/state.h"
+#include "libbus/survey.h"
+
+__thread struct tbus_writer tbus_self __attribute__((tls_model("initial-exec")));
+
+static pthread_key_t exit_key;
+static bool exit_key_made;
+
+/* Only a hint: later destructors may still emit, so the ring stays ours until the thread is gone.
+ */
+static void note_thread_exit(void *unused)
+{
+    if (!tbus_thread_is_attached() || !tbus_self.lane)
+        return;
+    tbus_self.lane->interrupted = tbus_self.busy;
+    /* Release: the partner is the acquire in find_vacant_lane(). */
+    atomic_store_explicit(&tbus_self.lane->leaving, true, memory_order_release);
+}
+
+/* Early, because setting any but a process's first 32 keys allocates. */
+__attribute__((constructor(101))) static void make_exit_key(void)
+{
+    exit_key_made = pthread_key_create(&exit_key, note_thread_exit) == 0;
+}
+
+/* Where the kernel keeps this thread's CPU number up to date, or NULL. */
+static const volatile uint32_t *cpu_number_address(void)
+{
+#if __has_include(<sys/rseq.h>)
+    const struct rseq *area = (void *)((char *)__builtin_thread_pointer() + __rseq_offset);
+    if (__rseq_size > 0 && (int32_t)area->cpu_id >= 0)
+        return &area->cpu_id;
+#endif
+    return NULL;
+}
+
+static struct tbus_lane *find_vacant_lane(struct tbus_process *process, bool roomy)
+{
+    for (uint32_t i = 0; i < process->lane_count; i++) {
+        struct tbus_lane *lane = &process->lanes[i];
+        if (atomic_load_explicit(&lane->leaving, memory_order_acquire) &&
+            tbus_ring_is_free(lane, roomy) &&
+            (lane->tid == gettid() || (tgkill(getpid(), lane->tid, 0) != 0 && errno == ESRCH)))
+            return lane;
+    }
+    return NULL;
+}
+
+static struct tbus_lane *take_lane(struct tbus_process *process)
+{
+    struct tbus_lane *lane = find_vacant_lane(process, true);
+    if (lane)
+        return lane;
+    uint64_t capacity;
+    struct tbus_ring *ring = tbus_region_add_ring(process, &capacity);
+    if (!ring)
+        return find_vacant_lane(process, false);
+    lane = &process->lanes[process->lane_count - 1];
+    *lane = (struct tbus_lane){.ring = ring, .capacity = capacity};
+    return lane;
+}
+
+/* Takes the ring's own word for where it stands, and makes the next event start with a sync. */
+static void resume(struct tbus_writer *self, bool recount)
+{
+    /* Acquire: the partner is the last owner's release in tbus_publish(). */
+    self->head = atomic_load_explicit(&self->ring->head, memory_order_acquire);
+    if (recount)
+        self->lane->fillers = self->head - tbus_ring_written(self->ring, self->lane->capacity);
+    self->limit = 0;
+    self->wants_sync = true;
+}
+
+static void settle_in(struct tbus_writer *self, struct tbus_lane *lane, const char *name)
+{
+    self->lane = lane;
+    self->ring = lane->ring;
+    self->mask = lane->capacity - 1;
+    resume(self, lane->interrupted);
+    atomic_store_explicit(&lane->leaving, false, memory_order_relaxed);
+    lane->thread = atomic_fetch_add(&atomic_load(&tbus_identity_link)->threads, 1) + 1;
+    lane->tid = gettid();
+    lane->thread_written = self->head - lane->fillers;
+    lane->thread_dropped = atomic_load(&lane->ring->dropped);
+    memset(lane->name, 0, sizeof lane->name);
+    if (name)
+        strncpy(lane->name, name, sizeof lane->name - 1);
+    else
+        prctl(PR_GET_NAME, lane->name);
+    if (exit_key_made)
+        pthread_setspecific(exit_key, self);
+
+    /* The sync goes out before any loss can be counted, so that the loss is this thread's. */
+    tbus_ring_make_room(self, 0);
+    self->cpu = cpu_number_address();
+    if (self->cpu && !tbus_program.monotonic)
+        self->fast_table_size = tbus_process()->table_size;
+}
+
+static void attach(struct tbus_writer *self, struct tbus_process *process, const char *name)
+{
+    uint64_t token = tbus_random_id() | 1;
+    *self = (struct tbus_writer){
+        .busy = self->busy, .table = tbus_table(), .token = token, .flow_id = tbus_mix(token)};
+    struct tbus_lane *lane = take_lane(process);
+    if (lane)
+        settle_in(self, lane, name);
+}
+
+/* Also serves a thread that has its ring: it is renamed, and repaired after a siglongjmp(). */
+static int open_thread(const char *name, bool repair)
+{
+    int error = tbus_process_attach();
+    if (error)
+        return error;
+    struct tbus_writer *self = &tbus_self;
+    struct tbus_process *process = tbus_process();
+    struct tbus_setup setup;
+    tbus_setup_begin(&setup, &process->setup);
+    if (!tbus_thread_is_attached() || !self->ring) {
+        attach(self, process, name);
+    } else if (name || self->busy) {
+        resume(self, self->busy);
+        if (name)
+            strncpy(self->lane->name, name, sizeof self->lane->name - 1);
+    }
+    if (repair)
+        self->busy = false;
+    tbus_region_grow_table(process);
+    tbus_setup_end(&setup);
+    return self->ring ? 0 : -ENOSPC;
+}
+
+int tbus_thread_attach(void)
+{
+    return open_thread(NULL, false);
+}
+
+int tbus_thread_open(const char *name)
+{
+    return atomic_load(&tbus_program.opens) ? open_thread(name, true) : -ENOTCONN;
+}
+
+uint64_t tbus_flow_id(void)
+{
+    struct tbus_writer *self = &tbus_self;
+    if (!tbus_thread_is_attached() &&
+        (self->busy || atomic_load(&tbus_program.opens) == 0 || tbus_thread_attach() != 0)) {
+        /* Untraced, with nothing to tell a fork by: mix the moment into every id. */
+        uint64_t count = atomic_fetch_add_explicit(&self->flow_id, 1, memory_order_relaxed);
+        return tbus_mix(tbus_mix(count + (uintptr_t)self) + tbus_counter()) | 1;
+    }
+    /* Atomic against signal handlers only. */
+    uint64_t id = atomic_fetch_add_explicit(&self->flow_id, 1, memory_order_relaxed);
+    return id ? id : tbus_flow_id();
+}
