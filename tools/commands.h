@@ -9,5 +9,6 @@ int merge_main(int argc, char **argv);
 int verify_main(int argc, char **argv);
 
 int export_main(int argc, char **argv);
+int stats_main(int argc, char **argv);
 
 #endif

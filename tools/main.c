@@ -16,6 +16,7 @@ static const struct command {
     {"export", export_main, "write a trace for Perfetto, CTF readers or a flame graph"},
     {"merge", merge_main, "copy events into new segments"},
     {"verify", verify_main, "check segments, and count events, losses and damage"},
+    {"stats", stats_main, "count and time spans and flows, with percentiles"},
     {0},
 };
 

@@ -1,5 +1,6 @@
 tool_sources = files(
   'coverage.c',
+  'distribution.c',
   'dump.c',
   'dump_csv.c',
   'dump_jsonl.c',
@@ -27,6 +28,12 @@ tool_sources = files(
   'output.c',
   'spans.c',
   'spans_keyed.c',
+  'stats.c',
+  'stats_collect.c',
+  'stats_data.c',
+  'stats_metrics.c',
+  'stats_rules.c',
+  'stats_text.c',
   'values.c',
   'verify.c',
 )
