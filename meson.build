@@ -35,6 +35,8 @@ subdir('libbus')
 
 if with_tools
   subdir('libsegment')
+  subdir('libcontrol')
+  subdir('writerd')
   subdir('tools')
   subdir('tests')
 endif

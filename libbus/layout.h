@@ -43,6 +43,9 @@ enum {
     TBUS_MAX_SLOW_RULES = 16,
 };
 
+#define TBUS_MAX_BUDGET (UINT64_C(128) << 30)
+#define TBUS_MAX_REGION_SIZE (2 * TBUS_MAX_BUDGET)
+
 /* Bytes of an object on which OFD locks are taken. The kernel drops them with their holder. */
 enum tbus_lock {
     TBUS_LOCK_OWNER = 0, /* region: its process lives, or it is being discarded; control: writerd */

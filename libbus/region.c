@@ -119,7 +119,7 @@ static int plan_sizes(struct tbus_process *process)
     uint64_t budget = tbus_program.config.budget;
     if (!budget)
         budget = 2 * wanted_ring_size() > DEFAULT_BUDGET ? 2 * wanted_ring_size() : DEFAULT_BUDGET;
-    budget = smaller(budget, (uint64_t)TBUS_MAX_RINGS * (TBUS_MAX_RING_SIZE / 64));
+    budget = smaller(budget, TBUS_MAX_BUDGET);
     process->budget = budget > TBUS_MIN_RING_SIZE ? budget : TBUS_MIN_RING_SIZE;
 
     /* Under a limit on address space, take little of what the program may need. */

@@ -124,7 +124,8 @@ static bool enter_chunk(struct tbus_writer *self, uint64_t end)
     if (!may_enter(lane, self->head, end))
         return false;
     if (end > lane->capacity) {
-        atomic_store_explicit(&self->ring->oldest, end - lane->capacity, memory_order_relaxed);
+        /* Release: whoever sees it sees a head beyond it. The partner is the acquire in step(). */
+        atomic_store_explicit(&self->ring->oldest, end - lane->capacity, memory_order_release);
         /* Warn first, overwrite second. The partner is the acquire fence in still_intact(). */
         atomic_thread_fence(memory_order_release);
     }

@@ -24,7 +24,7 @@ enum pack_code {
 enum {
     PACK_NO_CPU = 0xffff,
     PACK_TARGET_SIZE = 64 << 10,
-    PACK_MAX_GAP_BITS = 40, /* a longer silence, or a step back, starts a new batch */
+    PACK_MAX_GAP_BITS = 32, /* a longer silence, or a step back, starts a new batch */
     PACK_BUCKETS = 2 * BATCH_MAX_SLOTS,
 };
 

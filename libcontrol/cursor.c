@@ -1,0 +1,285 @@
+#include "libcontrol/cursor.h"
+
+#include "libbus/shm.h"
+
+_Static_assert((int)TBUS_NO_CPU == (int)PACK_NO_CPU, "a record's cpu is packed as it is");
+
+enum step {
+    STEP_BATCH = CURSOR_BATCH,
+    STEP_EMPTY = CURSOR_EMPTY,
+    STEP_CORRUPT = CURSOR_CORRUPT,
+    STEP_AGAIN,
+};
+
+struct cursor_mark cursor_stored(const struct tbus_ring *ring)
+{
+    return (struct cursor_mark){
+        atomic_load(&ring->tail),
+        {atomic_load(&ring->stored_written), atomic_load(&ring->stored_dropped)}};
+}
+
+void cursor_start(struct cursor *cursor, struct tbus_ring *ring, uint64_t capacity,
+                  struct cursor_mark mark)
+{
+    /* Back to the sync that starts the chunk, to learn whose events and losses come next. */
+    if (mark.position > 0)
+        mark.position = (mark.position - 1) & ~(tbus_chunk_records(capacity) - 1);
+    *cursor = (struct cursor){.ring = ring, .capacity = capacity, .at = mark};
+}
+
+void cursor_release(struct tbus_ring *ring, struct cursor_mark mark)
+{
+    atomic_store_explicit(&ring->stored_written, mark.place.written, memory_order_relaxed);
+    atomic_store_explicit(&ring->stored_dropped, mark.place.dropped, memory_order_relaxed);
+    /* Release: our reads, and those counts, come first. The partner is the acquire in tail_of(). */
+    atomic_store_explicit(&ring->tail, mark.position, memory_order_release);
+    /* Tail, then flag; wait_for_writerd() has the matching fence between flag and tail. */
+    atomic_thread_fence(memory_order_seq_cst);
+    if (atomic_load_explicit(&ring->waiting, memory_order_relaxed)) {
+        atomic_store_explicit(&ring->waiting, 0, memory_order_relaxed);
+        tbus_futex_wake(&ring->waiting);
+    }
+}
+
+void cursor_describe(const struct cursor *cursor, struct batch *batch)
+{
+    *batch = (struct batch){
+        .thread = cursor->sync.thread,
+        .tid = cursor->sync.tid,
+        .from = cursor->at.place,
+        .to = cursor->at.place,
+        .first_ticks = cursor->at.ticks,
+        .last_ticks = cursor->at.ticks,
+    };
+    memcpy(batch->thread_name, cursor->sync.name, sizeof batch->thread_name - 1);
+}
+
+static uint64_t load(const uint64_t *word)
+{
+    return __atomic_load_n(word, __ATOMIC_RELAXED);
+}
+
+static uint64_t larger(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+static const struct tbus_record *record_at(const struct cursor *cursor)
+{
+    return &cursor->ring->records[cursor->at.position & (cursor->capacity - 1)];
+}
+
+/* Whether what was just read at the position had not been overwritten by then. */
+static bool still_intact(const struct cursor *cursor)
+{
+    /* Read first, check second. The partner is the release fence in enter_chunk(). */
+    atomic_thread_fence(memory_order_acquire);
+    return atomic_load_explicit(&cursor->ring->oldest, memory_order_relaxed) <= cursor->at.position;
+}
+
+/* Nonsense is to be expected where the producer has lapped us. */
+static enum step nonsense(const struct cursor *cursor)
+{
+    return still_intact(cursor) ? STEP_CORRUPT : STEP_AGAIN;
+}
+
+static enum step report_loss(struct cursor *cursor, struct batch *batch, struct stream_place to,
+                             uint64_t ticks)
+{
+    struct stream_place *place = &cursor->at.place;
+    cursor->at.ticks = ticks;
+    cursor_describe(cursor, batch);
+    batch->loss = to.written > place->written ? TBUS_LOSS_OVERWRITTEN : TBUS_LOSS_FULL;
+    place->written = larger(place->written, to.written);
+    place->dropped = larger(place->dropped, to.dropped);
+    batch->to = *place;
+    return STEP_BATCH;
+}
+
+static bool is_behind(const struct cursor *cursor, struct stream_place place)
+{
+    return cursor->at.place.written < place.written || cursor->at.place.dropped < place.dropped;
+}
+
+/* Reports, one to a call, the losses that a sync reveals. Then it moves past the sync. */
+static enum step read_sync(struct cursor *cursor, struct batch *batch)
+{
+    struct tbus_sync sync;
+    uint64_t words[sizeof sync / sizeof(uint64_t)];
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        words[i] = load((const uint64_t *)record_at(cursor) + i);
+    memcpy(&sync, words, sizeof sync);
+    if (!still_intact(cursor))
+        return STEP_AGAIN;
+    if ((cursor->synced && sync.written != cursor->sync.written) || sync.thread == 0 ||
+        sync.written > cursor->at.position || sync.dropped > CURSOR_MAX_COUNT ||
+        sync.thread_written > sync.written || sync.thread_dropped > sync.dropped)
+        return STEP_CORRUPT;
+
+    uint64_t ticks = cursor->synced ? larger(sync.dropped_ticks, cursor->at.ticks) : sync.ticks;
+    struct stream_place earlier_threads = {sync.thread_written, sync.thread_dropped};
+    if (is_behind(cursor, earlier_threads)) {
+        if (!cursor->synced)
+            cursor->sync = (struct tbus_sync){0};
+        return report_loss(cursor, batch, earlier_threads, ticks);
+    }
+    /* A loss may have two syncs after it, before the event that its depths are for. */
+    if (cursor->synced && sync.thread == cursor->sync.thread) {
+        uint32_t paired =
+            sync.lost_ends < cursor->sync.lost_begins ? sync.lost_ends : cursor->sync.lost_begins;
+        sync.lost_ends += cursor->sync.lost_ends - paired;
+        sync.lost_begins += cursor->sync.lost_begins - paired;
+    }
+    cursor->sync = sync;
+    cursor->synced = true;
+    cursor->at.position += TBUS_SYNC_RECORDS;
+    struct stream_place now = {sync.written, sync.dropped};
+    if (is_behind(cursor, now))
+        return report_loss(cursor, batch, now, ticks);
+    cursor->at.ticks = sync.ticks;
+    return STEP_AGAIN;
+}
+
+/* How many records the event with this tag takes, or 0 if it is no event or does not fit. */
+static uint32_t event_records(uint64_t tag, uint64_t room)
+{
+    uint32_t shape = (uint32_t)tag, words = tbus_shape_words(shape);
+    uint32_t blob_size = (uint32_t)(tag >> 48);
+    uint32_t records = tbus_event_records(words, blob_size);
+    bool sane = (shape & TBUS_SHAPE_SITE_MASK) >= TBUS_FIRST_SITE && words <= TBUS_MAX_WORDS &&
+                blob_size <= (shape & TBUS_SHAPE_BLOB ? TBUS_MAX_BLOB : 0) &&
+                (words > 0 || !(shape & TBUS_SHAPE_KEYED));
+    return sane && records <= room ? records : 0;
+}
+
+/* Packs one-record events for as long as the packer guesses them right. */
+static const struct tbus_record *
+pack_guessed(struct packer *packer, const struct tbus_record *record, const struct tbus_record *end)
+{
+    struct pack_state state = packer->state;
+    for (; record < end && !packer_is_full(packer, &state); record++) {
+        uint64_t tag = load(&record->tag);
+        uint32_t shape = (uint32_t)tag;
+        const uint64_t words[2] = {load(&record->words[0]), load(&record->words[1])};
+        if (tag >> 32 != state.cpu || shape & TBUS_SHAPE_BLOB || tbus_shape_words(shape) > 2 ||
+            !packer_add_guessed(&state, load(&record->ticks), shape, words))
+            break;
+    }
+    packer->state = state;
+    return record;
+}
+
+static enum step read_events(struct cursor *cursor, uint64_t room, struct packer *packer,
+                             struct batch *batch)
+{
+    const struct tbus_record *start = record_at(cursor), *record = start, *end = start + room;
+    packer_start(packer, load(&start->ticks));
+    while ((record = pack_guessed(packer, record, end)) < end) {
+        uint64_t tag = load(&record->tag);
+        uint32_t records = event_records(tag, (uint64_t)(end - record));
+        const uint64_t *words = (const uint64_t *)record + 2;
+        struct pack_event event = {load(&record->ticks),
+                                   (uint32_t)tag,
+                                   (uint16_t)(tag >> 32),
+                                   words,
+                                   words + (records ? tbus_shape_words((uint32_t)tag) : 0),
+                                   (uint32_t)(tag >> 48)};
+        if (records == 0 || !packer_add(packer, &event))
+            break;
+        record += records;
+    }
+    if (record == start || !still_intact(cursor))
+        return nonsense(cursor);
+
+    cursor_describe(cursor, batch);
+    packer_finish(packer, batch);
+    batch->lost_ends = cursor->sync.lost_ends;
+    batch->lost_begins = cursor->sync.lost_begins;
+    cursor->sync.lost_ends = cursor->sync.lost_begins = 0;
+    cursor->sync.written = batch->to.written;
+    cursor->at = (struct cursor_mark){cursor->at.position + (uint64_t)(record - start), batch->to,
+                                      batch->last_ticks};
+    return STEP_BATCH;
+}
+
+/* Passes an event that is in a segment already. */
+static enum step skip_event(struct cursor *cursor, uint64_t tag, uint64_t room)
+{
+    uint32_t records = event_records(tag, room);
+    uint64_t ticks = load(&record_at(cursor)->ticks);
+    if (records == 0 || !still_intact(cursor))
+        return nonsense(cursor);
+    cursor->sync.lost_ends = cursor->sync.lost_begins = 0;
+    cursor->sync.written++;
+    cursor->at.ticks = ticks;
+    cursor->at.position += records;
+    return STEP_AGAIN;
+}
+
+static enum step read_records(struct cursor *cursor, uint64_t head, struct packer *packer,
+                              struct batch *batch)
+{
+    uint64_t position = cursor->at.position;
+    uint64_t chunk_end = (position | (tbus_chunk_records(cursor->capacity) - 1)) + 1;
+    uint64_t room = (head < chunk_end ? head : chunk_end) - position;
+    uint64_t tag = load(&record_at(cursor)->tag);
+    if (tag == TBUS_SHAPE_SYNC && room >= TBUS_SYNC_RECORDS)
+        return read_sync(cursor, batch);
+    if (!cursor->synced)
+        return nonsense(cursor);
+    if (tag == TBUS_SHAPE_PAD && head >= chunk_end) {
+        if (still_intact(cursor))
+            cursor->at.position = chunk_end;
+        return STEP_AGAIN;
+    }
+    if (cursor->sync.written < cursor->at.place.written)
+        return skip_event(cursor, tag, room);
+    return read_events(cursor, room, packer, batch);
+}
+
+static enum step step(struct cursor *cursor, uint64_t until, struct packer *packer,
+                      struct batch *batch)
+{
+    struct tbus_ring *ring = cursor->ring;
+    /* Acquire, so that the head is read after them. Partners: count_in() and enter_chunk(). */
+    uint64_t dropped = atomic_load_explicit(&ring->dropped, memory_order_acquire);
+    uint64_t oldest = atomic_load_explicit(&ring->oldest, memory_order_acquire);
+    /* Acquire: the partner is the release in tbus_publish(). */
+    uint64_t head = atomic_load_explicit(&ring->head, memory_order_acquire);
+    if (head > CURSOR_MAX_COUNT || head < cursor->at.position || oldest > head ||
+        dropped > CURSOR_MAX_COUNT || oldest % tbus_chunk_records(cursor->capacity) ||
+        cursor->at.place.written > head || cursor->at.place.dropped > dropped)
+        return STEP_CORRUPT;
+
+    if (cursor->at.position < oldest) {
+        cursor->at.position = oldest;
+        cursor->synced = false;
+    } else if (cursor->at.position >= until && cursor->at.position < head) {
+        return STEP_EMPTY;
+    }
+    if (head - cursor->at.position > cursor->capacity)
+        return nonsense(cursor);
+    if (cursor->at.position < head)
+        return read_records(cursor, until > cursor->at.position && until < head ? until : head,
+                            packer, batch);
+
+    /* No sync has told of these drops yet, and none will if the thread stays quiet. */
+    if (cursor->synced && dropped > cursor->at.place.dropped) {
+        uint64_t ticks = atomic_load_explicit(&ring->dropped_ticks, memory_order_relaxed);
+        return report_loss(cursor, batch, (struct stream_place){0, dropped},
+                           larger(ticks, cursor->at.ticks));
+    }
+    return cursor->sync.written < cursor->at.place.written ? STEP_CORRUPT : STEP_EMPTY;
+}
+
+enum cursor_result cursor_next(struct cursor *cursor, uint64_t until, struct packer *packer,
+                               struct batch *batch)
+{
+    /* Bounded, so that a producer that keeps lapping us cannot keep us from the other rings. */
+    for (uint64_t steps = 2 * cursor->capacity; steps > 0; steps--) {
+        enum step result = step(cursor, until, packer, batch);
+        if (result != STEP_AGAIN)
+            return (enum cursor_result)result;
+    }
+    return CURSOR_EMPTY;
+}

@@ -1,0 +1,59 @@
+/*
+ * Reads a ring into batches, beside a producer that never stops. Any number of cursors may read one
+ * ring, in any mode, as long as only one releases it.
+ */
+#ifndef LIBCONTROL_CURSOR_H
+#define LIBCONTROL_CURSOR_H
+
+#include "libbus/layout.h"
+#include "libsegment/pack.h"
+
+/* No real count gets here, and sums of such counts cannot overflow. */
+#define CURSOR_MAX_COUNT (UINT64_C(1) << 60)
+
+struct cursor_mark {
+    uint64_t position;
+    struct stream_place place; /* all before it has been reported, as events or as losses */
+    uint64_t ticks;            /* of the last thing read; 0 if unknown */
+};
+
+struct cursor {
+    struct tbus_ring *ring;
+    uint64_t capacity;
+    struct cursor_mark at;
+    bool synced;           /* `sync` describes the records at the position */
+    struct tbus_sync sync; /* the last one, with `written` kept up to date */
+};
+
+/* Where the last writerd left the ring. */
+struct cursor_mark cursor_stored(const struct tbus_ring *ring);
+
+/* Events before the mark's place are skipped, even if they lie after its position. */
+void cursor_start(struct cursor *cursor, struct tbus_ring *ring, uint64_t capacity,
+                  struct cursor_mark mark);
+
+enum cursor_result {
+    CURSOR_BATCH,
+    CURSOR_EMPTY,
+    CURSOR_CORRUPT,
+};
+
+/*
+ * Gives the next events before position `until`, packed, or the next loss. Fills in all of `batch`
+ * but its source, stream and flags.
+ */
+enum cursor_result cursor_next(struct cursor *cursor, uint64_t until, struct packer *packer,
+                               struct batch *batch);
+
+/* Starts a batch that holds nothing yet, for the cursor's thread at the cursor's place. */
+void cursor_describe(const struct cursor *cursor, struct batch *batch);
+
+/* Lets the producer reuse what lies before the mark, and wakes it if it waits. */
+void cursor_release(struct tbus_ring *ring, struct cursor_mark mark);
+
+static inline uint64_t cursor_head(const struct cursor *cursor)
+{
+    return atomic_load_explicit(&cursor->ring->head, memory_order_relaxed);
+}
+
+#endif

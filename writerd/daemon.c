@@ -1,0 +1,175 @@
+#include "writerd/daemon.h"
+
+#include <sys/mman.h>
+
+#include "common/message.h"
+#include "writerd/recovery.h"
+
+#define SURVEY_INTERVAL (4 * MILLISECOND)  /* between looks at idle rings, while others are busy */
+#define FLUSH_INTERVAL (100 * MILLISECOND) /* how long a lone event may wait for company */
+#define RETRY_INTERVAL (250 * MILLISECOND) /* after a failed write */
+
+/* After a failed write, as after a kill -9, the files say what is stored and the rings hold the
+ * rest. */
+static void recover(struct daemon *daemon)
+{
+    keeper_wait(daemon->output.keeper);
+    daemon->recovery_pending =
+        recover_folder(&daemon->folder, &daemon->clocks, roster_note_stored, &daemon->roster) != 0;
+    roster_rewind(&daemon->roster, daemon->output.vanished);
+    if (daemon->output.error)
+        notices_rewind(&daemon->notices);
+    output_resume(&daemon->output);
+    daemon->retry_at = tbus_monotonic_ns() + (daemon->recovery_pending ? 4 : 1) * RETRY_INTERVAL;
+}
+
+void daemon_start(struct daemon *daemon, const struct settings *settings, gid_t group)
+{
+    daemon->settings = settings;
+    view_survive_truncation();
+    host_open(&daemon->host, settings, group);
+    folder_open(&daemon->folder, settings->dir, group);
+    output_open(&daemon->output, settings, &daemon->folder, &daemon->clocks);
+    daemon->crew = crew_start(&daemon->output, settings->threads);
+    /* Producers that wait may as well do so while we recover. */
+    if (!settings->once)
+        host_announce(&daemon->host);
+    clocks_start(&daemon->clocks);
+    notices_start(&daemon->notices);
+    roster_start(&daemon->roster, &daemon->host.bus, &daemon->clocks);
+    roster_add(&daemon->roster, producer_of_bus(daemon->host.bus.control));
+    roster_update(&daemon->roster, tbus_monotonic_ns(), true);
+    recover(daemon);
+}
+
+static void observe_clocks(struct daemon *daemon)
+{
+    const char *broke = clocks_observe(&daemon->clocks, tbus_clock_sample());
+    if (broke)
+        notices_add(&daemon->notices, NOTICE_CLOCK_BREAK,
+                    daemon->clocks.latest.at[COLUMN_MONOTONIC], broke, 0);
+}
+
+static void sweep(struct daemon *daemon, enum sweep_reach reach, int64_t now)
+{
+    sweep_plan(&daemon->sweep, &daemon->roster, reach, now);
+    /* After the heads were read, so that a sample follows every event that we store. */
+    observe_clocks(daemon);
+    if (daemon->output.error)
+        return;
+    crew_drain(daemon->crew, daemon->sweep.due.streams.items, daemon->sweep.due.streams.count,
+               true);
+    notices_drain(&daemon->notices, crew_drainer(daemon->crew));
+    output_send(&daemon->output);
+}
+
+static void tend(struct daemon *daemon, int64_t now)
+{
+    if (host_renew(&daemon->host)) {
+        roster_add(&daemon->roster, producer_of_bus(daemon->host.bus.control));
+        daemon->roster.scan_at = 0;
+    }
+    output_tend(&daemon->output, now);
+    /* Recovery takes every open segment for abandoned, so it runs only between segments. */
+    if (now >= daemon->retry_at &&
+        (daemon->output.error || (daemon->recovery_pending && daemon->output.fd < 0)))
+        recover(daemon);
+}
+
+static void rest(struct daemon *daemon, int64_t until)
+{
+    if (!output_wait(&daemon->output, until - tbus_monotonic_ns()))
+        return;
+    int64_t left = until - tbus_monotonic_ns();
+    if (left > 0)
+        tbus_futex_wait(&daemon->host.bus.control->doorbell, daemon->doorbell, left);
+}
+
+void daemon_step(struct daemon *daemon)
+{
+    int64_t now = tbus_monotonic_ns();
+    uint32_t doorbell = atomic_load(&daemon->host.bus.control->doorbell);
+    enum sweep_reach reach = SWEEP_BUSY;
+    if (now >= daemon->flush_at) {
+        tend(daemon, now);
+        daemon->flush_at = now + FLUSH_INTERVAL;
+        reach = SWEEP_FLUSH;
+    } else if (now >= daemon->survey_at || doorbell != daemon->doorbell) {
+        reach = SWEEP_ALL;
+    }
+    daemon->doorbell = doorbell;
+
+    if (reach != SWEEP_BUSY) {
+        daemon->survey_at = now + SURVEY_INTERVAL;
+        roster_reclaim(&daemon->roster);
+        if (roster_update(&daemon->roster, now, false))
+            sweep_hurry(&daemon->sweep);
+    }
+    sweep(daemon, reach, now);
+    rest(daemon, now + daemon->sweep.pause);
+}
+
+void daemon_rotate(struct daemon *daemon)
+{
+    /* Regions that had to wait for a descriptor get one as the dead are reclaimed. */
+    size_t before;
+    do {
+        int64_t now = tbus_monotonic_ns();
+        roster_update(&daemon->roster, now, true);
+        sweep(daemon, SWEEP_FLUSH, now);
+        while (!output_wait(&daemon->output, SECOND))
+            continue;
+        before = daemon->roster.producers.count;
+        roster_reclaim(&daemon->roster);
+    } while (daemon->roster.scan_at == 0 && daemon->roster.producers.count < before);
+    output_seal(&daemon->output);
+}
+
+static void remove_region(void *bus, uint64_t id)
+{
+    shm_unlink(tbus_region_name(bus, id).text);
+}
+
+/* Nobody else knows this bus's name, so whatever stayed on it would stay for ever. */
+static void dissolve_bus(struct daemon *daemon)
+{
+    size_t running = 0;
+    const struct source *example = NULL;
+    for (size_t i = 0; i < daemon->roster.producers.count; i++) {
+        const struct producer *producer = daemon->roster.producers.items[i];
+        if (!producer->control && !producer->dead) {
+            running++;
+            example = &producer->source;
+        }
+    }
+    if (example)
+        say("%zu traced %s still running, such as %u (%s); later events are not recorded", running,
+            running == 1 ? "process is" : "processes are", example->pid, example->name);
+    tbus_bus_each_region(&daemon->host.bus, remove_region, &daemon->host.bus);
+}
+
+bool daemon_stop(struct daemon *daemon)
+{
+    daemon_rotate(daemon);
+    /* The fault may have passed, or been only this segment's. */
+    if (daemon->output.error || daemon->recovery_pending) {
+        recover(daemon);
+        daemon_rotate(daemon);
+    }
+    bool whole = !daemon->output.error;
+    if (!whole)
+        say("some events could not be written; mend that, then run: writerd --once --bus %s --dir "
+            "DIR",
+            daemon->host.bus.name);
+    else if (daemon->settings->transient)
+        dissolve_bus(daemon);
+
+    whole &= output_close(&daemon->output);
+    crew_stop(daemon->crew);
+    sweep_free(&daemon->sweep);
+    roster_free(&daemon->roster);
+    clocks_free(&daemon->clocks);
+    folder_close(&daemon->folder);
+    host_close(&daemon->host);
+    return whole;
+}

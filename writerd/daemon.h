@@ -1,0 +1,38 @@
+/* The parts of writerd, and the loop that drives them. */
+#ifndef WRITERD_DAEMON_H
+#define WRITERD_DAEMON_H
+
+#include "writerd/crew.h"
+#include "writerd/host.h"
+#include "writerd/notices.h"
+#include "writerd/sweep.h"
+
+struct daemon {
+    const struct settings *settings;
+    struct host host;
+    struct folder folder;
+    struct clocks clocks;
+    struct roster roster;
+    struct output output;
+    struct crew *crew;
+    struct sweep sweep;
+    struct notices notices;
+
+    uint32_t doorbell;
+    int64_t survey_at, flush_at, retry_at;
+    bool recovery_pending; /* an open segment could not be sealed */
+};
+
+/* Takes the bus and the folder, and recovers what the last writerd left. Exits if it cannot. */
+void daemon_start(struct daemon *daemon, const struct settings *settings, gid_t group);
+
+/* One bounded round of work, and the sleep after it. */
+void daemon_step(struct daemon *daemon);
+
+/* Stores everything that has been emitted, and ends the segment. */
+void daemon_rotate(struct daemon *daemon);
+
+/* Drains, seals and lets go. Returns false if events had to be left in the rings. */
+bool daemon_stop(struct daemon *daemon);
+
+#endif

@@ -1,0 +1,31 @@
+/* Moves one stream's events and losses into the output. */
+#ifndef WRITERD_DRAIN_H
+#define WRITERD_DRAIN_H
+
+#include "writerd/output.h"
+#include "writerd/producer.h"
+
+/* One for each thread that drains. */
+struct drainer {
+    struct output *output;
+    struct stream *stream; /* whose events are being packed; NULL for writerd's own */
+    ZSTD_CCtx *zstd;       /* NULL for no compression */
+    struct buffer block;
+    struct packer packer;
+    struct entry_copy entry;
+};
+
+struct drainer *drainer_new(struct output *output);
+void drainer_free(struct drainer *drainer);
+
+/*
+ * Drains up to `stream->head`, and reports the stream's end if its process is dead. With `consume`
+ * the ring is released as the writes complete; without, it is only read.
+ */
+void drain_stream(struct drainer *drainer, struct stream *stream, bool consume);
+
+/* Stores a batch of writerd's own making, whose events are in the drainer's packer. */
+void drain_own_batch(struct drainer *drainer, struct batch *batch, const struct source *source,
+                     const struct site_definition *sites, size_t site_count);
+
+#endif

@@ -1,0 +1,50 @@
+/* The output folder: its lock, and the names and permissions of the segments in it. */
+#ifndef WRITERD_FOLDER_H
+#define WRITERD_FOLDER_H
+
+#include <sys/types.h>
+
+#include "common/alloc.h"
+#include "libsegment/format.h"
+
+#define NO_GROUP ((gid_t)-1)
+
+struct folder {
+    char *path; /* absolute */
+    gid_t group;
+    struct origin origin;
+    int lock_fd;
+    uint64_t next_number;
+};
+
+struct segment_file {
+    char *path;
+    uint64_t number;
+    uint64_t size;
+    int64_t modified; /* on the wall clock */
+    bool open;
+};
+
+struct segment_list {
+    ARRAY(struct segment_file) files; /* oldest first */
+};
+
+/* Makes and locks the folder, or exits with a message. */
+void folder_open(struct folder *folder, const char *path, gid_t group);
+
+/* Makes and locks it again if it has been removed. Returns 0 or -errno. */
+int folder_restore(struct folder *folder);
+
+void folder_close(struct folder *folder);
+
+/* Returns a locked descriptor for a new open segment and its path, to free; or -errno. */
+int folder_create_segment(struct folder *folder, char **path);
+
+/* Syncs an open segment, gives it its final name, and syncs that. Returns 0 or -errno. */
+int folder_seal_segment(const struct folder *folder, int fd, const char *path);
+
+/* The files with names that folder_create_segment() gives. */
+struct segment_list folder_list(const struct folder *folder);
+void segment_list_free(struct segment_list *list);
+
+#endif

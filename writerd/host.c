@@ -1,0 +1,138 @@
+#include "writerd/host.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/message.h"
+#include "libcontrol/admin.h"
+#include "libcontrol/lease.h"
+#include "writerd/folder.h"
+
+/* Returns a descriptor that holds the bus, or -errno; -EBUSY leaves the bus attached. */
+static int claim(struct tbus_bus *bus, gid_t group)
+{
+    const unsigned flags = TBUS_ATTACH_CREATE | TBUS_ATTACH_ADMIN;
+    int fd = tbus_bus_attach(bus, flags);
+    if (fd == -EPROTO && shm_unlink(tbus_control_name(bus).text) == 0) {
+        say("the control object of bus '%s' held garbage, and has been replaced", bus->name);
+        fd = tbus_bus_attach(bus, flags);
+    }
+    if (fd < 0)
+        return fd;
+    if (!tbus_lock(fd, TBUS_LOCK_OWNER, F_WRLCK)) {
+        close(fd);
+        return -EBUSY;
+    }
+    /* No new sweep of leftovers starts now, but one may be under way. */
+    if (admin_lock_soon(fd, TBUS_LOCK_SWEEP))
+        tbus_lock(fd, TBUS_LOCK_SWEEP, F_UNLCK);
+
+    if (group != NO_GROUP) {
+        if (fchown(fd, (uid_t)-1, group) != 0 || fchmod(fd, 0660) != 0)
+            die(STATUS_FAILURE,
+                "cannot open bus '%s' to the group: %s; run writerd as the bus's owner and a "
+                "member of the group",
+                bus->name, strerror(errno));
+        bus->group = group;
+        bus->shared = true;
+    }
+    return fd;
+}
+
+void host_open(struct host *host, const struct settings *settings, gid_t group)
+{
+    *host = (struct host){settings, group};
+    admin_name_bus(&host->bus, settings->bus);
+    if (host->bus.is_default && group != NO_GROUP)
+        die(STATUS_USAGE,
+            "every user has a default bus of their own; name one to share with --bus");
+    host->fd = claim(&host->bus, group);
+    if (host->fd == -EBUSY)
+        die(STATUS_FAILURE,
+            "another writerd (pid %u) drains bus '%s'; stop it, or choose another bus with --bus",
+            host->bus.control->writerd.pid, host->bus.name);
+    if (host->fd < 0)
+        admin_refuse(&host->bus, host->fd);
+    host->bus.control->writerd.pid = (uint32_t)getpid();
+}
+
+/* A restart with the same --enable keeps what `tracebus enable` and `disable` have changed. */
+static void publish_filter(struct host *host)
+{
+    const char *enable = host->settings->enable ? host->settings->enable : "";
+    struct tbus_filter filter;
+    admin_edit_filter(&host->bus, host->fd, &filter);
+    if (strcmp(filter.base, enable) != 0) {
+        strncpy(filter.base, enable, sizeof filter.base - 1);
+        filter.live[0] = '\0';
+    }
+    admin_commit_filter(&host->bus, host->fd, &filter);
+}
+
+void host_announce(struct host *host)
+{
+    struct tbus_control *control = host->bus.control;
+    atomic_store(&control->ring_size, host->settings->ring_size);
+    atomic_store(&control->on_full, host->settings->on_full);
+    atomic_store(&control->clock, host->settings->clock);
+    publish_filter(host);
+    lease_take(&control->writerd);
+}
+
+bool host_renew(struct host *host)
+{
+    static int64_t last_said;
+    struct stat file;
+    if (fstat(host->fd, &file) != 0 || file.st_nlink > 0)
+        return false;
+    struct tbus_bus bus = host->bus;
+    int fd = claim(&bus, host->group);
+    if (fd < 0) {
+        say_rarely(
+            &last_said,
+            "bus '%s' was removed and cannot be made again: %s; new processes are not recorded",
+            bus.name, strerror(-fd));
+        if (fd == -EBUSY)
+            tbus_bus_detach(&bus);
+        return false;
+    }
+    say_rarely(&last_said,
+               "bus '%s' was removed, perhaps by RemoveIPC in logind.conf; it has been made again",
+               bus.name);
+    *array_push(&host->orphans) = host->bus.control;
+    close(host->fd);
+    host->bus = bus;
+    host->fd = fd;
+    host_announce(host);
+    return true;
+}
+
+static bool holds_anything(const struct tbus_control *control)
+{
+    return atomic_load(&control->on_full) == TBUS_ON_FULL_OVERWRITE ||
+           control->filters[atomic_load(&control->filter_generation) % 2].live[0] ||
+           atomic_load(&control->regionless.lost) + control->evicted.events !=
+               atomic_load(&control->regionless.stored);
+}
+
+static void note_region(void *found, uint64_t id)
+{
+    *(bool *)found = true;
+}
+
+void host_close(struct host *host)
+{
+    lease_drop_all();
+    /* With this lock nobody maps the object, and nobody can start to. */
+    bool needed =
+        !tbus_lock(host->fd, TBUS_LOCK_MAPPED, F_WRLCK) || holds_anything(host->bus.control);
+    tbus_bus_each_region(&host->bus, note_region, &needed);
+    struct stat file;
+    if ((!needed || host->settings->transient) && fstat(host->fd, &file) == 0 && file.st_nlink > 0)
+        shm_unlink(tbus_control_name(&host->bus).text);
+    tbus_bus_detach(&host->bus);
+    close(host->fd);
+    free(host->orphans.items);
+}

@@ -1,0 +1,30 @@
+writerd_settings_source = files('settings.c')
+
+writerd_sources = files(
+  'clocks.c',
+  'crew.c',
+  'daemon.c',
+  'disk.c',
+  'drain.c',
+  'folder.c',
+  'host.c',
+  'keeper.c',
+  'notices.c',
+  'output.c',
+  'producer.c',
+  'recovery.c',
+  'retention.c',
+  'roster.c',
+  'sweep.c',
+)
+
+writerd_needs = [control, threads, dependency('liburing', version: '>= 2.3')]
+
+# All but main(), for the unit tests too.
+writerd_parts = declare_dependency(
+  dependencies: writerd_needs,
+  link_with: static_library('writerd', writerd_sources, writerd_settings_source,
+    dependencies: writerd_needs),
+)
+
+writerd = executable('writerd', 'main.c', dependencies: writerd_parts, install: true)

@@ -1,0 +1,73 @@
+#include "writerd/notices.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+static const struct {
+    const char *name;
+    const char *text_field;
+    const char *number_field;
+} types[] = {
+    [NOTICE_CLOCK_BREAK] = {"tracebus.clock_break", "cause", NULL},
+};
+
+void notices_start(struct notices *notices)
+{
+    uint64_t id = tbus_random_id();
+    notices->source = (struct source){id, id, (uint32_t)getpid(), "writerd"};
+    notices->added = notices->drained = 0;
+}
+
+void notices_add(struct notices *notices, enum notice_type type, int64_t at, const char *text,
+                 uint64_t number)
+{
+    struct notice *notice = &notices->kept[notices->added++ % NOTICES_KEPT];
+    *notice = (struct notice){type, at, number};
+    snprintf(notice->text, sizeof notice->text, "%s", text);
+}
+
+static void drain_notice(const struct notices *notices, struct drainer *drainer, uint64_t index)
+{
+    const struct notice *notice = &notices->kept[index % NOTICES_KEPT];
+    const char *number_field = types[notice->type].number_field;
+    const struct site_definition site = {
+        .id = TBUS_FIRST_SITE + notice->type,
+        .kind = TBUS_KIND_MARK,
+        .notice = true,
+        .name = types[notice->type].name,
+        .file = "",
+        .field_count = number_field ? 2 : 1,
+        .fields = {{types[notice->type].text_field, TBUS_TYPE_STR}, {number_field, TBUS_TYPE_U64}},
+    };
+    uint32_t size = (uint32_t)strlen(notice->text);
+    const uint64_t words[] = {(uint64_t)size << TBUS_TEXT_SIZE_SHIFT, notice->number};
+    packer_start(&drainer->packer, (uint64_t)notice->at);
+    packer_add(&drainer->packer,
+               &(struct pack_event){(uint64_t)notice->at,
+                                    tbus_shape_of(site.id, site.fields, site.field_count),
+                                    PACK_NO_CPU, words, notice->text, size});
+
+    /* A stream each, so that a notice which is not in the input never counts as a lost event. */
+    struct batch batch = {.stream = (uint32_t)index, .flags = BATCH_MONOTONIC | BATCH_LAST};
+    batch.tid = notices->source.pid;
+    packer_finish(&drainer->packer, &batch);
+    drain_own_batch(drainer, &batch, &notices->source, &site, 1);
+}
+
+static uint64_t oldest_kept(const struct notices *notices)
+{
+    return notices->added > NOTICES_KEPT ? notices->added - NOTICES_KEPT : 0;
+}
+
+void notices_drain(struct notices *notices, struct drainer *drainer)
+{
+    if (notices->drained < oldest_kept(notices))
+        notices_rewind(notices);
+    while (notices->drained < notices->added)
+        drain_notice(notices, drainer, notices->drained++);
+}
+
+void notices_rewind(struct notices *notices)
+{
+    notices->drained = oldest_kept(notices);
+}

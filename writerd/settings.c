@@ -1,0 +1,83 @@
+#include "writerd/settings.h"
+
+#include <string.h>
+
+#include "common/message.h"
+#include "libbus/layout.h"
+
+enum {
+    DEFAULT_SEGMENT_SIZE = 64 << 20,
+    MIN_SEGMENT_SIZE = 4 << 10,
+    MAX_THREADS = 64,
+};
+
+#define AT(member) offsetof(struct settings, member)
+
+const struct option_spec daemon_options[] = {
+    {"dir", "DIR", "where the segments go", option_text, AT(dir)},
+    {"bus", "NAME", "the bus to drain (TRACEBUS_BUS, or your default bus)", option_text, AT(bus)},
+    {"ready-fd", "N", "write a newline to this descriptor when ready", option_text, AT(ready_fd)},
+    {"once", NULL, "drain what is there, and exit", option_flag, AT(once)},
+    {"transient", NULL, "end with the parent process, and remove the bus", option_flag,
+     AT(transient)},
+    {NULL},
+};
+
+const struct option_spec writerd_options[] = {
+    {"group", "GROUP", "open the bus and the segments to this group", option_text, AT(group)},
+    {"segment-size", "SIZE", "start a new segment at this size (64M)", option_size,
+     AT(segment_size)},
+    {"segment-age", "AGE", "start a new segment at this age (10m)", option_duration,
+     AT(segment_age)},
+    {"keep-size", "SIZE", "delete the oldest sealed segments beyond this total", option_size,
+     AT(keep_size)},
+    {"keep-age", "AGE", "delete sealed segments older than this", option_duration, AT(keep_age)},
+    {"sync-interval", "TIME", "sync the open segment this often (5s)", option_duration,
+     AT(sync_interval)},
+    {"ring-size", "SIZE", "each new thread's ring (4M)", option_size, AT(ring_size)},
+    {"on-full", "drop|wait", "what an event does when its ring is full", option_choice,
+     AT(on_full)},
+    {"enable", "GLOBS", "record only these names, such as 'db.*,-db.lock.*'", option_text,
+     AT(enable)},
+    {"clock", "auto|tsc|monotonic", "what new processes stamp events with", option_choice,
+     AT(clock)},
+    {"io", "auto|uring|pwrite", "how segments are written", option_choice, AT(io)},
+    {"compress", "none|zstd", "compress the events (none)", option_choice, AT(compress)},
+    {"threads", "N", "share the rings between N drain threads (1)", option_count, AT(threads)},
+    {"cpus", "LIST", "run on these CPUs only, such as 0,2-3", option_text, AT(cpus)},
+    {NULL},
+};
+
+static void complete_sizes(struct settings *settings)
+{
+    if (!settings->segment_size) {
+        /* Retention deletes whole segments, so a small allowance needs small ones. */
+        uint64_t quarter = settings->keep_size ? settings->keep_size / 4 : UINT64_MAX;
+        quarter = quarter > MIN_SEGMENT_SIZE ? quarter : MIN_SEGMENT_SIZE;
+        settings->segment_size = quarter < DEFAULT_SEGMENT_SIZE ? quarter : DEFAULT_SEGMENT_SIZE;
+    }
+    if (settings->segment_size < MIN_SEGMENT_SIZE)
+        die(STATUS_USAGE, "--segment-size is too small; give at least 4K");
+    if (settings->keep_size && settings->keep_size < settings->segment_size)
+        die(STATUS_USAGE,
+            "--keep-size would not hold one segment; raise it, or lower --segment-size");
+    if (settings->ring_size &&
+        (settings->ring_size < TBUS_MIN_RING_SIZE || settings->ring_size > TBUS_MAX_RING_SIZE))
+        die(STATUS_USAGE, "--ring-size is out of bounds; give a size from 32K to 1G");
+}
+
+void settings_complete(struct settings *settings)
+{
+    complete_sizes(settings);
+    if (!settings->segment_age)
+        settings->segment_age = 600 * SECOND;
+    if (!settings->sync_interval)
+        settings->sync_interval = 5 * SECOND;
+    if (!settings->threads)
+        settings->threads = 1;
+    if (settings->threads > MAX_THREADS)
+        die(STATUS_USAGE, "--threads is too large; give at most %d", MAX_THREADS);
+    if (settings->enable && strlen(settings->enable) >= TBUS_FILTER_SIZE)
+        die(STATUS_USAGE, "--enable is longer than %d bytes; use wider globs",
+            TBUS_FILTER_SIZE - 1);
+}

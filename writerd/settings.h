@@ -1,0 +1,54 @@
+/* writerd's command line. `tracebus record` takes the same options and passes them on. */
+#ifndef WRITERD_SETTINGS_H
+#define WRITERD_SETTINGS_H
+
+#include <tracebus/bus.h>
+
+#include "common/options.h"
+
+enum io_choice {
+    IO_AUTO = 1,
+    IO_URING,
+    IO_PWRITE,
+};
+
+enum compression {
+    COMPRESS_NONE = 1,
+    COMPRESS_ZSTD,
+};
+
+struct settings {
+    /* daemon_options */
+    const char *dir;
+    const char *bus;
+    const char *ready_fd;
+    bool once;
+    bool transient;
+
+    /* writerd_options */
+    const char *group;
+    uint64_t segment_size;
+    int64_t segment_age;
+    uint64_t keep_size;
+    int64_t keep_age;
+    int64_t sync_interval;
+    uint64_t ring_size;
+    enum tbus_on_full on_full;
+    const char *enable;
+    enum tbus_clock_source clock;
+    enum io_choice io;
+    enum compression compress;
+    uint64_t threads;
+    const char *cpus;
+};
+
+/* Where and for how long writerd runs: `tracebus record` decides these itself. */
+extern const struct option_spec daemon_options[];
+
+/* How it records. */
+extern const struct option_spec writerd_options[];
+
+/* Fills in the defaults, and exits with a message if a value is out of bounds. */
+void settings_complete(struct settings *settings);
+
+#endif

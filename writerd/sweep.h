@@ -1,0 +1,34 @@
+/* Decides which streams to drain now, and how long writerd may then sleep. */
+#ifndef WRITERD_SWEEP_H
+#define WRITERD_SWEEP_H
+
+#include "writerd/roster.h"
+
+struct stream_list {
+    ARRAY(struct stream *) streams;
+};
+
+/* Empty when zeroed. */
+struct sweep {
+    struct stream_list busy; /* those whose heads moved before the last look at all */
+    struct stream_list due;
+    int64_t looked_at;
+    int64_t pause;
+};
+
+enum sweep_reach {
+    SWEEP_BUSY,  /* only the rings that were busy, so that idle ones cost nothing */
+    SWEEP_ALL,   /* every ring; drains those with a batch's worth */
+    SWEEP_FLUSH, /* drains every stream that has anything */
+};
+
+/* Fills `due`, fixes how far each of those is drained, and sets `pause`. */
+void sweep_plan(struct sweep *sweep, const struct roster *roster, enum sweep_reach reach,
+                int64_t now);
+
+/* Shortens the next pauses, for a ring whose rate is not known yet. */
+void sweep_hurry(struct sweep *sweep);
+
+void sweep_free(struct sweep *sweep);
+
+#endif
