@@ -38,5 +38,6 @@ if with_tools
   subdir('libcontrol')
   subdir('writerd')
   subdir('tools')
+  subdir('examples')
   subdir('tests')
 endif

@@ -12,6 +12,7 @@ static const struct command {
     int (*run)(int argc, char **argv);
     const char *summary;
 } commands[] = {
+    {"record", record_main, "run a command and record its events"},
     {"dump", dump_main, "print events as text, JSON lines or CSV"},
     {"export", export_main, "write a trace for Perfetto, CTF readers or a flame graph"},
     {"merge", merge_main, "copy events into new segments"},

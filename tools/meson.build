@@ -1,4 +1,5 @@
 tool_sources = files(
+  'child.c',
   'coverage.c',
   'distribution.c',
   'dump.c',
@@ -26,6 +27,8 @@ tool_sources = files(
   'merge_files.c',
   'moment.c',
   'output.c',
+  'record.c',
+  'record_summary.c',
   'spans.c',
   'spans_keyed.c',
   'stats.c',
@@ -43,7 +46,8 @@ tool_needs = [segment, cc.find_library('m')]
 # All but main(), so that unit tests can link it too.
 tools = declare_dependency(
   dependencies: tool_needs,
-  link_with: static_library('tools', tool_sources, dependencies: tool_needs),
+  link_with: static_library('tools', tool_sources, writerd_settings_source,
+    dependencies: tool_needs),
 )
 
 tracebus = executable('tracebus', 'main.c', dependencies: tools, install: true)

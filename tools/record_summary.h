@@ -1,0 +1,14 @@
+/* The line with which record ends: what this run added to the folder, and what to try next. */
+#ifndef TOOLS_RECORD_SUMMARY_H
+#define TOOLS_RECORD_SUMMARY_H
+
+#include <stdbool.h>
+
+struct record_summary;
+
+/* Notes which segments `dir` already holds. */
+struct record_summary *record_summary_begin(const char *dir);
+void record_summary_say(const struct record_summary *summary, bool flight);
+void record_summary_free(struct record_summary *summary);
+
+#endif
