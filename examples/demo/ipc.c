@@ -30,6 +30,12 @@ bool receive_message(int socket, struct message *message)
     return size > 0;
 }
 
+void trace_as(const char *name)
+{
+    tbus_open(&(struct tbus_options){.size = sizeof(struct tbus_options), .name = name});
+    tbus_thread_open("main");
+}
+
 bool fork_as(const char *name)
 {
     pid_t child = fork();
@@ -37,7 +43,7 @@ bool fork_as(const char *name)
         err(1, "fork");
     /* A child is traced anyway. This only gives it a name of its own. */
     if (child == 0)
-        tbus_open(&(struct tbus_options){.size = sizeof(struct tbus_options), .name = name});
+        trace_as(name);
     return child == 0;
 }
 

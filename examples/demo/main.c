@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
-#include <tracebus/bus.h>
 #include <unistd.h>
 
 #include "service.h"
@@ -53,7 +52,7 @@ static void start_service(int connections[CLIENTS], struct dictionary *dictionar
 int main(int argc, char **argv)
 {
     long requests = parse_requests(argc, argv);
-    tbus_open(&(struct tbus_options){.size = sizeof(struct tbus_options), .name = "clients"});
+    trace_as("clients");
 
     struct dictionary dictionary = {0};
     dictionary_invent(&dictionary, WORDS);

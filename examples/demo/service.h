@@ -41,7 +41,9 @@ void send_message(int socket, const struct message *message);
 /* False once the other end has closed. */
 bool receive_message(int socket, struct message *message);
 
-/* Like fork(), but returns whether this is the child, which shows under `name` in the trace. */
+/* Joins the bus, and shows this process under `name`. */
+void trace_as(const char *name);
+/* Like fork(), but returns whether this is the child, which is traced as `name`. */
 bool fork_as(const char *name);
 /* True if they all succeeded. */
 bool wait_for_children(void);

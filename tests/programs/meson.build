@@ -1,1 +1,2 @@
 # Real producers for the system tests.
+executable('specimens', 'specimens.c', dependencies: bus_static)

@@ -2,6 +2,9 @@ python = find_program('python3')
 
 # Each test_NAME.py.
 system_tests = [
+  'dump',
+  'record',
+  'usage',
 ]
 
 foreach name : system_tests
