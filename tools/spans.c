@@ -381,7 +381,7 @@ static void end_thread(void *context, const struct timeline_thread *thread)
     struct track *track = array_at(&spans->tracks, thread->slot);
     if (!track->thread)
         return; /* the filters passed none of its events */
-    if (pairing->cut_short) {
+    if (pairing->cut_short && !thread->exited) {
         if (pairing->early)
             enter_window(spans);
         cut_all(spans, track, pairing->to, SPAN_CUT_BY_WINDOW);

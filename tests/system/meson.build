@@ -5,6 +5,7 @@ system_tests = [
   'dump',
   'record',
   'usage',
+  'export',
 ]
 
 foreach name : system_tests

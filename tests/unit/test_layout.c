@@ -127,7 +127,7 @@ static void any_switches_give_each_cpu_one_thread_at_a_time(void **state)
     for (uint32_t now = 1; now <= STEPS; now++) {
         struct runner *runner = &runners[next_random(&seed) % THREADS];
         if (!runner->tid || next_random(&seed) % 16 == 0) {
-            cpus_forget(runner, now);
+            cpus_release(&cpus, runner, true);
             *runner = (struct runner){.tid = now, .first_seen = now, .last_seen = now};
         }
         enum tbus_kind kind = next_random(&seed) % 2 ? TBUS_KIND_SWITCH_IN : TBUS_KIND_SWITCH_OUT;
@@ -136,8 +136,8 @@ static void any_switches_give_each_cpu_one_thread_at_a_time(void **state)
         runner->last_seen = now;
     }
     for (size_t i = 0; i < THREADS; i++)
-        cpus_forget(&runners[i], STEPS);
-    cpus_finish(&cpus, STEPS, STEPS);
+        cpus_release(&cpus, &runners[i], false);
+    cpus_free(&cpus);
     assert_true(machine.switches > STEPS / 2);
     assert_memory_equal(machine.running, (uint32_t[CPUS]){0}, sizeof machine.running);
 }

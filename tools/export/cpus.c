@@ -12,9 +12,6 @@ struct cpu {
     int64_t last_switch;
     struct runner *runner; /* NULL while no traced thread is on it */
     char thread_name[TBUS_THREAD_NAME_SIZE];
-    /* No switch marks a thread's exit, so its copy stays until it is clear what became of it. */
-    struct runner remains;
-    int64_t forgotten_at;
 };
 
 static size_t host_number(struct cpus *cpus, const char *host)
@@ -70,11 +67,10 @@ static void go(struct cpus *cpus, struct cpu *cpu, int64_t ts, enum off_cpu_stat
 }
 
 /* Its switch out is missing, so all that is known is when it last emitted. */
-static void evict(struct cpus *cpus, struct cpu *cpu, int64_t now)
+static void evict(struct cpus *cpus, struct cpu *cpu)
 {
     if (cpu && cpu->runner)
-        go(cpus, cpu, cpu->runner->last_seen < now ? cpu->runner->last_seen : now,
-           cpu->runner == &cpu->remains ? OFF_CPU_ENDED : OFF_CPU_BLOCKED);
+        go(cpus, cpu, cpu->runner->last_seen, OFF_CPU_BLOCKED);
 }
 
 void cpus_switch(struct cpus *cpus, struct runner *runner, const struct tbus_event *event)
@@ -84,10 +80,10 @@ void cpus_switch(struct cpus *cpus, struct runner *runner, const struct tbus_eve
         return;
     bool comes = event->kind == TBUS_KIND_SWITCH_IN;
     if (comes || runner->on != cpu)
-        evict(cpus, runner->on, event->ts);
+        evict(cpus, runner->on);
     /* A thread whose first switch is out has been running since it was first seen. */
     if (comes || !runner->has_switched) {
-        evict(cpus, cpu, event->ts);
+        evict(cpus, cpu);
         come(cpus, cpu, runner, event->thread->name, comes ? event->ts : runner->first_seen);
     }
     if (!comes && runner->on)
@@ -95,26 +91,18 @@ void cpus_switch(struct cpus *cpus, struct runner *runner, const struct tbus_eve
     runner->has_switched = true;
 }
 
-void cpus_forget(struct runner *runner, int64_t now)
+void cpus_release(struct cpus *cpus, struct runner *runner, bool exited)
 {
-    struct cpu *cpu = runner->on;
-    if (!cpu)
-        return;
-    cpu->remains = *runner;
-    cpu->runner = &cpu->remains;
-    cpu->forgotten_at = now;
+    bool runs_on = !exited && cpus->window_end > runner->last_seen;
+    if (runner->on)
+        go(cpus, runner->on, runs_on ? cpus->window_end : runner->last_seen,
+           exited ? OFF_CPU_ENDED : OFF_CPU_RUNNABLE);
 }
 
-void cpus_finish(struct cpus *cpus, int64_t now, int64_t until)
+void cpus_free(struct cpus *cpus)
 {
-    map_for_each (entry, &cpus->by_number) {
-        struct cpu *cpu = entry->value;
-        if (cpu->runner && cpu->forgotten_at == now)
-            go(cpus, cpu, until > cpu->runner->last_seen ? until : cpu->runner->last_seen,
-               OFF_CPU_RUNNABLE);
-        evict(cpus, cpu, now);
-        free(cpu);
-    }
+    map_for_each (entry, &cpus->by_number)
+        free(entry->value);
     map_free(&cpus->by_place);
     map_free(&cpus->by_number);
     free(cpus->hosts.items);

@@ -17,6 +17,7 @@ struct runner {
 /* Ready when zeroed but for `viewer`. */
 struct cpus {
     struct viewer *viewer;
+    int64_t window_end;  /* if the window stops short of the input's end */
     struct map by_place; /* by host and real number */
     struct map by_number;
     ARRAY(const char *) hosts;
@@ -24,10 +25,9 @@ struct cpus {
 
 void cpus_switch(struct cpus *cpus, struct runner *runner, const struct tbus_event *event);
 
-/* The runner is about to be freed. `now` is the time of the latest event of any thread. */
-void cpus_forget(struct runner *runner, int64_t now);
+/* Takes a thread that will not be seen again off its CPU: no switch marks an exit. */
+void cpus_release(struct cpus *cpus, struct runner *runner, bool exited);
 
-/* A thread that was running when the input stopped runs on until `until`. Frees everything. */
-void cpus_finish(struct cpus *cpus, int64_t now, int64_t until);
+void cpus_free(struct cpus *cpus);
 
 #endif

@@ -135,6 +135,8 @@ static char *put_value(char *at, const struct tbus_field_value *value)
     case TBUS_TYPE_I64:
         return pb_integer(at, ANNOTATION_INT, value->number.u64);
     case TBUS_TYPE_U64:
+        if (value->number.u64 > INT64_MAX)
+            break; /* Perfetto would show it as negative */
         return pb_integer(at, ANNOTATION_UINT, value->number.u64);
     case TBUS_TYPE_F64:
         return pb_fixed(at, ANNOTATION_DOUBLE, value->number.u64);
@@ -145,10 +147,9 @@ static char *put_value(char *at, const struct tbus_field_value *value)
         return pb_integer(at, ANNOTATION_POINTER, value->number.u64);
     case TBUS_TYPE_STR:
     case TBUS_TYPE_BYTES:
-        break;
+        if (!value->data)
+            return pb_integer(at, ANNOTATION_POINTER, 0);
     }
-    if (!value->data)
-        return pb_integer(at, ANNOTATION_POINTER, 0);
     char *text = pb_open(at, ANNOTATION_STRING);
     return pb_close(text, put_bare_value(text, value));
 }

@@ -269,7 +269,7 @@ static void thread_ended(void *context, const struct timeline_thread *thread)
     if (!row)
         return;
     name_thread_track(&layout->tracks, row->tiers.items, &thread->info);
-    cpus_forget(&row->runner, layout->now);
+    cpus_release(&layout->cpus, &row->runner, thread->exited);
     nesting_free(&row->nesting);
     lanes_free(&row->lanes);
     free(row->tiers.items);
@@ -280,13 +280,14 @@ static void thread_ended(void *context, const struct timeline_thread *thread)
 void viewer_run(struct viewer *viewer, struct input *input)
 {
     struct layout layout = {viewer, input, .tracks.viewer = viewer, .cpus.viewer = viewer};
+    int64_t from, to;
+    input_window(input, &from, &to);
+    if (to < tbus_reader_totals(input_reader(input))->last)
+        layout.cpus.window_end = to;
     spans_run(input, &(struct span_consumer){&layout, opened, draw_flow, closed, draw_event,
                                              thread_ended});
 
-    int64_t from, to;
-    input_window(input, &from, &to);
-    bool cut_short = to < tbus_reader_totals(input_reader(input))->last;
-    cpus_finish(&layout.cpus, layout.now, cut_short ? to : INT64_MIN);
+    cpus_free(&layout.cpus);
     tracks_finish(&layout.tracks);
     arguments_free(&layout.arguments);
     free(layout.rows.items);
