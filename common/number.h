@@ -38,6 +38,10 @@ char *put_large_u64(char *at, uint64_t value);
 
 static inline char *put_u64(char *at, uint64_t value)
 {
+    if (value < 10) {
+        *at = (char)('0' + value);
+        return at + 1;
+    }
     if (value >= 100000000)
         return put_large_u64(at, value);
     uint64_t digits = spread_digits((uint32_t)value);

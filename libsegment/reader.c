@@ -184,20 +184,18 @@ struct tbus_field_value tbus_event_field(const struct tbus_event *event, size_t 
         return (struct tbus_field_value){0};
 
     uint64_t word = whole->words[at];
-    struct tbus_field_value value = {.name = site->fields[at].name, .type = site->fields[at].type};
-    if (!tbus_type_is_text(value.type)) {
-        value.number.u64 = word;
-        return value;
-    }
+    /* Built in place: copying a struct that was just filled in stalls the CPU. */
+    struct tbus_field field = site->fields[at];
+    if (!tbus_type_is_text(field.type))
+        return (struct tbus_field_value){field.name, field.type, .number.u64 = word};
+
     size_t offset = 0;
     for (uint64_t bits = site->text_words & ((UINT64_C(1) << at) - 1); bits; bits &= bits - 1)
         offset += whole->words[__builtin_ctzll(bits)] >> TBUS_TEXT_SIZE_SHIFT;
-    value.cut = word & TBUS_TEXT_CUT;
-    if (!(word & TBUS_TEXT_NULL)) {
-        value.data = (const char *)whole->blob + offset;
-        value.size = word >> TBUS_TEXT_SIZE_SHIFT;
-    }
-    return value;
+    bool null = word & TBUS_TEXT_NULL;
+    return (struct tbus_field_value){field.name, field.type, .cut = word & TBUS_TEXT_CUT,
+                                     .data = null ? NULL : (const char *)whole->blob + offset,
+                                     .size = null ? 0 : word >> TBUS_TEXT_SIZE_SHIFT};
 }
 
 const struct tbus_reader_totals *tbus_reader_totals(const struct tbus_reader *reader)

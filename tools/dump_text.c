@@ -115,7 +115,7 @@ static void label_site(struct dump *dump, const struct tbus_event *event,
     }
 }
 
-static char *put_column(char *at, const struct label *label, size_t width)
+static inline char *put_column(char *at, const struct label *label, size_t width)
 {
     at = put_label(at, label);
     memset(at, ' ', WIDEST_COLUMN);
