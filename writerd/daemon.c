@@ -27,8 +27,8 @@ void daemon_start(struct daemon *daemon, const struct settings *settings, gid_t 
 {
     daemon->settings = settings;
     view_survive_truncation();
-    host_open(&daemon->host, settings, group);
     folder_open(&daemon->folder, settings->dir, group);
+    host_open(&daemon->host, settings, group);
     output_open(&daemon->output, settings, &daemon->folder, &daemon->clocks);
     daemon->crew = crew_start(&daemon->output, settings->threads);
     /* Producers that wait may as well do so while we recover. */

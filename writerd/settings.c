@@ -13,6 +13,31 @@ enum {
 
 #define AT(member) offsetof(struct settings, member)
 
+/* Zero stands for "not given", and as a value it would mean something else to everyone. */
+static void refuse_zero(const struct option_spec *spec, const char *text, const void *target)
+{
+    if (*(const uint64_t *)target == 0)
+        option_refuse(spec, text, "give more than zero, or leave the option out");
+}
+
+static void some_size(const struct option_spec *spec, const char *text, void *target)
+{
+    option_size(spec, text, target);
+    refuse_zero(spec, text, target);
+}
+
+static void some_time(const struct option_spec *spec, const char *text, void *target)
+{
+    option_duration(spec, text, target);
+    refuse_zero(spec, text, target);
+}
+
+static void some_count(const struct option_spec *spec, const char *text, void *target)
+{
+    option_count(spec, text, target);
+    refuse_zero(spec, text, target);
+}
+
 const struct option_spec daemon_options[] = {
     {"dir", "DIR", "where the segments go", option_text, AT(dir)},
     {"bus", "NAME", "the bus to drain (TRACEBUS_BUS, or your default bus)", option_text, AT(bus)},
@@ -25,16 +50,14 @@ const struct option_spec daemon_options[] = {
 
 const struct option_spec writerd_options[] = {
     {"group", "GROUP", "open the bus and the segments to this group", option_text, AT(group)},
-    {"segment-size", "SIZE", "start a new segment at this size (64M)", option_size,
-     AT(segment_size)},
-    {"segment-age", "AGE", "start a new segment at this age (10m)", option_duration,
-     AT(segment_age)},
-    {"keep-size", "SIZE", "delete the oldest sealed segments beyond this total", option_size,
+    {"segment-size", "SIZE", "start a new segment at this size (64M)", some_size, AT(segment_size)},
+    {"segment-age", "AGE", "start a new segment at this age (10m)", some_time, AT(segment_age)},
+    {"keep-size", "SIZE", "delete the oldest sealed segments beyond this total", some_size,
      AT(keep_size)},
-    {"keep-age", "AGE", "delete sealed segments older than this", option_duration, AT(keep_age)},
-    {"sync-interval", "TIME", "sync the open segment this often (5s)", option_duration,
+    {"keep-age", "AGE", "delete sealed segments older than this", some_time, AT(keep_age)},
+    {"sync-interval", "TIME", "sync the open segment this often (5s)", some_time,
      AT(sync_interval)},
-    {"ring-size", "SIZE", "each new thread's ring (4M)", option_size, AT(ring_size)},
+    {"ring-size", "SIZE", "each new thread's ring (4M)", some_size, AT(ring_size)},
     {"on-full", "drop|wait", "what an event does when its ring is full", option_choice,
      AT(on_full)},
     {"enable", "GLOBS", "record only these names, such as 'db.*,-db.lock.*'", option_text,
@@ -43,7 +66,7 @@ const struct option_spec writerd_options[] = {
      AT(clock)},
     {"io", "auto|uring|pwrite", "how segments are written", option_choice, AT(io)},
     {"compress", "none|zstd", "compress the events (none)", option_choice, AT(compress)},
-    {"threads", "N", "share the rings between N drain threads (1)", option_count, AT(threads)},
+    {"threads", "N", "share the rings between N drain threads (1)", some_count, AT(threads)},
     {"cpus", "LIST", "run on these CPUs only, such as 0,2-3", option_text, AT(cpus)},
     {NULL},
 };

@@ -1,3 +1,7 @@
 # Real producers for the system tests.
 executable('specimens', 'specimens.c', dependencies: bus_static)
 executable('exhibits', 'exhibits.c', dependencies: bus_static)
+
+executable('api', 'api.c', dependencies: bus_shared)
+
+executable('silent', 'silent.c', dependencies: bus_shared)

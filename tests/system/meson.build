@@ -2,6 +2,8 @@ python = find_program('python3')
 
 # Each test_NAME.py.
 system_tests = [
+  'api',
+  'writerd',
   'dump',
   'record',
   'usage',
