@@ -19,7 +19,8 @@ add_project_arguments(
 )
 
 if get_option('fuzz')
-  add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all', language: 'c')
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all',
+    '-DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION', language: 'c')
 endif
 
 public_include = include_directories('include')

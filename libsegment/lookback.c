@@ -2,9 +2,11 @@
 
 #include "libsegment/nesting.h"
 
-enum {
-    REPLAYED_BYTES = 8 << 20
-};
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+#define REPLAYED_BYTES 256 /* so that small inputs reach the summaries */
+#else
+#define REPLAYED_BYTES (8 << 20)
+#endif
 
 /* An estimate, as if each segment had been written at an even pace. */
 static double bytes_within(const struct inventory *inventory, struct period period)

@@ -5,6 +5,7 @@ endif
 
 # Programs come first: the system tests run them.
 subdir('programs')
+subdir('fabric')
 subdir('unit')
 subdir('fuzz')
 subdir('system')

@@ -1,6 +1,7 @@
 # Each fuzz_NAME.c, with what it needs. corpus/NAME holds its seeds and the inputs that once broke it.
 fuzz_targets = {
   'parsers': tools,
+  'reader': segment,
 }
 
 foreach name, needs : fuzz_targets
