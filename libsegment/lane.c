@@ -170,14 +170,26 @@ static void run(struct lane *lane, struct stream *stream)
     int64_t floor = lane->reading->follow ? -TIME_LIMIT : lane->now;
     struct cursor *cursor = stream_continue(stream, floor, lane->steady_offset);
     if (cursor)
-        heap_push(&lane->running, (struct heap_entry){cursor->time, cursor->tie, cursor});
+        tournament_add(&lane->running, cursor, cursor->at->time, cursor->at->tie);
 }
 
-void lane_finish_head(struct lane *lane)
+struct cursor *lane_finish_head(struct lane *lane)
 {
-    struct cursor *cursor = heap_pop(&lane->running);
-    lane->now = time_max(lane->now, cursor->time);
-    run(lane, cursor->found->stream);
+    const struct cursor *cursor = lane->head;
+    if (cursor) {
+        lane->now = time_max(lane->now, cursor->at->time);
+        tournament_remove_winner(&lane->running);
+        run(lane, cursor->found->stream);
+    }
+    return lane_settle(lane);
+}
+
+static struct cursor *crown_winner(struct lane *lane, int64_t next_chore)
+{
+    lane->calm_until = time_min(next_chore, lane->horizon);
+    lane->alone_until = time_min(lane->calm_until, tournament_runner_up(&lane->running));
+    lane->seat = score_seat(lane->running.scores[1]);
+    return lane->head = lane->running.players[lane->seat];
 }
 
 static void wake_batch(struct lane *lane)
@@ -193,13 +205,12 @@ struct cursor *lane_settle(struct lane *lane)
 {
     for (;;) {
         int64_t feed = heap_top_key(&lane->feeds), batch = heap_top_key(&lane->waiting);
-        int64_t event = heap_top_key(&lane->running), chore = time_min(feed, batch);
+        int64_t event = lane->running.count ? lane->running.scores[1].time : INT64_MAX;
+        int64_t chore = time_min(feed, batch);
         if (time_min(chore, event) > lane->horizon)
             return lane->head = NULL;
-        if (event < chore) {
-            lane->calm_until = time_min(chore, lane->horizon);
-            return lane->head = heap_top(&lane->running);
-        }
+        if (event < chore)
+            return crown_winner(lane, chore);
         if (feed <= batch)
             take_feed(lane, feed + TIME_SLACK);
         else
@@ -227,7 +238,7 @@ void lane_free(struct lane *lane)
     }
     map_free(&lane->streams);
     free(lane->growing.items);
-    free(lane->running.items);
+    tournament_free(&lane->running);
     free(lane->waiting.items);
     free(lane->feeds.items);
     free(lane);

@@ -7,6 +7,7 @@ segment_sources = files(
   'composer.c',
   'cursor.c',
   'follow.c',
+  'found.c',
   'inventory.c',
   'lane.c',
   'lookback.c',
@@ -19,6 +20,7 @@ segment_sources = files(
   'scanner.c',
   'segment.c',
   'stream.c',
+  'tournament.c',
   'unpack.c',
 )
 

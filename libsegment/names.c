@@ -51,6 +51,7 @@ static struct known_site *new_site(const struct site_definition *definition, enu
         known->text_words |= (uint64_t)tbus_type_is_text(known->fields[i].type) << i;
     }
     known->word_count = count;
+    known->plain = operands == 0 && known->text_words == 0;
 
     bool trigger = definition->kind == TBUS_KIND_TRIGGER;
     known->site = (struct timeline_site){

@@ -8,6 +8,7 @@
 
 struct known_site {
     struct timeline_site site;
+    bool plain; /* it has neither operands nor text */
     uint32_t word_count;
     uint64_t text_words;        /* a bit for each word that has bytes in the blob */
     struct known_site *ends[2]; /* of the scope that it begins, by whether they are stray */

@@ -5,6 +5,10 @@
 #include "libsegment/lookback.h"
 
 struct tbus_reader {
+    /* A short cut: until then, the next event is that cursor's next. */
+    int64_t alone_until;
+    struct cursor *alone;
+
     struct lane *lane;  /* gave the latest event */
     int64_t rival;      /* no other lane has an event before this */
     int64_t from, to;   /* the window */
@@ -42,6 +46,7 @@ int tbus_reader_open(struct tbus_reader **result, const char *const *paths, size
                                        .report = options.report,
                                        .context = options.context,
                                        .follow = options.follow};
+    reader->alone_until = INT64_MIN;
     tbus_reader_window(reader, INT64_MIN, INT64_MAX);
     error = inventory_open(&reader->inventory, &reader->reading, paths, path_count, &options);
     if (error)
@@ -62,9 +67,9 @@ static inline __attribute__((always_inline)) struct cursor *next_of_lane(struct 
 {
     struct cursor *cursor = lane_next(lane);
     if (cursor && cursor->other_clock) {
-        bool late = cursor->time < lane->now;
+        bool late = cursor->at->time < lane->now;
         if (!late)
-            cursor->event.info.ts = lane->ts = time_max(cursor->event.info.ts, lane->ts);
+            cursor->at->event.info.ts = lane->ts = time_max(cursor->at->event.info.ts, lane->ts);
     }
     return cursor;
 }
@@ -107,7 +112,7 @@ static void queue_head(struct tbus_reader *reader, struct lane *lane)
 {
     if (lane->head)
         heap_push(&reader->others,
-                  (struct heap_entry){lane->head->event.info.ts, lane->rank, lane});
+                  (struct heap_entry){lane->head->at->event.info.ts, lane->rank, lane});
 }
 
 static __attribute__((noinline)) struct cursor *change_lane(struct tbus_reader *reader)
@@ -146,33 +151,49 @@ static bool bears_on_open_spans(const struct timeline_event *event)
 /* Whether the caller wants this event, though it lies outside the window. */
 static bool is_wanted_outside(const struct tbus_reader *reader, struct cursor *cursor)
 {
-    if (cursor->event.info.ts > reader->to) {
-        ((struct known_thread *)cursor->event.info.thread)->outlives_window = true;
+    if (cursor->at->event.info.ts > reader->to) {
+        ((struct known_thread *)cursor->at->event.info.thread)->outlives_window = true;
         return false;
     }
     if (cursor->found->recalled)
         return cursor_is_at_open_begin(cursor);
-    return reader->wants_open_spans && bears_on_open_spans(&cursor->event);
+    return reader->wants_open_spans && bears_on_open_spans(&cursor->at->event);
 }
 
-const struct tbus_event *tbus_reader_next(struct tbus_reader *reader)
+static __attribute__((noinline)) const struct tbus_event *next_in_merge(struct tbus_reader *reader)
 {
+    reader->alone_until = INT64_MIN;
     for (;;) {
         struct cursor *cursor = reader->lane ? next_of_lane(reader->lane) : NULL;
-        if (__builtin_expect(!cursor || cursor->event.info.ts >= reader->rival, 0)) {
+        if (__builtin_expect(!cursor || cursor->at->event.info.ts >= reader->rival, 0)) {
             cursor = change_lane(reader);
             if (!cursor)
                 return NULL;
         }
 
-        const struct tbus_event *event = &cursor->event.info;
-        if (__builtin_expect(event->ts >= reader->from && event->ts <= reader->to, 1))
+        const struct tbus_event *event = &cursor->at->event.info;
+        if (__builtin_expect(event->ts >= reader->from && event->ts <= reader->to, 1)) {
             timeline_count(&reader->reading.totals, event);
-        else if (!is_wanted_outside(reader, cursor))
+            if (reader->lane->alone_until != INT64_MIN && !cursor->other_clock) {
+                reader->alone = cursor;
+                reader->alone_until =
+                    time_min(reader->lane->alone_until, time_min(reader->rival, reader->to));
+            }
+        } else if (!is_wanted_outside(reader, cursor)) {
             continue;
+        }
         ((struct known_thread *)event->thread)->seen = true;
         return event;
     }
+}
+
+const struct tbus_event *tbus_reader_next(struct tbus_reader *reader)
+{
+    if (reader->alone_until == INT64_MIN || reader->alone->at[1].time >= reader->alone_until)
+        return next_in_merge(reader);
+    const struct tbus_event *event = &(++reader->alone->at)->event.info;
+    reader->reading.totals.events += timeline_site(event)->counted;
+    return event;
 }
 
 struct tbus_field_value tbus_event_field(const struct tbus_event *event, size_t index)
@@ -242,12 +263,11 @@ struct timeline_stored timeline_stored(const struct tbus_reader *reader)
 {
     const struct cursor *cursor = reader->lane->head;
     const struct batch *batch = &cursor->found->batch;
-    struct timeline_stored stored = {&cursor->event, batch, &cursor->found->catalog->clock,
+    struct timeline_stored stored = {&cursor->at->event, batch, &cursor->found->catalog->clock,
                                      reader->lane->end, batch->from.written};
     if (!batch->loss) {
-        stored.written = batch->to.written - cursor->left - 1;
-        stored.shape = cursor->unpacker.last->shape;
-        stored.words = cursor->unpacker.last->words;
+        stored.written = batch->to.written - cursor_left(cursor) - 1;
+        stored.shape = cursor->at->slot->shape;
     }
     return stored;
 }
@@ -256,7 +276,7 @@ const struct timeline_site *timeline_stored_site(const struct tbus_reader *reade
 {
     const struct cursor *cursor = reader->lane->head;
     return map_get(&cursor->found->catalog->sites, cursor->found->batch.source,
-                   cursor->unpacker.last->shape & TBUS_SHAPE_SITE_MASK);
+                   cursor->at->slot->shape & TBUS_SHAPE_SITE_MASK);
 }
 
 /* The wall clock less the reader's, in the segment nearest to `time` on that clock. */

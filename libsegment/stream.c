@@ -79,9 +79,10 @@ static void drop_cursor(struct stream *stream)
     struct cursor *cursor = stream->cursor;
     struct found_batch *found = cursor->found;
     if (!found->batch.loss) {
-        advance_to(&stream->place, (struct stream_place){found->batch.to.written - cursor->left});
+        advance_to(&stream->place,
+                   (struct stream_place){found->batch.to.written - cursor_left(cursor)});
         stream->has_program_events |= cursor->has_program_events;
-        stream->other_kind = cursor->event.info.kind;
+        stream->other_kind = cursor->at->event.info.kind;
     }
     stream->time = cursor->time;
     stream->cursor = NULL;
@@ -161,13 +162,13 @@ static bool seek(struct cursor *cursor, uint64_t news)
         cursor_set_loss(cursor, batch->loss == TBUS_LOSS_CORRUPT ? TBUS_COUNT_UNKNOWN : news);
         return true;
     }
-    bool whole = cursor->left == news;
-    while (cursor->left >= news)
+    bool whole = cursor_left(cursor) == news;
+    while (cursor_left(cursor) >= news)
         if (!cursor_advance(cursor))
             return false;
     if (whole && !cursor->found->recalled) {
-        cursor->event.lost_ends = batch->lost_ends;
-        cursor->event.lost_begins = batch->lost_begins;
+        cursor->at->event.lost_ends = batch->lost_ends;
+        cursor->at->event.lost_begins = batch->lost_begins;
     }
     return true;
 }

@@ -109,8 +109,7 @@ struct timeline_stored {
     const struct clockmap *clock;
     int64_t origin_last; /* no event of its boot is later */
     uint64_t written;    /* the events of its stream before it */
-    uint32_t shape;      /* this and the rest are not for a loss */
-    const uint64_t *words;
+    uint32_t shape;      /* unless it is a loss */
 };
 
 struct timeline_stored timeline_stored(const struct tbus_reader *reader);

@@ -1,81 +1,77 @@
 #include "libsegment/unpack.h"
 
-/* Names a slot that no batch has. */
-#define MALFORMED (UINT64_MAX - 1)
-
 size_t unpacker_size(const struct batch *batch)
 {
     return (batch->slot_count + 1) * sizeof(struct unpack_slot) +
-           batch->word_count * sizeof(uint64_t[2]) + batch->body_size + UNPACK_PADDING;
+           batch->word_count * sizeof(struct pack_word) + batch->body_size + UNPACK_PADDING;
 }
 
 uint8_t *unpacker_start(struct unpacker *unpacker, const struct batch *batch, void *memory)
 {
     struct unpack_slot *slots = memory;
-    uint64_t *words = (uint64_t *)&slots[batch->slot_count + 1];
-    uint64_t *words_end = words + 2 * batch->word_count;
-    uint8_t *body = (uint8_t *)words_end;
+    struct pack_word *words = (struct pack_word *)&slots[batch->slot_count + 1];
+    uint8_t *body = (uint8_t *)&words[batch->word_count];
     slots[0] = (struct unpack_slot){0};
     memset(body + batch->body_size, 0, UNPACK_PADDING);
-    *unpacker = (struct unpacker){.at = body,
+    *unpacker = (struct unpacker){.state = {body, slots, batch->first_ticks},
                                   .end = body + batch->body_size,
-                                  .last = slots,
-                                  .ticks = batch->first_ticks,
                                   .cpu = -1,
                                   .slot_limit = batch->slot_count,
                                   .slots = slots,
                                   .free_words = words,
-                                  .words_end = words_end};
+                                  .words_end = words + batch->word_count};
     return body;
 }
 
-static bool add_slot(struct unpacker *unpacker, uint64_t shape)
+static bool add_slot(struct unpacker *unpacker, uint64_t shape, const uint8_t **at)
 {
     uint32_t count = tbus_shape_words((uint32_t)shape);
     bool keyed = shape & TBUS_SHAPE_KEYED;
     if (shape > UINT32_MAX || count > TBUS_MAX_WORDS || (keyed && count == 0) ||
         unpacker->slot_count == unpacker->slot_limit ||
-        2 * count > (size_t)(unpacker->words_end - unpacker->free_words))
+        count > (size_t)(unpacker->words_end - unpacker->free_words))
         return false;
 
     struct unpack_slot *slot = &unpacker->slots[++unpacker->slot_count];
     *slot = (struct unpack_slot){.next = slot,
                                  .words = unpacker->free_words,
-                                 .blob = unpacker->at,
+                                 .blob = *at,
                                  .word_count = count,
                                  .shape = (uint32_t)shape};
-    memset(slot->words, 0, count * sizeof(uint64_t[2]));
-    unpacker->free_words += 2 * count;
+    memset(slot->words, 0, count * sizeof *slot->words);
+    unpacker->free_words += count;
     if (keyed)
-        slot->words[0] = varint_get(&unpacker->at);
+        slot->words[0].value = varint_get(at);
     return true;
 }
 
-uint64_t unpacker_prefixes(struct unpacker *unpacker, uint64_t code)
+const uint8_t *unpacker_prefixes(struct unpacker *unpacker, const uint8_t *at)
 {
-    for (; !(code & 1) && code >> 1 < PACK_EVENT; code = varint_get(&unpacker->at)) {
-        uint64_t operand = varint_get(&unpacker->at);
+    while (at < unpacker->end) {
+        const uint8_t *start = at;
+        uint64_t code = varint_get(&at);
+        if (!pack_code_is_prefix(code))
+            return start;
+        uint64_t operand = varint_get(&at);
         if (code >> 1 == PACK_CPU)
             unpacker->cpu = (uint16_t)operand - 1;
-        else if (!add_slot(unpacker, operand))
-            return MALFORMED;
-        if (unpacker->at >= unpacker->end)
-            return MALFORMED;
+        else if (!add_slot(unpacker, operand, &at))
+            return NULL;
     }
-    return code;
+    return NULL;
 }
 
-bool unpacker_blob(struct unpacker *unpacker, struct unpack_slot *slot)
+const uint8_t *unpacker_blob(const struct unpacker *unpacker, struct unpack_slot *slot,
+                             const uint8_t *at)
 {
-    uint64_t code = varint_get(&unpacker->at);
-    if (unpacker->at > unpacker->end)
-        return false;
+    uint64_t code = varint_get(&at);
+    if (at > unpacker->end)
+        return NULL;
     if (code == 0)
-        return true;
-    if (code - 1 > (size_t)(unpacker->end - unpacker->at) || code - 1 > TBUS_MAX_BLOB)
-        return false;
-    slot->blob = unpacker->at;
+        return at;
+    if (code - 1 > (size_t)(unpacker->end - at) || code - 1 > TBUS_MAX_BLOB)
+        return NULL;
+    slot->blob = at;
     slot->blob_size = (uint32_t)(code - 1);
-    unpacker->at += slot->blob_size;
-    return true;
+    return at + slot->blob_size;
 }

@@ -11,7 +11,7 @@ enum {
 
 struct unpack_slot {
     struct unpack_slot *next;
-    uint64_t *words;  /* of the latest event, and then their strides */
+    struct pack_word *words;
     const void *user; /* the caller's; NULL at first */
     const uint8_t *blob;
     uint32_t blob_size;
@@ -19,14 +19,20 @@ struct unpack_slot {
     uint32_t shape;
 };
 
-struct unpacker {
-    const uint8_t *at, *end;
-    struct unpack_slot *last; /* holds the latest event, with `ticks` and `cpu` */
+/* What changes with every event. A hot loop keeps a copy of it in registers. */
+struct unpack_state {
+    const uint8_t *at;
+    struct unpack_slot *last;
     uint64_t ticks;
+};
+
+struct unpacker {
+    struct unpack_state state;
+    const uint8_t *end;
     int32_t cpu; /* -1 if unknown */
     uint32_t slot_count, slot_limit;
     struct unpack_slot *slots; /* the first stands before the first event */
-    uint64_t *free_words, *words_end;
+    struct pack_word *free_words, *words_end;
 };
 
 /* The memory, aligned for a pointer, that unpacker_start() needs. */
@@ -35,45 +41,53 @@ size_t unpacker_size(const struct batch *batch);
 /* Returns where in `memory` the caller must put the body, uncompressed. */
 uint8_t *unpacker_start(struct unpacker *unpacker, const struct batch *batch, void *memory);
 
-/* The rare part of unpacker_next(): codes that stand before an event. Returns the event's code. */
-uint64_t unpacker_prefixes(struct unpacker *unpacker, uint64_t code);
+/* The rare parts of unpacker_next(). Each returns where it stopped, or NULL. */
+const uint8_t *unpacker_prefixes(struct unpacker *unpacker, const uint8_t *at);
+const uint8_t *unpacker_blob(const struct unpacker *unpacker, struct unpack_slot *slot,
+                             const uint8_t *at);
 
-bool unpacker_blob(struct unpacker *unpacker, struct unpack_slot *slot);
-
-/* The next event, which the batch must have. NULL if the body is malformed. */
-static inline __attribute__((always_inline)) struct unpack_slot *
-unpacker_next(struct unpacker *unpacker)
+static inline bool pack_code_is_prefix(uint64_t code)
 {
-    const uint8_t *at = unpacker->at;
+    return !(code & 1) && code >> 1 < PACK_EVENT;
+}
+
+/*
+ * Reads the next event, which the batch must have, and copies its words to `words`. Returns its
+ * slot, or NULL if the body is malformed.
+ */
+static inline __attribute__((always_inline)) struct unpack_slot *
+unpacker_next(struct unpacker *unpacker, struct unpack_state *state, uint64_t *words)
+{
+    const uint8_t *at = state->at;
     uint64_t code = varint_get(&at);
-    if (__builtin_expect(!(code & 1) && code >> 1 < PACK_EVENT, 0)) {
-        unpacker->at = at;
-        code = unpacker_prefixes(unpacker, code);
-        at = unpacker->at;
+    if (__builtin_expect(pack_code_is_prefix(code), 0)) {
+        if (!(at = unpacker_prefixes(unpacker, state->at)))
+            return NULL;
+        code = varint_get(&at);
     }
 
-    struct unpack_slot *slot = unpacker->last->next;
+    struct unpack_slot *slot = state->last->next;
     uint64_t gap = code >> 1;
     if (!(code & 1)) {
         uint64_t choice = (code >> 1) - PACK_EVENT;
         if (choice / 2 >= unpacker->slot_count)
             return NULL;
-        slot = unpacker->last->next = &unpacker->slots[1 + choice / 2];
+        slot = state->last->next = &unpacker->slots[1 + choice / 2];
         gap = varint_get(&at);
         if (choice % 2 == 0)
             for (uint32_t i = !!(slot->shape & TBUS_SHAPE_KEYED); i < slot->word_count; i++)
-                slot->words[slot->word_count + i] = unzigzag(varint_get(&at));
+                slot->words[i].stride = unzigzag(varint_get(&at));
     }
     if (__builtin_expect(!slot || at > unpacker->end, 0))
         return NULL;
+    if (slot->shape & TBUS_SHAPE_BLOB && !(at = unpacker_blob(unpacker, slot, at)))
+        return NULL;
 
-    uint64_t *words = slot->words;
+    struct pack_word *known = slot->words;
     for (size_t i = 0, count = slot->word_count; i < count; i++)
-        words[i] += words[count + i];
-    unpacker->at = at;
-    unpacker->last = slot;
-    unpacker->ticks += gap;
-    return slot->shape & TBUS_SHAPE_BLOB && !unpacker_blob(unpacker, slot) ? NULL : slot;
+        words[i] = known[i].value += known[i].stride;
+    *state = (struct unpack_state){at, slot, state->ticks + gap};
+    return slot;
 }
 
 #endif

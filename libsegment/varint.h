@@ -29,18 +29,16 @@ static inline uint64_t varint_get(const uint8_t **in)
 {
     uint64_t bits;
     memcpy(&bits, *in, sizeof bits);
-    if (bits & 1) {
-        ++*in;
-        return (bits & 0xff) >> 1;
-    }
     if (__builtin_expect((bits & 0xff) == 0, 0)) {
         memcpy(&bits, *in + 1, sizeof bits);
         *in += VARINT_MAX;
         return bits;
     }
-    unsigned size = (unsigned)__builtin_ctzll(bits) + 1;
-    *in += size;
-    return bits << (64 - 8 * size) >> (64 - 7 * size);
+    static const uint64_t masks[] = {0x7f,        0x3fff,        0x1fffff,        0xfffffff,
+                                     0x7ffffffff, 0x3ffffffffff, 0x1ffffffffffff, 0xffffffffffffff};
+    size_t extra = (size_t)__builtin_ctzll(bits);
+    *in += extra + 1;
+    return bits >> 1 >> extra & masks[extra];
 }
 
 static inline uint64_t zigzag(uint64_t difference)

@@ -145,8 +145,8 @@ static void open_batch(struct stream_copy *stream, const struct timeline_stored 
 static void copy_event(struct stream_copy *stream, const struct timeline_stored *stored)
 {
     const struct timeline_event *event = stored->event;
-    struct pack_event packed = {event->ticks,  stored->shape, (uint16_t)event->info.cpu,
-                                stored->words, event->blob,   event->blob_size};
+    struct pack_event packed = {event->ticks, stored->shape, (uint16_t)event->info.cpu,
+                                event->words, event->blob,   event->blob_size};
     if (!stream->packer || stream->input_end != stored->batch->to.written ||
         !packer_add(stream->packer, &packed)) {
         open_batch(stream, stored);

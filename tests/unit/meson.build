@@ -1,12 +1,16 @@
 # Each test_NAME.c, with what it needs beside CMocka.
 unit_tests = {
   'escape': common,
+  'format': segment,
   'glob': common,
   'layout': tools,
   'map': common,
+  'merge_order': fabric,
   'moment': tools,
   'number': tools,
+  'open_spans': fabric,
   'quantity': common,
+  'reader': fabric,
 }
 
 foreach name, needs : unit_tests

@@ -1,0 +1,222 @@
+/* The encoders against their decoders. */
+#include "libsegment/clockmap.h"
+#include "libsegment/codec.h"
+#include "libsegment/heap.h"
+#include "libsegment/tournament.h"
+#include "libsegment/unpack.h"
+#include "tests/unit/unit.h"
+
+static uint64_t random_of_any_width(uint64_t *seed)
+{
+    uint64_t bits = next_random(seed);
+    return bits >> next_random(seed) % 64;
+}
+
+static void check_varint(uint64_t value, size_t size)
+{
+    uint8_t bytes[VARINT_MAX];
+    memset(bytes, 0xff, sizeof bytes);
+    assert_int_equal(varint_put(bytes, value) - bytes, size);
+    memset(bytes + size, 0xff, sizeof bytes - size);
+    struct decoder whole = {bytes, bytes + size}, cut = {bytes, bytes + size - 1};
+    assert_int_equal(decode_number(&whole), value);
+    assert_true(!whole.failed && whole.at == whole.end);
+    decode_number(&cut);
+    assert_true(cut.failed);
+}
+
+static void varints_take_a_byte_for_seven_bits(void **state)
+{
+    check_varint(0, 1);
+    for (unsigned size = 1; size <= 8; size++) {
+        check_varint((UINT64_C(1) << 7 * size) - 1, size);
+        check_varint(UINT64_C(1) << 7 * size, size + 1);
+    }
+    check_varint(UINT64_MAX, 9);
+    for (uint64_t seed = 1, i = 0; i < 10000; i++) {
+        uint64_t value = random_of_any_width(&seed), difference = i % 2 ? value : -value;
+        check_varint(value, value >> 56 ? 9 : (63 - (size_t)__builtin_clzll(value | 1)) / 7 + 1);
+        assert_int_equal(unzigzag(zigzag(difference)), difference);
+    }
+}
+
+enum {
+    MAX_EVENTS = 3000
+};
+
+struct sample_event {
+    struct pack_event event;
+    uint64_t words[TBUS_MAX_WORDS];
+};
+
+/* Runs of regular events, broken by surprises of every sort. */
+static void make_event(struct sample_event *next, const struct sample_event *last, uint64_t *seed)
+{
+    static const char text[300] = "some text that a blob is cut from";
+    *next = *last;
+    next->event.words = next->words;
+    next->event.ticks += next_random(seed) % 4 ? 26 : random_of_any_width(seed) >> 25;
+    if (next_random(seed) % 4 == 0) {
+        uint32_t site = next_random(seed) % 12, words = site == 11 ? TBUS_MAX_WORDS : site % 4;
+        next->event.shape = site | words << TBUS_SHAPE_WORDS_SHIFT |
+                            (site > 8 ? TBUS_SHAPE_BLOB : 0) |
+                            (site == 5 || site == 6 ? TBUS_SHAPE_KEYED : 0);
+        next->event.blob = text + next_random(seed) % 2;
+        next->event.blob_size = site > 8 ? next_random(seed) % 3 * 100 : 0;
+    }
+    if (next_random(seed) % 50 == 0)
+        next->event.cpu = next_random(seed) % 2 ? PACK_NO_CPU : next_random(seed) % 1000;
+    for (size_t i = 0; i < TBUS_MAX_WORDS; i++)
+        next->words[i] = next_random(seed) % 16 ? last->words[i] + i : random_of_any_width(seed);
+}
+
+/* As writerd does it: the cheap way where it applies. */
+static bool pack(struct packer *packer, const struct pack_event *event)
+{
+    bool simple = !(event->shape & TBUS_SHAPE_BLOB) && tbus_shape_words(event->shape) <= 2 &&
+                  event->cpu == packer->state.cpu && !packer_is_full(packer, &packer->state);
+    return (simple &&
+            packer_add_guessed(&packer->state, event->ticks, event->shape, event->words)) ||
+           packer_add(packer, event);
+}
+
+static void check_unpacks_as(const struct batch *batch, const uint8_t *body,
+                             const struct sample_event *events)
+{
+    struct unpacker unpacker;
+    void *memory = xcalloc(1, unpacker_size(batch));
+    memcpy(unpacker_start(&unpacker, batch, memory), body, batch->body_size);
+    for (size_t i = 0; i < batch->to.written; i++) {
+        const struct pack_event *expected = &events[i].event;
+        uint64_t words[TBUS_MAX_WORDS];
+        const struct unpack_slot *slot = unpacker_next(&unpacker, &unpacker.state, words);
+        assert_non_null(slot);
+        assert_int_equal(slot->shape, expected->shape);
+        assert_int_equal(unpacker.state.ticks, expected->ticks);
+        assert_int_equal((uint16_t)unpacker.cpu, expected->cpu);
+        assert_memory_equal(words, expected->words, tbus_shape_words(slot->shape) * sizeof *words);
+        assert_int_equal(slot->blob_size, expected->blob_size);
+        assert_memory_equal(slot->blob, expected->blob, slot->blob_size);
+    }
+    assert_ptr_equal(unpacker.state.at, unpacker.end);
+    free(memory);
+}
+
+static enum tbus_kind kind_of(void *context, uint32_t site)
+{
+    return TBUS_KIND_MARK + site % 3;
+}
+
+static void check_nesting(const struct batch *batch, const struct sample_event *events)
+{
+    uint32_t closes = 0, opens = 0;
+    for (size_t i = 0; i < batch->to.written; i++) {
+        enum tbus_kind kind = kind_of(NULL, events[i].event.shape & TBUS_SHAPE_SITE_MASK);
+        if (kind == TBUS_KIND_END && opens == 0)
+            closes++;
+        else
+            opens += (kind == TBUS_KIND_BEGIN) - (kind == TBUS_KIND_END);
+    }
+    assert_int_equal(batch->closes, closes);
+    assert_int_equal(batch->opens, opens);
+}
+
+static void events_unpack_as_they_were_packed(void **state)
+{
+    static struct packer packer = {kind_of};
+    static struct sample_event events[MAX_EVENTS];
+    for (uint64_t round = 0, seed = 2; round < 60; round++) {
+        make_event(&events[0], &(struct sample_event){.event = {seed >> 1, .blob = ""}}, &seed);
+        packer_start(&packer, events[0].event.ticks);
+        size_t limit = 1 + next_random(&seed) % (MAX_EVENTS - 1);
+        for (size_t i = 0; i < limit && pack(&packer, &events[i].event); i++)
+            make_event(&events[i + 1], &events[i], &seed);
+
+        struct batch packed = {.source = seed, .thread_name = "t"}, batch;
+        struct buffer out = {0};
+        struct block block;
+        packer_finish(&packer, &packed);
+        encode_batch(&out, &packed, packer.body, NULL);
+        assert_true(block_check(out.data, out.size, &block));
+        assert_true(decode_batch(&block.payload, &batch));
+        assert_true(batch.source == seed && batch.to.written == packer.state.count);
+        check_unpacks_as(&batch, block.payload.at, events);
+        check_nesting(&batch, events);
+        buffer_free(&out);
+    }
+}
+
+static void a_drifting_counter_converts_within_a_few_nanoseconds(void **state)
+{
+    struct clockmap map = {.ticks_per_second = 3 * SECOND};
+    struct clock_sample sample = {{5 * SECOND, SECOND}};
+    uint64_t seed = 3;
+    for (int i = 0; i < 200; i++) {
+        assert_true(clockmap_add(&map, &sample));
+        assert_false(clockmap_add(&map, &sample));
+        sample.at[COLUMN_TICKS] += 3 * SECOND + (int64_t)(next_random(&seed) % 600000) - 300000;
+        sample.at[COLUMN_MONOTONIC] += SECOND;
+    }
+    assert_false(clockmap_add(&map, &(struct clock_sample){{1, 1000 * SECOND}}));
+
+    for (size_t i = 0; i + 1 < map.samples.count; i++) {
+        const int64_t *a = map.samples.items[i].at, *b = map.samples.items[i + 1].at;
+        int64_t run = b[COLUMN_TICKS] - a[COLUMN_TICKS],
+                part = (int64_t)(next_random(&seed) % (uint64_t)run);
+        int64_t exact = a[COLUMN_MONOTONIC] + part * SECOND / run;
+        assert_in_range(
+            clockmap_convert(&map, COLUMN_TICKS, COLUMN_MONOTONIC, a[COLUMN_TICKS] + part),
+            exact - 1, exact);
+        assert_true(clockmap_convert(&map, COLUMN_TICKS, COLUMN_MONOTONIC, b[COLUMN_TICKS] - 1) <=
+                    b[COLUMN_MONOTONIC]);
+    }
+    assert_in_range(clockmap_convert(&map, COLUMN_TICKS, COLUMN_MONOTONIC, 2 * SECOND), 0, 1);
+    clockmap_free(&map);
+}
+
+static void a_step_of_the_wall_clock_is_not_smeared(void **state)
+{
+    struct clockmap map = {.ticks_per_second = SECOND};
+    clockmap_add(&map, &(struct clock_sample){{0, 0, 0, 0, 5000 * SECOND}});
+    clockmap_add(&map, &(struct clock_sample){{SECOND, SECOND, SECOND, SECOND, 1401 * SECOND}});
+    assert_int_equal(clockmap_convert(&map, COLUMN_TICKS, COLUMN_REAL, 7), 5000 * SECOND + 7);
+    assert_int_equal(clockmap_convert(&map, COLUMN_TICKS, COLUMN_REAL, SECOND), 1401 * SECOND);
+    clockmap_free(&map);
+}
+
+static void the_tournament_and_the_heap_agree(void **state)
+{
+    struct tournament tournament = {0};
+    struct heap heap = {0};
+    int64_t latest = INT64_MIN;
+    for (uint64_t i = 1, seed = 4; i < 20000; i++) {
+        bool growing = i / 1000 % 2 == 0;
+        if (heap.count == 0 || next_random(&seed) % 4 < (growing ? 3 : 1)) {
+            int64_t time = (latest < -100 ? -100 : latest) + (int64_t)(next_random(&seed) % 9);
+            tournament_add(&tournament, (void *)i, time, i << TOURNAMENT_SEAT_BITS);
+            heap_push(&heap, (struct heap_entry){time, i, (void *)i});
+            continue;
+        }
+        assert_true(heap_top_key(&heap) >= latest);
+        latest = heap_top_key(&heap);
+        assert_int_equal(tournament.scores[1].time, latest);
+        assert_ptr_equal(tournament.players[score_seat(tournament.scores[1])], heap_pop(&heap));
+        if (heap.count > 0)
+            assert_int_equal(tournament_runner_up(&tournament), heap_top_key(&heap));
+        tournament_remove_winner(&tournament);
+    }
+    tournament_free(&tournament);
+    free(heap.items);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(varints_take_a_byte_for_seven_bits),
+        cmocka_unit_test(events_unpack_as_they_were_packed),
+        cmocka_unit_test(a_drifting_counter_converts_within_a_few_nanoseconds),
+        cmocka_unit_test(a_step_of_the_wall_clock_is_not_smeared),
+        cmocka_unit_test(the_tournament_and_the_heap_agree),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
