@@ -43,7 +43,7 @@ static void set_opens(uint32_t opens)
 /* An earlier region stays mapped and alive, because another thread may be inside an event on it. */
 static int renew_process(const struct tbus_config *config)
 {
-    struct tbus_process *process = tbus_process();
+    struct tbus_presence *process = tbus_process();
     if (!process || tbus_table()) {
         process = tbus_map_unforked(sizeof *process);
         tbus_program.mapped.start = NULL;

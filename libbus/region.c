@@ -49,7 +49,7 @@ static bool reserve(void *region, uint64_t from, uint64_t to)
     return false;
 }
 
-void tbus_region_grow_table(struct tbus_process *process)
+void tbus_region_grow_table(struct tbus_presence *process)
 {
     uint64_t reserved = atomic_load(&process->table_reserved);
     uint64_t used = atomic_load(&process->table_used);
@@ -80,7 +80,7 @@ static uint64_t wanted_ring_size(void)
 
 /* Half the budget goes out in full rings. The rest is stretched, to last some 2,000 threads more.
  */
-static uint64_t affordable_ring_size(const struct tbus_process *process)
+static uint64_t affordable_ring_size(const struct tbus_presence *process)
 {
     uint64_t eighths = process->spent * 8 / process->budget;
     uint64_t size = wanted_ring_size() >> (eighths < 4    ? 0
@@ -93,7 +93,7 @@ static uint64_t affordable_ring_size(const struct tbus_process *process)
     return size > TBUS_MIN_RING_SIZE ? size : TBUS_MIN_RING_SIZE;
 }
 
-struct tbus_ring *tbus_region_add_ring(struct tbus_process *process, uint64_t *capacity)
+struct tbus_ring *tbus_region_add_ring(struct tbus_presence *process, uint64_t *capacity)
 {
     if (process->lane_count == TBUS_MAX_RINGS ||
         process->budget - process->spent < TBUS_MIN_RING_SIZE)
@@ -114,7 +114,7 @@ struct tbus_ring *tbus_region_add_ring(struct tbus_process *process, uint64_t *c
     return NULL;
 }
 
-static int plan_sizes(struct tbus_process *process)
+static int plan_sizes(struct tbus_presence *process)
 {
     uint64_t budget = tbus_program.config.budget;
     if (!budget)
@@ -172,7 +172,7 @@ static int create_locked(const char *name, uint64_t size, void **anchor)
     return error;
 }
 
-static int map_region(struct tbus_process *process, const char *name)
+static int map_region(struct tbus_presence *process, const char *name)
 {
     int fd = shm_open(name, O_RDWR, 0);
     if (fd < 0)
@@ -192,7 +192,7 @@ static int map_region(struct tbus_process *process, const char *name)
     return -ENOSPC;
 }
 
-static int open_region(struct tbus_process *process)
+static int open_region(struct tbus_presence *process)
 {
     int error = -EAGAIN;
     for (int attempt = 0; error == -EAGAIN && attempt < NAME_ATTEMPTS; attempt++) {
@@ -218,7 +218,7 @@ static void forget_ancestor(void)
         munmap(start + table_end, tbus_program.mapped.size - table_end);
 }
 
-static void describe_process(struct tbus_process *process, bool forked)
+static void describe_process(struct tbus_presence *process, bool forked)
 {
     struct tbus_identity *identity = atomic_load(&tbus_identity_link);
     atomic_compare_exchange_strong(&identity->process, &(uint64_t){0}, tbus_random_id());
@@ -236,7 +236,7 @@ static void describe_process(struct tbus_process *process, bool forked)
     memcpy(region->name, tbus_program.config.name, sizeof region->name);
 }
 
-int tbus_region_create(struct tbus_process *process)
+int tbus_region_create(struct tbus_presence *process)
 {
     tbus_sweep_leftovers(&tbus_program.config.bus);
     int error = plan_sizes(process);
@@ -266,7 +266,7 @@ int tbus_region_create(struct tbus_process *process)
 
 int tbus_process_attach(void)
 {
-    struct tbus_process *process = tbus_process();
+    struct tbus_presence *process = tbus_process();
     if (!tbus_table() && !atomic_load(&process->error)) {
         struct tbus_setup setup;
         tbus_setup_begin(&setup, &process->setup);

@@ -51,7 +51,7 @@ enum {
 };
 
 /* In memory that fork wipes, which is how a child knows that it needs a region of its own. */
-struct tbus_process {
+struct tbus_presence {
     uint8_t *_Atomic table; /* set last, once the region is ready */
     pthread_mutex_t setup;
     _Atomic int error; /* why there is no region: it is not tried again */
@@ -70,7 +70,7 @@ struct tbus_process {
 
 /* A forked child inherits this. */
 struct tbus_program {
-    struct tbus_process *process;
+    struct tbus_presence *process;
     _Atomic uint32_t opens;
     uint32_t closed_gate; /* what sites test while libbus is not open */
     bool monotonic;
@@ -121,7 +121,7 @@ extern __thread struct tbus_writer tbus_self __attribute__((tls_model("initial-e
 #define TBUS_GATE_WATCHED (1U << 30) /* a slow rule applies */
 #define TBUS_GATE_FAST (1U << 31)    /* one record, an unordered stamp, and nothing else to do */
 
-static inline struct tbus_process *tbus_process(void)
+static inline struct tbus_presence *tbus_process(void)
 {
     /* Acquire: the partner is the release in renew_process(). */
     return __atomic_load_n(&tbus_program.process, __ATOMIC_ACQUIRE);
@@ -130,7 +130,7 @@ static inline struct tbus_process *tbus_process(void)
 /* NULL if this process has no region. */
 static inline uint8_t *tbus_table(void)
 {
-    struct tbus_process *process = tbus_process();
+    struct tbus_presence *process = tbus_process();
     /* Acquire: the partner is the release in tbus_region_create(). */
     return process ? atomic_load_explicit(&process->table, memory_order_acquire) : NULL;
 }
@@ -178,9 +178,9 @@ extern struct tbus_identity *_Atomic tbus_identity_link;
 
 /* region.c. The last three need the process's set-up lock. */
 int tbus_process_attach(void);
-int tbus_region_create(struct tbus_process *process);
-void tbus_region_grow_table(struct tbus_process *process);
-struct tbus_ring *tbus_region_add_ring(struct tbus_process *process, uint64_t *capacity);
+int tbus_region_create(struct tbus_presence *process);
+void tbus_region_grow_table(struct tbus_presence *process);
+struct tbus_ring *tbus_region_add_ring(struct tbus_presence *process, uint64_t *capacity);
 
 /* leftovers.c: keeps what dead processes left on the bus within its cap. */
 void tbus_sweep_leftovers(const struct tbus_bus *bus);

@@ -33,7 +33,7 @@ struct tbus_entry *tbus_table_find(uint64_t hash)
 
 struct tbus_entry *tbus_table_claim(uint64_t hash, size_t payload_size)
 {
-    struct tbus_process *process = tbus_process();
+    struct tbus_presence *process = tbus_process();
     uint8_t *table = tbus_table();
     uint32_t size = (uint32_t)(sizeof(struct tbus_entry) + payload_size + TBUS_ENTRY_UNIT - 1) &
                     ~(TBUS_ENTRY_UNIT - 1U);

@@ -43,7 +43,7 @@ static const volatile uint32_t *cpu_number_address(void)
     return NULL;
 }
 
-static struct tbus_lane *find_vacant_lane(struct tbus_process *process, bool roomy)
+static struct tbus_lane *find_vacant_lane(struct tbus_presence *process, bool roomy)
 {
     for (uint32_t i = 0; i < process->lane_count; i++) {
         struct tbus_lane *lane = &process->lanes[i];
@@ -55,7 +55,7 @@ static struct tbus_lane *find_vacant_lane(struct tbus_process *process, bool roo
     return NULL;
 }
 
-static struct tbus_lane *take_lane(struct tbus_process *process)
+static struct tbus_lane *take_lane(struct tbus_presence *process)
 {
     struct tbus_lane *lane = find_vacant_lane(process, true);
     if (lane)
@@ -106,7 +106,7 @@ static void settle_in(struct tbus_writer *self, struct tbus_lane *lane, const ch
         self->fast_table_size = tbus_process()->table_size;
 }
 
-static void attach(struct tbus_writer *self, struct tbus_process *process, const char *name)
+static void attach(struct tbus_writer *self, struct tbus_presence *process, const char *name)
 {
     uint64_t token = tbus_random_id() | 1;
     *self = (struct tbus_writer){
@@ -123,7 +123,7 @@ static int open_thread(const char *name, bool repair)
     if (error)
         return error;
     struct tbus_writer *self = &tbus_self;
-    struct tbus_process *process = tbus_process();
+    struct tbus_presence *process = tbus_process();
     struct tbus_setup setup;
     tbus_setup_begin(&setup, &process->setup);
     if (!tbus_thread_is_attached() || !self->ring) {

@@ -11,6 +11,7 @@ unit_tests = {
   'open_spans': fabric,
   'quantity': common,
   'reader': fabric,
+  'ring': [bus_static, control],
 }
 
 foreach name, needs : unit_tests

@@ -1,0 +1,220 @@
+/*
+ * The real producer and the real cursor on one ring, against a model: event n carries n and text
+ * made from n, so whatever is read must be the next number, or a loss must say how many are
+ * missing.
+ */
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/alloc.h"
+#include "libbus/state.h"
+#include "libcontrol/cursor.h"
+#include "libsegment/unpack.h"
+#include "tests/unit/unit.h"
+
+enum {
+    STEPS = 20000,
+    CONCURRENT_EVENTS = 300000,
+    LONGEST_TEXT = 3000,
+};
+
+struct rig {
+    struct tbus_ring *ring;
+    struct cursor cursor;
+    struct packer packer;
+    uint64_t emitted;
+    uint64_t accounted; /* read or reported lost */
+    uint64_t lost;
+    uint64_t accounted_at_release;
+    _Atomic bool finished;
+};
+
+static uint8_t text[LONGEST_TEXT + 256];
+
+static uint32_t text_size(uint64_t n)
+{
+    return n % 5 ? 0 : (uint32_t)(n * 2654435761U % (n % 100 ? 64 : LONGEST_TEXT));
+}
+
+static void emit(struct rig *rig)
+{
+    uint64_t n = rig->emitted++;
+    if (text_size(n) > 0)
+        TBUS_MARK("large", TBUS_U64("n", n), TBUS_BYTES("text", text + n % 256, text_size(n)));
+    else
+        TBUS_MARK("small", TBUS_U64("n", n));
+}
+
+static void check_events(struct rig *rig, const struct batch *batch)
+{
+    struct unpacker unpacker;
+    void *memory = xcalloc(1, unpacker_size(batch));
+    memcpy(unpacker_start(&unpacker, batch, memory), rig->packer.body, batch->body_size);
+    for (uint64_t i = batch->from.written; i < batch->to.written; i++) {
+        const struct unpack_slot *event = unpacker_next(&unpacker);
+        uint64_t n = rig->accounted++;
+        assert_non_null(event);
+        assert_int_equal(event->words[0], n);
+        assert_int_equal(event->blob_size, text_size(n));
+        if (text_size(n) > 0)
+            assert_memory_equal(event->blob, text + n % 256, text_size(n));
+    }
+    free(memory);
+}
+
+static bool read_batch(struct rig *rig)
+{
+    struct batch batch;
+    enum cursor_result result = cursor_next(&rig->cursor, UINT64_MAX, &rig->packer, &batch);
+    assert_int_not_equal(result, CURSOR_CORRUPT);
+    if (result == CURSOR_EMPTY)
+        return false;
+    assert_int_equal(batch.from.written + batch.from.dropped, rig->accounted);
+    if (batch.loss) {
+        rig->lost += batch.to.written + batch.to.dropped - rig->accounted;
+        rig->accounted = batch.to.written + batch.to.dropped;
+    } else {
+        check_events(rig, &batch);
+    }
+    return true;
+}
+
+static void release(struct rig *rig)
+{
+    cursor_release(rig->ring, rig->cursor.at);
+    rig->accounted_at_release = rig->accounted;
+}
+
+/* As after a kill -9: all that is left is what the ring says. */
+static void restart(struct rig *rig)
+{
+    cursor_start(&rig->cursor, rig->ring, rig->ring->capacity, cursor_stored(rig->ring));
+    rig->accounted = rig->accounted_at_release;
+}
+
+static void unlink_region(void *bus, uint64_t id)
+{
+    shm_unlink(tbus_region_name(bus, id).text);
+}
+
+static struct rig *open_rig(enum tbus_on_full on_full)
+{
+    char name[32];
+    snprintf(name, sizeof name, "test-ring-%llx", (unsigned long long)tbus_random_id());
+    struct tbus_options options = {sizeof options, name, .enable = "*", .ring_size = 64 << 10,
+                                   .on_full = on_full};
+    tbus_close();
+    assert_int_equal(tbus_open(&options), 0);
+    struct tbus_bus *bus = &tbus_program.config.bus;
+    tbus_bus_each_region(bus, unlink_region, bus);
+    shm_unlink(tbus_control_name(bus).text);
+
+    /* The producer's own mapping, so that ThreadSanitizer sees both sides. */
+    struct rig *rig = xcalloc(1, sizeof *rig);
+    rig->ring = tbus_self.ring;
+    restart(rig);
+    return rig;
+}
+
+static void close_rig(struct rig *rig)
+{
+    while (read_batch(rig))
+        continue;
+    assert_int_equal(rig->accounted, rig->emitted);
+    free(rig);
+}
+
+static void take_turns(enum tbus_on_full on_full, uint64_t seed)
+{
+    struct rig *rig = open_rig(on_full);
+    for (int step = 0; step < STEPS; step++) {
+        uint64_t dice = next_random(&seed) % 100;
+        if (dice < 40)
+            for (uint64_t left = next_random(&seed) % (dice == 0 ? 3000 : 30); left > 0; left--)
+                emit(rig);
+        else if (dice < 85)
+            read_batch(rig);
+        else if (dice < 98)
+            release(rig);
+        else
+            restart(rig);
+    }
+    assert_in_range(rig->lost, 1, rig->emitted - 1);
+    close_rig(rig);
+}
+
+static void dropping_accounts_for_every_event(void **state)
+{
+    for (uint64_t seed = 1; seed <= 3; seed++)
+        take_turns(TBUS_ON_FULL_DROP, seed);
+}
+
+static void overwriting_accounts_for_every_event(void **state)
+{
+    for (uint64_t seed = 1; seed <= 3; seed++)
+        take_turns(TBUS_ON_FULL_OVERWRITE, seed);
+}
+
+static void a_drained_ring_loses_nothing(void **state)
+{
+    struct rig *rig = open_rig(TBUS_ON_FULL_DROP);
+    for (int round = 0; round < 500; round++) {
+        for (int i = 0; i < 200; i++)
+            emit(rig);
+        while (read_batch(rig))
+            release(rig);
+    }
+    assert_int_equal(rig->lost, 0);
+    close_rig(rig);
+}
+
+static void *consume(void *context)
+{
+    struct rig *rig = context;
+    while (!atomic_load(&rig->finished))
+        if (read_batch(rig))
+            release(rig);
+    return NULL;
+}
+
+static void run_side_by_side(enum tbus_on_full on_full)
+{
+    struct rig *rig = open_rig(on_full);
+    pthread_t consumer;
+    assert_int_equal(pthread_create(&consumer, NULL, consume, rig), 0);
+    while (rig->emitted < CONCURRENT_EVENTS)
+        emit(rig);
+    atomic_store(&rig->finished, true);
+    pthread_join(consumer, NULL);
+    close_rig(rig);
+}
+
+static void dropping_beside_a_reader(void **state)
+{
+    run_side_by_side(TBUS_ON_FULL_DROP);
+}
+
+static void overwriting_beside_a_reader(void **state)
+{
+#if defined(__SANITIZE_THREAD__)
+    print_message("the reader copies and then checks: a race by design, which spin verifies\n");
+    skip();
+#endif
+    run_side_by_side(TBUS_ON_FULL_OVERWRITE);
+}
+
+int main(void)
+{
+    uint64_t seed = 0;
+    for (size_t i = 0; i < sizeof text; i++)
+        text[i] = (uint8_t)next_random(&seed);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(dropping_accounts_for_every_event),
+        cmocka_unit_test(overwriting_accounts_for_every_event),
+        cmocka_unit_test(a_drained_ring_loses_nothing),
+        cmocka_unit_test(dropping_beside_a_reader),
+        cmocka_unit_test(overwriting_beside_a_reader),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
