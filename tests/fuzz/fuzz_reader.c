@@ -13,6 +13,8 @@ enum {
     MAX_EVENTS = 20000 /* a few compressed bytes can honestly hold far more */
 };
 
+static volatile uint64_t sink; /* keeps reads from being optimised away */
+
 /* A frame whose checksum starts with a zero byte is left damaged. */
 static void mend_checksums(uint8_t *data, size_t size)
 {
@@ -46,7 +48,6 @@ static void note_end(void *context, const struct timeline_thread *thread)
 
 static void inspect(struct tbus_reader *reader, const struct tbus_event *event)
 {
-    static volatile uint64_t sink;
     const struct timeline_event *whole = timeline_event(event);
     const struct tbus_process *process = event->thread->process;
     sink += strlen(event->site->name) + strlen(process->name) + strlen(process->host);
