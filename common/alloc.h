@@ -2,6 +2,7 @@
 #ifndef COMMON_ALLOC_H
 #define COMMON_ALLOC_H
 
+#include <stdarg.h>
 #include <stddef.h>
 #include <stdlib.h>
 
@@ -12,6 +13,8 @@ void *xrealloc(void *memory, size_t count, size_t size) __attribute__((returns_n
 void *xmemdup(const void *memory, size_t size) __attribute__((malloc, returns_nonnull));
 char *xstrdup(const char *text) __attribute__((malloc, returns_nonnull));
 char *xasprintf(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+char *xvasprintf(const char *format, va_list arguments)
+    __attribute__((format(printf, 1, 0), returns_nonnull));
 
 /* Returns `items`, grown if need be to hold `wanted` of them. New items are zero. */
 void *array_reserve(void *items, size_t *capacity, size_t wanted, size_t item_size)

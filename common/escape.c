@@ -3,6 +3,7 @@
 #include <locale.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 #include <wchar.h>
 
@@ -175,6 +176,45 @@ char *put_csv(char *at, const char *text, size_t size)
     at = put_escaped(at, text, size, CSV);
     if (quoted)
         *at++ = '"';
+    return at;
+}
+
+static bool has_controls(const char *text, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        struct character character = decode(text + done, size - done);
+        if (!character.valid || is_control(character.code))
+            return true;
+        done += character.size;
+    }
+    return false;
+}
+
+static bool is_bare(char byte)
+{
+    return (byte >= 'a' && byte <= 'z') || (byte >= 'A' && byte <= 'Z') ||
+           (byte >= '+' && byte <= ':') || byte == '_' || byte == '=';
+}
+
+char *put_shell_word(char *at, const char *text, size_t size)
+{
+    size_t bare = 0;
+    while (bare < size && is_bare(text[bare]))
+        bare++;
+    if (size > 0 && bare == size && text[0] != '=')
+        return mempcpy(at, text, size);
+
+    bool by_bytes = has_controls(text, size);
+    at = stpcpy(at, by_bytes ? "$'" : "'");
+    for (size_t i = 0; i < size; i++) {
+        if (by_bytes && !is_bare(text[i]))
+            at += snprintf(at, sizeof "\\377", "\\%03o", (uint8_t)text[i]);
+        else if (text[i] == '\'')
+            at = stpcpy(at, "'\\''");
+        else
+            *at++ = text[i];
+    }
+    *at++ = '\'';
     return at;
 }
 

@@ -10,5 +10,6 @@ int verify_main(int argc, char **argv);
 
 int export_main(int argc, char **argv);
 int stats_main(int argc, char **argv);
+int explain_main(int argc, char **argv);
 
 #endif

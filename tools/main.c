@@ -18,6 +18,7 @@ static const struct command {
     {"merge", merge_main, "copy events into new segments"},
     {"verify", verify_main, "check segments, and count events, losses and damage"},
     {"stats", stats_main, "count and time spans and flows, with percentiles"},
+    {"explain", explain_main, "say why the slowest spans or flows of a name were slow"},
     {0},
 };
 

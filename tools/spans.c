@@ -381,12 +381,10 @@ static void end_thread(void *context, const struct timeline_thread *thread)
     struct track *track = array_at(&spans->tracks, thread->slot);
     if (!track->thread)
         return; /* the filters passed none of its events */
-    if (pairing->cut_short && !thread->exited) {
-        if (pairing->early)
-            enter_window(spans);
-        cut_all(spans, track, pairing->to, SPAN_CUT_BY_WINDOW);
-    }
-    cut_all(spans, track, track->last_event, SPAN_NO_END);
+    if (!thread->exited && pairing->early && pairing->from <= pairing->to)
+        enter_window(spans);
+    cut_all(spans, track, thread->exited ? track->last_event : pairing->to,
+            !thread->exited && pairing->cut_short ? SPAN_CUT_BY_WINDOW : SPAN_NO_END);
     if (pairing->consumer.thread_ended && !pairing->early)
         pairing->consumer.thread_ended(pairing->consumer.context, thread);
     coverage_free(&track->in_spans);

@@ -40,14 +40,6 @@ struct group {
     const struct tbus_field_value *value;
 };
 
-static char *spell_value(const struct tbus_field_value *value,
-                         char *(*put)(char *at, const struct tbus_field_value *value))
-{
-    char *text = xcalloc(value_room(value) + 1, 1);
-    *put(text, value) = '\0';
-    return xrealloc(text, strlen(text) + 1, 1);
-}
-
 static char *spell_json(const char *text)
 {
     struct tbus_field_value value = {.type = TBUS_TYPE_STR, .data = text, .size = strlen(text)};

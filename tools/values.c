@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "common/alloc.h"
+
 static const char *const kind_names[] = {
     [TBUS_KIND_MARK] = "mark",
     [TBUS_KIND_BEGIN] = "begin",
@@ -167,4 +169,12 @@ struct number_text time_text(int64_t ts, enum tbus_timebase clock)
     struct number_text result;
     *put_time(result.text, ts, clock) = '\0';
     return result;
+}
+
+char *spell_value(const struct tbus_field_value *value,
+                  char *(*put)(char *at, const struct tbus_field_value *value))
+{
+    char *text = xcalloc(value_room(value) + 1, 1);
+    *put(text, value) = '\0';
+    return xrealloc(text, strlen(text) + 1, 1);
 }

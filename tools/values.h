@@ -37,6 +37,10 @@ char *put_text_value(char *at, const struct tbus_field_value *value);
 /* For a binary format. Text is not quoted, and keeps its controls. */
 char *put_bare_value(char *at, const struct tbus_field_value *value);
 
+/* What one of those writes, as a string that the caller frees. */
+char *spell_value(const struct tbus_field_value *value,
+                  char *(*put)(char *at, const struct tbus_field_value *value));
+
 /* A number, or a string for NaN and the infinities. */
 char *put_json_f64(char *at, double value);
 

@@ -5,3 +5,5 @@ executable('exhibits', 'exhibits.c', dependencies: bus_static)
 executable('api', 'api.c', dependencies: bus_shared)
 
 executable('silent', 'silent.c', dependencies: bus_shared)
+executable('planted', 'planted.c', dependencies: [bus_static, threads])
+executable('script', 'script.c', dependencies: [bus_static, threads])
