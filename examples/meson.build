@@ -9,3 +9,5 @@ demo_sources = files(
   'demo/worker.c',
 )
 demo = executable('demo', demo_sources, dependencies: bus_static)
+
+executable('read', 'read.c', dependencies: bus_reader)

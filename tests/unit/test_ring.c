@@ -52,10 +52,11 @@ static void check_events(struct rig *rig, const struct batch *batch)
     void *memory = xcalloc(1, unpacker_size(batch));
     memcpy(unpacker_start(&unpacker, batch, memory), rig->packer.body, batch->body_size);
     for (uint64_t i = batch->from.written; i < batch->to.written; i++) {
-        const struct unpack_slot *event = unpacker_next(&unpacker);
+        uint64_t words[TBUS_MAX_WORDS] = {0};
+        const struct unpack_slot *event = unpacker_next(&unpacker, &unpacker.state, words);
         uint64_t n = rig->accounted++;
         assert_non_null(event);
-        assert_int_equal(event->words[0], n);
+        assert_int_equal(words[0], n);
         assert_int_equal(event->blob_size, text_size(n));
         if (text_size(n) > 0)
             assert_memory_equal(event->blob, text + n % 256, text_size(n));
