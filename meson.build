@@ -40,5 +40,6 @@ if with_tools
   subdir('writerd')
   subdir('tools')
   subdir('examples')
+  subdir('benchmarks')
   subdir('tests')
 endif

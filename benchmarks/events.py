@@ -1,0 +1,99 @@
+"""What an event costs the program, the collector and the disk."""
+import time
+from collections.abc import Callable
+from functools import partial
+
+from rig import BUILD, PRODUCER_CPU, Bench, Command, Figures, Load, Recorder, run, scratch
+from tracers import LARGE_RING, LOAD, Lttng, bare, fprintf, tracebus
+
+WORKS = {'mark': 'mark, one integer', 'span': 'span', 'text': 'mark with a string',
+         'wide': 'mark, eight integers', 'mixed': 'mixed load', 'disabled': 'disabled site'}
+COST = 'Cost of an event'
+RANKS = ('p50', 'p90', 'p99', 'p99.9', 'p99.99', 'max')
+
+Tracer = Callable[[Command], Figures]
+
+
+def pick(figures: Figures, *keys: str) -> Figures:
+    return {key: figures[key] for key in keys}
+
+
+def tracers(lttng: Lttng | None) -> dict[str, Tracer]:
+    peers: dict[str, Tracer] = {'LTTng-UST': lttng.measure} if lttng else {}
+    return {'tracebus': tracebus, **peers, 'fprintf': fprintf}
+
+
+def mean(bench: Bench, lttng: Lttng | None) -> None:
+    def add(row: str, tracer: Tracer, work: str, count: float, *columns: str) -> None:
+        figures = bench.median(partial(tracer, ['mean', work, bench.count(count)]))
+        bench.add(COST, row, pick(figures, 'ns', '×', *columns))
+
+    stored = ('collector ×', 'bytes', 'lost')
+    add('rdtsc', bare, 'rdtsc', 2e7)
+    add('clock_gettime', bare, 'gettime', 1e7)
+    for work, title in WORKS.items():
+        for name, tracer in tracers(lttng).items():
+            if work != 'disabled':
+                count = 3e6 if name != 'tracebus' else 1e8 if work == 'mark' else 2e7
+                add(f'{title}: {name}', tracer, work, count, *stored)
+            elif name != 'fprintf':
+                add(f'{title}: {name}', tracer, work, 5e8)
+    add('mark, one integer: tracebus, shared library', partial(tracebus, variant='-shared'),
+        'mark', 1e8, *stored)
+    add('mark, one integer: tracebus, flight mode', partial(tracebus, flags=['--flight']),
+        'mark', 5e7)
+    for work in ('mark', 'mixed'):
+        add(f'{WORKS[work]}: tracebus, zstd',
+            partial(tracebus, flags=[*LARGE_RING, '--compress', 'zstd']), work, 2e7, *stored)
+
+
+def tail(bench: Bench, lttng: Lttng | None) -> None:
+    for title, method, count, ranks in (
+            ('One mark, timed alone (ns, with the timer)', 'tail', 3e6, RANKS),
+            ('One mark from cold caches (ns, with the timer)', 'cold', 100, RANKS[:2])):
+        for name, tracer in {'the timer alone': bare, **tracers(lttng)}.items():
+            work = 'nothing' if tracer is bare else 'mark'
+            figures = bench.median(partial(tracer, [method, work, bench.count(count)]))
+            bench.add(title, name, pick(figures, *ranks, 'lost'))
+
+
+def setup(bench: Bench, _: Lttng | None) -> None:
+    def once() -> Figures:
+        with scratch() as folder, Recorder(folder) as recorder:
+            lines = run([BUILD / 'benchmarks/setup'], recorder.env, PRODUCER_CPU).splitlines()
+        return {step: float(time) for time, step in (line.split(' ', 1) for line in lines)}
+
+    for step, microseconds in bench.median(once).items():
+        bench.add('Set-up', step, {'µs': microseconds})
+
+
+def burst_from_idle(count: int) -> Figures:
+    with scratch() as folder:
+        with Recorder(folder) as recorder:
+            producer = Load([LOAD, 'mean', 'mark', count], recorder.env)
+            time.sleep(0.25)
+            producer.go().result()
+        return recorder.totals()
+
+
+def rate(bench: Bench, lttng: Lttng | None) -> None:
+    title = 'Rate to file, one producer'
+
+    def add(row: str, measure: Callable[[], Figures]) -> Figures:
+        figures = bench.median(measure)
+        bench.add(title, row, {'M/s': 1e3 / figures['ns'], 'lost': figures['lost']})
+        return figures
+
+    marks = ['mean', 'mark', bench.count(5e7)]
+    add('tracebus, 32 MiB ring', partial(tracebus, marks))
+    add('tracebus, default ring, waiting', partial(tracebus, marks, ['--on-full', 'wait']))
+    if lttng:
+        add('LTTng-UST, blocking', partial(lttng.measure, ['mean', 'mark', bench.count(3e6)], True))
+    for millions in (100, 50, 25, 10, 5):
+        paced = ['mean', 'mark', bench.count(millions * 5e5), millions * 1e6]
+        if add(f'tracebus, defaults, paced at {millions} M/s',
+               partial(tracebus, paced, []))['lost'] == 0:
+            break
+    for count in (125_000, 250_000, 1_000_000):
+        bench.add('A burst at full speed, into the default ring of an idle writerd',
+                  f'{count:,} marks', pick(bench.median(partial(burst_from_idle, count)), 'lost'))
