@@ -115,9 +115,9 @@ static void serve_alone(uint64_t n)
         start_rival(strikes("lock", n) ? hold_lock : strikes("gc", n) ? collect : hog);
     TBUS_SCOPE("request", TBUS_U64("n", n));
     parse(n);
+    TBUS_BEGIN("table.lock");
     if (strikes("lock", n))
         pthread_barrier_wait(&meeting);
-    TBUS_BEGIN("table.lock");
     pthread_mutex_lock(&lock);
     TBUS_END("table.lock");
     pthread_mutex_unlock(&lock);
@@ -126,9 +126,9 @@ static void serve_alone(uint64_t n)
         usleep(DELAY_US);
 }
 
-static void send_number(int fd, uint64_t n)
+static void send_numbers(int fd, const uint64_t *numbers, size_t count)
 {
-    if (write(fd, &n, sizeof n) != sizeof n)
+    if (write(fd, numbers, count * sizeof *numbers) != (ssize_t)(count * sizeof *numbers))
         err(1, "write");
 }
 
@@ -150,19 +150,22 @@ static void run_backend(int requests, int replies)
         if (strikes("downstream", n))
             usleep(DELAY_US);
         TBUS_END("db.query");
-        send_number(replies, n);
+        send_numbers(replies, &n, 1);
     }
 }
 
 static void call_backend(uint64_t n, int requests, int replies)
 {
-    for (uint64_t other = REQUESTS; strikes("queue", n) && other < REQUESTS + BACKLOG; other++) {
-        TBUS_FLOW_BEGIN("job", other);
-        send_number(requests, other);
+    uint64_t batch[BACKLOG + 1];
+    size_t count = 0;
+    for (; strikes("queue", n) && count < BACKLOG; count++) {
+        batch[count] = REQUESTS + count;
+        TBUS_FLOW_BEGIN("job", batch[count]);
     }
+    batch[count++] = n;
     TBUS_SCOPE("request", TBUS_U64("n", n));
     TBUS_FLOW_BEGIN("job", n, TBUS_U64("n", n));
-    send_number(requests, n);
+    send_numbers(requests, batch, count);
     TBUS_BEGIN("await");
     if (read(replies, &n, sizeof n) != sizeof n)
         err(1, "read");

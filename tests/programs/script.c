@@ -3,7 +3,7 @@
  *
  *   begin|end|mark NAME [TEXT]        TEXT becomes the field `key`
  *   scope NAME | leave                a scope, and the end of the latest one
- *   span NAME FROM TO [TEXT]          nanoseconds after the latest `origin`
+ *   span NAME FROM TO [TEXT]          nanoseconds after the latest `origin`, or `now`
  *   async_begin|async_end|flow_begin|flow_step|flow_end NAME ID [TEXT]
  *   i64|u64|f64 NAME VALUE            a counter
  *   origin [NANOSECONDS AGO]
@@ -66,7 +66,7 @@ static uint64_t number(const char *word)
 static uint64_t operand(const struct verb *verb, const char *word)
 {
     if (verb->kind == TBUS_KIND_SPAN)
-        return origin + tbus_ticks(number(word));
+        return strcmp(word, "now") == 0 ? tbus_now() : origin + tbus_ticks(number(word));
     union {
         double value;
         uint64_t bits;

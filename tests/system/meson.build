@@ -11,6 +11,9 @@ system_tests = [
   'record',
   'usage',
   'export',
+  'spans',
+  'stats',
+  'explain',
 ]
 
 foreach name : system_tests

@@ -1,5 +1,7 @@
 # Each test_NAME.c, with what it needs beside CMocka.
 unit_tests = {
+  'coverage': tools,
+  'distribution': tools,
   'escape': common,
   'format': segment,
   'glob': common,
