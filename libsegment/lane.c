@@ -5,8 +5,9 @@ struct feed {
     struct segment *segment;
     struct catalog *catalog; /* held once its time has come */
     uint64_t serial;
-    bool queued;  /* in `feeds` */
-    bool growing; /* in `growing` */
+    int64_t key;    /* of its live entry in `feeds`, or INT64_MAX */
+    size_t entries; /* there, stale ones included */
+    bool growing;   /* in `growing` */
 };
 
 struct lane *lane_new(struct reading *reading, const struct origin *origin)
@@ -25,7 +26,7 @@ struct lane *lane_new(struct reading *reading, const struct origin *origin)
 
 static void free_if_idle(struct feed *feed)
 {
-    if (feed->queued || feed->growing)
+    if (feed->entries > 0 || feed->growing)
         return;
     if (feed->catalog)
         catalog_release(feed->catalog);
@@ -34,14 +35,17 @@ static void free_if_idle(struct feed *feed)
 
 static void queue(struct lane *lane, struct feed *feed, int64_t due)
 {
-    feed->queued = true;
-    heap_push(&lane->feeds, (struct heap_entry){due - TIME_SLACK, feed->serial, feed});
+    if (due - TIME_SLACK >= feed->key)
+        return;
+    feed->key = due - TIME_SLACK;
+    feed->entries++;
+    heap_push(&lane->feeds, (struct heap_entry){feed->key, feed->serial, feed});
 }
 
 void lane_add(struct lane *lane, struct segment *segment)
 {
     struct feed *feed = xcalloc(1, sizeof *feed);
-    *feed = (struct feed){.segment = segment, .serial = lane->serial++};
+    *feed = (struct feed){.segment = segment, .serial = lane->serial++, .key = INT64_MAX};
     if (segment->unsealed && lane->reading->follow) {
         feed->growing = true;
         feed->catalog = catalog_hold(segment);
@@ -61,8 +65,7 @@ void lane_extend(struct lane *lane)
         struct feed *feed = lane->growing.items[i];
         catalog_extend(feed->catalog);
         lane->newest = time_max(lane->newest, feed->segment->covers[COLUMN_MONOTONIC].last);
-        if (!feed->queued)
-            queue(lane, feed, -TIME_LIMIT);
+        queue(lane, feed, -TIME_LIMIT); /* what is new may be due before what was known */
         feed->growing = feed->segment->unsealed && !feed->segment->gone;
         if (feed->growing)
             lane->growing.items[kept++] = feed;
@@ -140,11 +143,11 @@ static bool is_wanted(const struct catalog *catalog, const struct stretch *stret
                          catalog_reader_period(catalog, stretch->covers));
 }
 
-/* Reads the stretches of the first feed that are due by `due`. */
-static void take_feed(struct lane *lane, int64_t due)
+/* Reads the stretches that are due, and queues the feed for the next. */
+static void read_feed(struct lane *lane, struct feed *feed)
 {
-    struct feed *feed = heap_pop(&lane->feeds);
-    feed->queued = false;
+    int64_t due = feed->key + TIME_SLACK;
+    feed->key = INT64_MAX;
     if (!feed->catalog)
         feed->catalog = catalog_hold(feed->segment);
 
@@ -161,6 +164,15 @@ static void take_feed(struct lane *lane, int64_t due)
     }
     if (catalog->lacks_footer && !feed->segment->gone)
         segment_damage(feed->segment, feed->segment->end, 1, "cut short");
+}
+
+static void take_feed(struct lane *lane)
+{
+    int64_t key = heap_top_key(&lane->feeds);
+    struct feed *feed = heap_pop(&lane->feeds);
+    feed->entries--;
+    if (key == feed->key)
+        read_feed(lane, feed);
     free_if_idle(feed);
 }
 
@@ -212,7 +224,7 @@ struct cursor *lane_settle(struct lane *lane)
         if (event < chore)
             return crown_winner(lane, chore);
         if (feed <= batch)
-            take_feed(lane, feed + TIME_SLACK);
+            take_feed(lane);
         else
             wake_batch(lane);
     }
@@ -229,7 +241,7 @@ void lane_free(struct lane *lane)
     map_for_each (entry, &lane->streams)
         stream_free(entry->value, &lane->reading->names);
     for (struct feed *feed; (feed = heap_pop(&lane->feeds));) {
-        feed->queued = false;
+        feed->entries--;
         free_if_idle(feed);
     }
     for (size_t i = 0; i < lane->growing.count; i++) {

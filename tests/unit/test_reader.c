@@ -324,6 +324,29 @@ static void following_crosses_rotation_and_keeps_late_events(void **state)
     assert_string_equal(scratch->said, "");
 }
 
+/* The second batch has been found, but is not yet due, when an earlier one arrives behind it. */
+static void following_waits_for_events_that_are_written_later(void **state)
+{
+    struct scratch *scratch = *state;
+    struct fabric *fabric = scratch->fabric;
+    struct batch quick = fabric_stream(41, 0, 1), slow = fabric_stream(41, 1, 2),
+                 other = fabric_stream(42, 0, 1);
+    fabric_open(fabric, "b.tbs");
+    fabric_event(fabric, &other, TICKS(2 * SECOND), MARK, 2);
+    fabric_close(fabric, true);
+    fabric_open(fabric, "a.tbs.open");
+    fabric_event(fabric, &quick, TICKS(3 * SECOND), MARK, 3);
+    fflush(fabric->file);
+    struct tbus_reader *reader =
+        scratch_read(scratch, (struct tbus_reader_options){.follow = true});
+    const struct tbus_event *early = tbus_reader_next(reader);
+    fabric_event(fabric, &slow, TICKS(SECOND), MARK, 1);
+    fabric_close(fabric, false);
+    assert_null(early);
+    for (uint64_t n = 1; n <= 3; n++)
+        assert_int_equal(first_field(wait_for_event(reader)), n);
+}
+
 static void options_may_be_older_or_newer(void **state)
 {
     struct scratch *scratch = *state;
@@ -357,6 +380,7 @@ int main(void)
         scratch_test(a_thread_lasts_while_any_stream_serves_it),
         scratch_test(batches_far_out_of_order_are_read_again),
         scratch_test(following_crosses_rotation_and_keeps_late_events),
+        scratch_test(following_waits_for_events_that_are_written_later),
         scratch_test(options_may_be_older_or_newer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
