@@ -24,6 +24,11 @@ static inline void leave(struct tbus_writer *self)
     self->busy = false;
 }
 
+static inline bool is_plainly_on(uint32_t gate)
+{
+    return gate > TBUS_GATE_OFF && !(gate & TBUS_GATE_WATCHED);
+}
+
 /* Whether the gate, this thread and the process all belong to one region: false after a fork. */
 static inline bool is_current(const struct tbus_writer *self, const uint32_t *gate)
 {
@@ -78,31 +83,33 @@ static uint64_t measure_text(const struct tbus_value *value, enum tbus_type type
     return size << TBUS_TEXT_SIZE_SHIFT | TBUS_TEXT_CUT;
 }
 
-/* Fills in a word for each field, and returns the size of the blob. */
-static uint32_t gather_words(const struct tbus_writer *self, const struct tbus_site *site,
-                             uint32_t count, const struct tbus_value *values, uint64_t *words)
+/* How many bytes of text an event of this site may carry. */
+static uint32_t text_room(const struct tbus_writer *self, const struct tbus_site *site)
 {
-    uint32_t room = TBUS_MAX_EVENT_SIZE;
+    uint64_t size = TBUS_MAX_EVENT_SIZE;
     if (site->kind == TBUS_KIND_STACK) {
-        uint64_t chunk = tbus_chunk_records(self->mask + 1) - TBUS_SYNC_RECORDS - 1;
-        room = chunk * sizeof(struct tbus_record) < TBUS_MAX_BLOB
-                   ? (uint32_t)(chunk * sizeof(struct tbus_record))
-                   : TBUS_MAX_BLOB;
+        uint64_t records = tbus_chunk_records(self->mask + 1) - TBUS_SYNC_RECORDS - 1;
+        size = records * sizeof(struct tbus_record);
+        size = size < TBUS_MAX_BLOB ? size : TBUS_MAX_BLOB;
     }
-    room -= count * (uint32_t)sizeof *words;
+    return (uint32_t)(size - site->field_count * sizeof(uint64_t));
+}
 
-    uint32_t blob_size = 0;
-    for (uint32_t i = 0; i < count; i++) {
-        words[i] = values[i].bits;
-        if (!tbus_type_is_text(site->fields[i].type))
+/* Gives each text field its word, and returns the size of them all. */
+static uint32_t measure_texts(const struct tbus_site *site, const struct tbus_value *values,
+                              uint32_t room, uint64_t *words)
+{
+    uint32_t size = 0;
+    for (uint32_t i = 0, count = site->field_count; i < count; i++) {
+        enum tbus_type type = site->fields[i].type;
+        if (!tbus_type_is_text(type))
             continue;
-        uint32_t kept = 0;
-        for (uint32_t later = i + 1; later < count; later++)
-            kept += tbus_type_is_text(site->fields[later].type) ? TEXT_KEPT_FOR_LATER_FIELDS : 0;
-        words[i] = measure_text(&values[i], site->fields[i].type, room - blob_size - kept);
-        blob_size += (uint32_t)(words[i] >> TBUS_TEXT_SIZE_SHIFT);
+        /* One long text must not leave the fields after it empty. */
+        uint32_t kept = (count - 1 - i) * TEXT_KEPT_FOR_LATER_FIELDS;
+        words[i] = measure_text(&values[i], type, room - size - kept);
+        size += (uint32_t)(words[i] >> TBUS_TEXT_SIZE_SHIFT);
     }
-    return blob_size;
+    return size;
 }
 
 static uint64_t stamp(enum tbus_kind kind)
@@ -112,90 +119,103 @@ static uint64_t stamp(enum tbus_kind kind)
 }
 
 /* Turns a span's start and end into its age and duration, neither of them negative. */
-static void backdate(uint64_t *words, uint64_t now)
+static void backdate(uint64_t *words, const struct tbus_value *values, uint64_t now)
 {
-    uint64_t end = words[1] < now ? words[1] : now;
-    uint64_t start = words[0] < end ? words[0] : end;
+    uint64_t end = values[1].bits < now ? values[1].bits : now;
+    uint64_t start = values[0].bits < end ? values[0].bits : end;
     words[0] = now - start;
     words[1] = end - start;
 }
 
-static void copy_blob(uint8_t *out, const struct tbus_site *site, const struct tbus_value *values,
-                      const uint64_t *words)
+/* Puts each text field's word in place of its address, and the texts after all the words. */
+static void copy_texts(uint64_t *out, const struct tbus_site *site, const struct tbus_value *values,
+                       const uint64_t *words)
 {
-    for (uint32_t i = 0; i < site->field_count; i++) {
-        size_t size = words[i] >> TBUS_TEXT_SIZE_SHIFT;
-        if (tbus_type_is_text(site->fields[i].type) && size > 0)
-            out = mempcpy(out, (const void *)(uintptr_t)values[i].bits, size);
+    uint32_t count = site->field_count;
+    uint8_t *blob = (uint8_t *)(out + count);
+    for (uint32_t i = 0; i < count; i++) {
+        if (!tbus_type_is_text(site->fields[i].type))
+            continue;
+        out[i] = words[i];
+        if (words[i] >> TBUS_TEXT_SIZE_SHIFT)
+            blob = mempcpy(blob, (const void *)(uintptr_t)values[i].bits,
+                           words[i] >> TBUS_TEXT_SIZE_SHIFT);
     }
 }
 
-/* `closing` is 0, or the shape bits of a scope's end, which has no values. */
-static void write_event(struct tbus_writer *self, const struct tbus_site *site,
-                        struct tbus_entry *entry, uint32_t closing, const struct tbus_value *values)
+/* Stores or counts an event of any shape. Sizes come from the site, which no wild write reaches. */
+static void write_event(struct tbus_writer *self, const struct tbus_site *site, uint32_t shape,
+                        const struct tbus_value *values)
 {
+    bool closing = shape & TBUS_SHAPE_CLOSE, has_text = shape & TBUS_SHAPE_BLOB;
     enum tbus_kind kind = closing ? TBUS_KIND_END : site->kind;
-    uint32_t id = tbus_entry_id(entry);
     uint32_t count = closing ? 0 : site->field_count;
-    uint64_t words[TBUS_MAX_WORDS];
-    words[0] = words[1] = 0;
-    uint32_t blob_size = gather_words(self, site, count, values, words);
+    uint64_t text_words[TBUS_MAX_WORDS];
+    uint32_t blob_size =
+        has_text ? measure_texts(site, values, text_room(self, site), text_words) : 0;
     uint32_t records = tbus_event_records(count, blob_size);
-
-    bool fits = self->head + records <= self->limit || tbus_ring_make_room(self, records);
-    uint64_t now = stamp(kind);
-    if (kind == TBUS_KIND_SPAN)
-        backdate(words, now);
-    if (fits) {
-        uint64_t *out = (uint64_t *)&self->ring->records[self->head & self->mask];
-        *out++ = now;
-        *out++ = tbus_tag(tbus_shape_of(id, site->fields, count) | closing, current_cpu(self),
-                          (uint16_t)blob_size);
-        for (uint32_t i = 0; i < count; i++)
-            *out++ = words[i];
-        if (blob_size > 0)
-            copy_blob((uint8_t *)out, site, values, words);
-        self->lane->fillers += records - 1;
-        tbus_publish(self, self->head + records);
-    } else {
+    if (!likely(self->head + records <= self->limit) && !tbus_ring_make_room(self, records)) {
         tbus_count_loss(self, kind);
+        return;
     }
 
-    uint64_t slow_ticks = atomic_load_explicit(&entry->slow_ticks, memory_order_relaxed);
-    if (slow_ticks && tbus_ends_slow_span(self, site, kind, slow_ticks, words))
-        tbus_raise_trigger(id | TBUS_TRIGGER_SLOW);
+    uint64_t head = self->head, now = stamp(kind);
+    uint64_t *out = (uint64_t *)&self->ring->records[head & self->mask];
+    *out++ = now;
+    *out++ = tbus_tag(shape, current_cpu(self), (uint16_t)blob_size);
+    for (uint32_t i = 0; i < count; i++)
+        out[i] = values[i].bits;
+    if (kind == TBUS_KIND_SPAN)
+        backdate(out, values, now);
+    if (has_text)
+        copy_texts(out, site, values, text_words);
+    self->lane->fillers += records - 1;
+    tbus_publish(self, head + records);
 }
 
-/* Stores the event or counts it, whatever state the thread and the process are in. */
+/*
+ * Stores the event or counts it, whatever state the thread and the process are in. `closing` is 0,
+ * or the shape bits of a scope's end, which has no values.
+ */
 static uint64_t emit_anyhow(struct tbus_site *site, uint32_t closing,
                             const struct tbus_value *values)
 {
     struct tbus_writer *self = &tbus_self;
     enum tbus_kind kind = closing ? TBUS_KIND_END : site->kind;
     struct tbus_entry *entry = NULL;
+    bool slow = false;
     if (self->busy) {
         tbus_count_loss(self, kind);
     } else {
         enter(self);
         bool attached = tbus_thread_is_attached() || tbus_thread_attach() == 0;
         entry = tbus_site_entry(site);
-        if (attached && self->ring && entry && (closing || values || site->field_count == 0))
-            write_event(self, site, entry, closing, values);
-        else
+        if (attached && self->ring && entry && (closing || values || site->field_count == 0)) {
+            uint32_t count = closing ? 0 : site->field_count;
+            write_event(self, site,
+                        tbus_shape_of(tbus_entry_id(entry), site->fields, count) | closing, values);
+            slow = tbus_ends_slow_span(self, site, entry, kind, values);
+        } else {
             tbus_count_loss(self, kind);
+        }
         leave(self);
     }
-    if (kind == TBUS_KIND_TRIGGER)
-        tbus_raise_trigger(entry ? tbus_entry_id(entry) : 0);
+    if (slow || kind == TBUS_KIND_TRIGGER)
+        tbus_raise_trigger((entry ? tbus_entry_id(entry) : 0) | (slow ? TBUS_TRIGGER_SLOW : 0));
     return self->token | 1;
 }
 
 uint64_t tbus_emit(struct tbus_site *site, const struct tbus_value *values)
 {
+    struct tbus_writer *self = &tbus_self;
     const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE); /* see point_at() */
-    bool known_on =
-        is_current(&tbus_self, gate) && __atomic_load_n(gate, __ATOMIC_RELAXED) > TBUS_GATE_OFF;
-    return known_on || tbus_enabled(site) ? emit_anyhow(site, 0, values) : 0;
+    uint32_t state = __atomic_load_n(gate, __ATOMIC_RELAXED);
+    if (!likely(is_plainly_on(state) && values && !self->busy && is_current(self, gate)))
+        return tbus_enabled(site) ? emit_anyhow(site, 0, values) : 0;
+    enter(self);
+    write_event(self, site, state & ~TBUS_GATE_FAST, values);
+    leave(self);
+    return self->token;
 }
 
 __attribute__((noinline)) static uint64_t emit_pair_slowly(struct tbus_site *site, uint64_t first,
@@ -230,8 +250,7 @@ void tbus_scope_end(struct tbus_site *site, uint64_t token)
     struct tbus_writer *self = &tbus_self;
     const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE); /* see point_at() */
     uint32_t state = __atomic_load_n(gate, __ATOMIC_RELAXED);
-    if (!likely(state > TBUS_GATE_OFF && !(state & TBUS_GATE_WATCHED) && token == self->token &&
-                is_current(self, gate) &&
+    if (!likely(is_plainly_on(state) && token == self->token && is_current(self, gate) &&
                 put_record(self, (state & TBUS_SHAPE_SITE_MASK) | TBUS_SHAPE_CLOSE, 0, 0)))
         end_scope_slowly(site, token);
 }

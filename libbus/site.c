@@ -109,7 +109,7 @@ static uint32_t open_gate(const struct tbus_site *site, struct tbus_entry *entry
 {
     uint32_t shape = tbus_shape_of(tbus_entry_id(entry), site->fields, site->field_count);
     atomic_store(&entry->slow_ticks, slow_ticks);
-    if (slow_ticks)
+    if (slow_ticks || site->kind == TBUS_KIND_TRIGGER)
         return shape | TBUS_GATE_WATCHED;
     bool plain = site->kind <= TBUS_KIND_FLOW_BEGIN && site->kind != TBUS_KIND_SPAN;
     return plain && site->field_count <= 2 && !(shape & TBUS_SHAPE_BLOB) ? shape | TBUS_GATE_FAST

@@ -118,7 +118,7 @@ extern __thread struct tbus_writer tbus_self __attribute__((tls_model("initial-e
 /* A gate holds a shape with these bits on top, or one of the first two values. */
 #define TBUS_GATE_ASK 0U
 #define TBUS_GATE_OFF 1U
-#define TBUS_GATE_WATCHED (1U << 30) /* a slow rule applies */
+#define TBUS_GATE_WATCHED (1U << 30) /* it may raise a trigger */
 #define TBUS_GATE_FAST (1U << 31)    /* one record, an unordered stamp, and nothing else to do */
 
 static inline struct tbus_presence *tbus_process(void)
@@ -212,7 +212,8 @@ void tbus_raise_trigger(uint32_t cause);
 /* Times the spans of a site that a slow rule names, and returns whether this event ends a slow one.
  */
 bool tbus_ends_slow_span(struct tbus_writer *self, const struct tbus_site *site,
-                         enum tbus_kind kind, uint64_t slow_ticks, const uint64_t *words);
+                         const struct tbus_entry *entry, enum tbus_kind kind,
+                         const struct tbus_value *values);
 
 #pragma GCC visibility pop
 

@@ -12,10 +12,14 @@ void tbus_raise_trigger(uint32_t cause)
 
 /* Spans are timed here and not in writerd, which a busy ring could lap before it saw the end. */
 bool tbus_ends_slow_span(struct tbus_writer *self, const struct tbus_site *site,
-                         enum tbus_kind kind, uint64_t slow_ticks, const uint64_t *words)
+                         const struct tbus_entry *entry, enum tbus_kind kind,
+                         const struct tbus_value *values)
 {
+    uint64_t slow_ticks = atomic_load_explicit(&entry->slow_ticks, memory_order_relaxed);
+    if (slow_ticks == 0)
+        return false;
     if (kind == TBUS_KIND_SPAN)
-        return words[1] > slow_ticks;
+        return values[1].bits > values[0].bits && values[1].bits - values[0].bits > slow_ticks;
 
     uint64_t name = tbus_hash(0, site->name, strlen(site->name));
     if (kind == TBUS_KIND_BEGIN) {
