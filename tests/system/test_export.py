@@ -11,7 +11,7 @@ from harness import PATIENCE, SOURCE, TRACEBUS, BusTest, parse_json, program, wa
 
 EXHIBITS = program('exhibits')
 TOOLS = SOURCE / 'tests' / 'tools'
-OWN_PID_NAMESPACE = ['unshare', '--user', '--map-root-user', '--pid', '--fork']
+UNSHARE = ['unshare', '--user', '--map-root-user']
 
 Slice = namedtuple('Slice', 'name ts dur parent process thread args')
 
@@ -216,19 +216,23 @@ class ViewerChecks:
             self.assertEqual((found.parent, found.args['incomplete']),
                              ('outer', 'cut by the window'))
 
-    def test_equal_pids_on_the_wall_clock(self):
-        self.require('unshare')
-        if self.execute(*OWN_PID_NAMESPACE, 'true', status=None).returncode:
+    def test_equal_pids_of_namespaces_and_hosts_on_the_wall_clock(self):
+        self.require('unshare', 'hostname')
+        if self.execute(*UNSHARE, '--uts', 'hostname', 'a', status=None).returncode:
             self.skipTest('user namespaces are not allowed')
-        for _ in range(2):
-            self.record(*OWN_PID_NAMESPACE, EXHIBITS, 'twin')
+        for host in 'aab':
+            self.execute(*UNSHARE, '--uts', 'sh', '-c', f'hostname {host} && exec "$@"', '-',
+                         TRACEBUS, 'record', '-o', self.dir, '--',
+                         'unshare', '--pid', '--fork', EXHIBITS, 'twin')
         emitted = self.events('--clock', 'real', '--name', 'twin')
-        self.assertEqual([event['pid'] for event in emitted], [1, 1])
+        self.assertEqual([event['pid'] for event in emitted], [1, 1, 1])
         path = self.export(self.file, '--clock', 'real')
-        self.assertEqual([(twin.ts + self.origin(path), twin.process, twin.thread)
-                          for twin in self.load(path).all('twin')],
-                         [(emitted[0]['ts'], 'twin', 'main'),
-                          (emitted[1]['ts'], 'twin (pid 1)', 'main (tid 1)')])
+        twins = self.load(path).all('twin')
+        self.assertEqual([twin.ts + self.origin(path) for twin in twins],
+                         [event['ts'] for event in emitted])
+        self.assertEqual([(twin.process, twin.thread) for twin in twins],
+                         [('twin on a', 'main'), ('twin on a (pid 1)', 'main (tid 1)'),
+                          ('twin on b (pid 1)', 'main (tid 1)')])
 
 
 class Perfetto(ViewerChecks, ExportTest):
@@ -334,9 +338,11 @@ class Folded(ExportTest):
         self.assertEqual(stacks['gallery;host;past.parent;past.child'], child['dur'])
         self.assertEqual(stacks['gallery;host;past.parent'], parent['dur'] - child['dur'])
 
-    def test_a_loss_is_a_frame(self):
+    def test_doubtful_time_has_frames_of_its_own(self):
+        self.record_gallery()
         self.record_loss()
-        self.assertEqual(list(self.stacks()), ['flood;flood;[events lost]'])
+        self.assertEqual(list(self.stacks('--name', 'flood,headless')),
+                         ['flood;flood;[events lost]', 'gallery;headless;[no begin]'])
 
 
 class Destination(ExportTest):

@@ -12,8 +12,9 @@ enum {
     RECENT_SPANS = 512 /* at least this many are kept apart, in case a backdated span holds some */
 };
 
-#define LOSS_FRAME "[events lost]"
-#define LOSS_KEY UINT64_MAX
+/* Frames of our own, for time that is not known to be a span's. No site has such a key. */
+static const struct flame events_lost = {"[events lost]", UINT64_MAX};
+static const struct flame no_begin = {"[no begin]", UINT64_MAX - 1};
 
 /* A span that has closed, and has no parent yet. */
 struct orphan {
@@ -100,10 +101,9 @@ static void adopt_those_within(struct orphan *parent, struct brood *brood)
     brood->orphans.count = kept;
 }
 
-/* The lost events may have been spans, so the time is no longer known to be the frame's own. */
-static void show_loss(struct flame *flame)
+static void move_weight_below(struct flame *flame, const struct flame *doubt)
 {
-    flame_adopt(flame, flame_new(LOSS_FRAME, LOSS_KEY, flame->weight ? flame->weight : 1));
+    flame_adopt(flame, flame_new(doubt->name, doubt->key, flame->weight ? flame->weight : 1));
     flame->weight = 0;
 }
 
@@ -116,7 +116,7 @@ static void adopt_all(struct orphan *parent, struct brood *own, struct brood *si
             add_orphan(siblings, own->orphans.items[i]);
     }
     if (own->lost)
-        show_loss(parent->flame);
+        move_weight_below(parent->flame, &events_lost);
     free(own->orphans.items);
     free(own);
 }
@@ -139,6 +139,8 @@ static void closed(void *context, struct span *span, const struct tbus_event *en
         adopt_all(&orphan, span->user, siblings);
     else
         adopt_those_within(&orphan, siblings);
+    if (span->flaws & SPAN_NO_BEGIN)
+        move_weight_below(orphan.flame, &no_begin);
     add_orphan(siblings, orphan);
 }
 
@@ -157,7 +159,7 @@ static void thread_ended(void *context, const struct timeline_thread *thread)
     for (size_t i = 0; i < brood->orphans.count; i++)
         flame_adopt(process, brood->orphans.items[i].flame);
     if (brood->lost)
-        show_loss(process);
+        move_weight_below(process, &events_lost);
     flame_adopt(folded->root, process);
     free(brood->orphans.items);
     *brood = (struct brood){0};
