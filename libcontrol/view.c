@@ -32,11 +32,14 @@ void view_survive_truncation(void)
               NULL);
 }
 
-/* Rings lie beyond the hole that follows the table, and come only after the magic. */
+/*
+ * Rings lie beyond the hole that follows the table, and come only after the magic. Data right at
+ * the hole is the table itself, which has grown between the two calls.
+ */
 static bool has_rings(int fd)
 {
     off_t hole = lseek(fd, 0, SEEK_HOLE);
-    return hole >= 0 && lseek(fd, hole, SEEK_DATA) >= 0;
+    return hole > 0 && lseek(fd, hole, SEEK_DATA) > hole;
 }
 
 static enum view_state judge_magic(int fd)
