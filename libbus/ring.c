@@ -38,7 +38,7 @@ static enum tbus_on_full full_policy(void)
 /* While a trigger waits for its snapshot, a ring gives up at most a further quarter of its past. */
 static bool may_overwrite(struct tbus_lane *lane, uint64_t start, uint64_t end)
 {
-    /* Acquire: the snapshot has been read. The partner is the release in flight_served(). */
+    /* Acquire: the snapshot has been read. The partner is host_serve_triggers(). */
     uint64_t served = atomic_load_explicit(&control()->triggers_served, memory_order_acquire);
     if (served == atomic_load_explicit(&control()->triggers, memory_order_relaxed) ||
         !tbus_lease_is_held(&control()->writerd))

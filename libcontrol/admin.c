@@ -2,11 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/message.h"
+#include "libcontrol/notes.h"
 #include "libcontrol/view.h"
 
 enum {
@@ -51,15 +53,39 @@ bool admin_lock_soon(int fd, enum tbus_lock which)
     return false;
 }
 
+void admin_read_filter(const struct tbus_control *control, struct tbus_filter *filter)
+{
+    *filter = control->filters[atomic_load(&control->filter_generation) % 2];
+    filter->base[TBUS_FILTER_SIZE - 1] = '\0';
+    filter->live[TBUS_FILTER_SIZE - 1] = '\0';
+    filter->collect[TBUS_FILTER_SIZE - 1] = '\0';
+}
+
+void admin_store_filter(struct tbus_control *control, const struct tbus_filter *filter)
+{
+    uint32_t next = atomic_load(&control->filter_generation) + 1;
+    control->filters[next % 2] = *filter;
+    /* Count, then zero the gates: set_gate() does the converse. */
+    atomic_store(&control->filter_generation, next);
+}
+
 void admin_edit_filter(const struct tbus_bus *bus, int fd, struct tbus_filter *filter)
 {
     if (!admin_lock_soon(fd, TBUS_LOCK_FILTER))
         die(STATUS_FAILURE, "a stopped tracebus command holds the filter of bus '%s'; end it",
             bus->name);
-    *filter = bus->control->filters[atomic_load(&bus->control->filter_generation) % 2];
-    filter->base[TBUS_FILTER_SIZE - 1] = '\0';
-    filter->live[TBUS_FILTER_SIZE - 1] = '\0';
-    filter->collect[TBUS_FILTER_SIZE - 1] = '\0';
+    admin_read_filter(bus->control, filter);
+}
+
+void admin_note_change(const struct tbus_bus *bus, const char *action, const char *globs)
+{
+    struct filter_note *note = &notes_of(bus->control)->filter;
+    uint64_t made = atomic_load(&note->made);
+    struct filter_change *change = &note->changes[made % NOTED_CHANGES];
+    change->at = tbus_monotonic_ns();
+    snprintf(change->text, sizeof change->text, "%s%s%s", action, *globs ? " " : "", globs);
+    /* The change, then its count. The partner is the load in note_filter_changes(). */
+    atomic_store(&note->made, made + 1);
 }
 
 static void reset_gates(void *bus, uint64_t id)
@@ -72,11 +98,28 @@ static void reset_gates(void *bus, uint64_t id)
 
 void admin_commit_filter(const struct tbus_bus *bus, int fd, const struct tbus_filter *filter)
 {
-    struct tbus_control *control = bus->control;
-    uint32_t next = atomic_load(&control->filter_generation) + 1;
-    control->filters[next % 2] = *filter;
-    /* Count, then zero the gates: set_gate() does the converse. */
-    atomic_store(&control->filter_generation, next);
+    admin_store_filter(bus->control, filter);
     tbus_bus_each_region(bus, reset_gates, (void *)bus);
+    tbus_lock(fd, TBUS_LOCK_FILTER, F_UNLCK);
+}
+
+static bool has_dead_overlay(const struct tbus_control *control, int fd)
+{
+    return control->filters[atomic_load(&control->filter_generation) % 2].collect[0] &&
+           !tbus_is_locked(fd, TBUS_LOCK_COLLECT);
+}
+
+void admin_end_dead_overlay(const struct tbus_bus *bus, int fd)
+{
+    /* writerd cannot wait for the lock. Whoever has it, or comes later, will call us too. */
+    if (!has_dead_overlay(bus->control, fd) || !tbus_lock(fd, TBUS_LOCK_FILTER, F_WRLCK))
+        return;
+    if (has_dead_overlay(bus->control, fd)) {
+        struct tbus_filter filter;
+        admin_read_filter(bus->control, &filter);
+        filter.collect[0] = '\0';
+        admin_note_change(bus, "collect ended", "");
+        admin_commit_filter(bus, fd, &filter);
+    }
     tbus_lock(fd, TBUS_LOCK_FILTER, F_UNLCK);
 }

@@ -42,7 +42,7 @@ static const int forwarded_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR
 /* Lets writerd's own parser refuse a bad value before anything starts. */
 static void pass_on(const struct option_spec *spec, const char *text, void *target)
 {
-    static struct settings unused;
+    struct settings unused = {0};
     const struct option_spec *original = writerd_options;
     while (original->name != spec->name)
         original++;

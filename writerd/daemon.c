@@ -3,11 +3,20 @@
 #include <sys/mman.h>
 
 #include "common/message.h"
+#include "writerd/guest.h"
 #include "writerd/recovery.h"
 
 #define SURVEY_INTERVAL (4 * MILLISECOND)  /* between looks at idle rings, while others are busy */
 #define FLUSH_INTERVAL (100 * MILLISECOND) /* how long a lone event may wait for company */
 #define RETRY_INTERVAL (250 * MILLISECOND) /* after a failed write */
+#define FLIGHT_PAUSE (10 * MILLISECOND)    /* between looks for a trigger */
+
+static void note_stored(void *context, const struct batch *batch)
+{
+    struct daemon *daemon = context;
+    if (settings_consume(daemon->settings))
+        roster_note_stored(&daemon->roster, batch);
+}
 
 /* After a failed write, as after a kill -9, the files say what is stored and the rings hold the
  * rest. */
@@ -15,7 +24,7 @@ static void recover(struct daemon *daemon)
 {
     keeper_wait(daemon->output.keeper);
     daemon->recovery_pending =
-        recover_folder(&daemon->folder, &daemon->clocks, roster_note_stored, &daemon->roster) != 0;
+        recover_folder(&daemon->folder, &daemon->clocks, note_stored, daemon) != 0;
     roster_rewind(&daemon->roster, daemon->output.vanished);
     if (daemon->output.error)
         notices_rewind(&daemon->notices);
@@ -31,15 +40,23 @@ void daemon_start(struct daemon *daemon, const struct settings *settings, gid_t 
     host_open(&daemon->host, settings, group);
     output_open(&daemon->output, settings, &daemon->folder, &daemon->clocks);
     daemon->crew = crew_start(&daemon->output, settings->threads);
-    /* Producers that wait may as well do so while we recover. */
-    if (!settings->once)
-        host_announce(&daemon->host);
     clocks_start(&daemon->clocks);
+    daemon->host.ticks_per_second = daemon->clocks.history.ticks_per_second;
+    daemon->host.dir = daemon->folder.path;
+    /* Producers that wait may as well do so while we recover. */
+    if (!settings->once && !settings->collect)
+        host_announce(&daemon->host);
     notices_start(&daemon->notices);
     roster_start(&daemon->roster, &daemon->host.bus, &daemon->clocks);
+    daemon->roster.guest = settings->collect;
+    if (settings->flight)
+        flight_start(daemon);
     roster_add(&daemon->roster, producer_of_bus(daemon->host.bus.control));
     roster_update(&daemon->roster, tbus_monotonic_ns(), true);
     recover(daemon);
+    if (settings->collect)
+        guest_start(daemon);
+    relay_step(daemon);
 }
 
 static void observe_clocks(struct daemon *daemon)
@@ -50,15 +67,20 @@ static void observe_clocks(struct daemon *daemon)
                     daemon->clocks.latest.at[COLUMN_MONOTONIC], broke, 0);
 }
 
-static void sweep(struct daemon *daemon, enum sweep_reach reach, int64_t now)
+void daemon_sweep(struct daemon *daemon, enum sweep_reach reach, int64_t now)
 {
+    if (daemon->settings->flight && !daemon->flight.copying) {
+        observe_clocks(daemon);
+        daemon->sweep.pause = FLIGHT_PAUSE;
+        return;
+    }
     sweep_plan(&daemon->sweep, &daemon->roster, reach, now);
     /* After the heads were read, so that a sample follows every event that we store. */
     observe_clocks(daemon);
     if (daemon->output.error)
         return;
     crew_drain(daemon->crew, daemon->sweep.due.streams.items, daemon->sweep.due.streams.count,
-               true);
+               settings_consume(daemon->settings));
     notices_drain(&daemon->notices, crew_drainer(daemon->crew));
     output_send(&daemon->output);
 }
@@ -74,6 +96,28 @@ static void tend(struct daemon *daemon, int64_t now)
     if (now >= daemon->retry_at &&
         (daemon->output.error || (daemon->recovery_pending && daemon->output.fd < 0)))
         recover(daemon);
+}
+
+/* A process may overwrite by its own choice, and its rings then wait for an answer too. */
+static void answer_triggers(struct daemon *daemon, int64_t now)
+{
+    if (host_count_triggers(&daemon->host) == 0)
+        return;
+    roster_update(&daemon->roster, now, false);
+    for (size_t i = 0; i < daemon->roster.producers.count; i++)
+        producer_take_trigger(daemon->roster.producers.items[i]);
+    daemon_sweep(daemon, SWEEP_FLUSH, now);
+    host_serve_triggers(&daemon->host);
+}
+
+static void serve_mode(struct daemon *daemon, int64_t now)
+{
+    if (daemon->settings->flight)
+        flight_step(daemon);
+    else if (daemon->settings->collect)
+        guest_step(daemon);
+    else
+        answer_triggers(daemon, now);
 }
 
 static void rest(struct daemon *daemon, int64_t until)
@@ -101,11 +145,14 @@ void daemon_step(struct daemon *daemon)
 
     if (reach != SWEEP_BUSY) {
         daemon->survey_at = now + SURVEY_INTERVAL;
+        relay_step(daemon);
         roster_reclaim(&daemon->roster);
         if (roster_update(&daemon->roster, now, false))
             sweep_hurry(&daemon->sweep);
     }
-    sweep(daemon, reach, now);
+    daemon_sweep(daemon, reach, now);
+    if (reach != SWEEP_BUSY)
+        serve_mode(daemon, now);
     rest(daemon, now + daemon->sweep.pause);
 }
 
@@ -116,7 +163,7 @@ void daemon_rotate(struct daemon *daemon)
     do {
         int64_t now = tbus_monotonic_ns();
         roster_update(&daemon->roster, now, true);
-        sweep(daemon, SWEEP_FLUSH, now);
+        daemon_sweep(daemon, SWEEP_FLUSH, now);
         while (!output_wait(&daemon->output, SECOND))
             continue;
         before = daemon->roster.producers.count;
@@ -150,6 +197,13 @@ static void dissolve_bus(struct daemon *daemon)
 
 bool daemon_stop(struct daemon *daemon)
 {
+    relay_step(daemon);
+    if (daemon->settings->flight)
+        flight_stop(daemon);
+    else if (daemon->settings->collect)
+        guest_stop(daemon);
+    else
+        answer_triggers(daemon, tbus_monotonic_ns());
     daemon_rotate(daemon);
     /* The fault may have passed, or been only this segment's. */
     if (daemon->output.error || daemon->recovery_pending) {
@@ -157,7 +211,9 @@ bool daemon_stop(struct daemon *daemon)
         daemon_rotate(daemon);
     }
     bool whole = !daemon->output.error;
-    if (!whole)
+    if (!whole && daemon->settings->collect)
+        say("some events could not be written; mend that, and collect again");
+    else if (!whole)
         say("some events could not be written; mend that, then run: writerd --once --bus %s --dir "
             "DIR",
             daemon->host.bus.name);

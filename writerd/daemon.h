@@ -3,8 +3,10 @@
 #define WRITERD_DAEMON_H
 
 #include "writerd/crew.h"
+#include "writerd/flight.h"
 #include "writerd/host.h"
 #include "writerd/notices.h"
+#include "writerd/relay.h"
 #include "writerd/sweep.h"
 
 struct daemon {
@@ -17,6 +19,8 @@ struct daemon {
     struct crew *crew;
     struct sweep sweep;
     struct notices notices;
+    struct relay relay;
+    struct flight flight;
 
     uint32_t doorbell;
     int64_t survey_at, flush_at, retry_at;
@@ -28,6 +32,9 @@ void daemon_start(struct daemon *daemon, const struct settings *settings, gid_t 
 
 /* One bounded round of work, and the sleep after it. */
 void daemon_step(struct daemon *daemon);
+
+/* Drains the streams that are due, unless a flight recorder is waiting for its trigger. */
+void daemon_sweep(struct daemon *daemon, enum sweep_reach reach, int64_t now);
 
 /* Stores everything that has been emitted, and ends the segment. */
 void daemon_rotate(struct daemon *daemon);

@@ -2,12 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "common/message.h"
 #include "libcontrol/admin.h"
 #include "libcontrol/lease.h"
+#include "libcontrol/notes.h"
 #include "writerd/folder.h"
 
 /* Returns a descriptor that holds the bus, or -errno; -EBUSY leaves the bus attached. */
@@ -41,6 +43,18 @@ static int claim(struct tbus_bus *bus, gid_t group)
     return fd;
 }
 
+/* A collector changes nothing that is the bus's own writerd's to change. */
+static void visit(struct host *host)
+{
+    host->fd = tbus_bus_attach(&host->bus, TBUS_ATTACH_CREATE | TBUS_ATTACH_ADMIN);
+    if (host->fd < 0)
+        admin_refuse(&host->bus, host->fd);
+    if (!tbus_lock(host->fd, TBUS_LOCK_COLLECT, F_WRLCK))
+        die(STATUS_FAILURE, "another collect (pid %u) reads bus '%s'; wait until it has ended",
+            host->bus.control->collector.pid, host->bus.name);
+    lease_take(&host->bus.control->collector);
+}
+
 void host_open(struct host *host, const struct settings *settings, gid_t group)
 {
     *host = (struct host){settings, group};
@@ -48,6 +62,10 @@ void host_open(struct host *host, const struct settings *settings, gid_t group)
     if (host->bus.is_default && group != NO_GROUP)
         die(STATUS_USAGE,
             "every user has a default bus of their own; name one to share with --bus");
+    if (settings->collect) {
+        visit(host);
+        return;
+    }
     host->fd = claim(&host->bus, group);
     if (host->fd == -EBUSY)
         die(STATUS_FAILURE,
@@ -68,6 +86,17 @@ static void publish_filter(struct host *host)
         strncpy(filter.base, enable, sizeof filter.base - 1);
         filter.live[0] = '\0';
     }
+    if (host->orphans.count > 0 && !filter.live[0]) {
+        struct tbus_filter earlier;
+        admin_read_filter(host->orphans.items[host->orphans.count - 1].control, &earlier);
+        memcpy(filter.live, earlier.live, sizeof filter.live);
+    }
+    memcpy(filter.slow, host->settings->trigger_slow, sizeof filter.slow);
+    for (struct tbus_slow_rule *rule = filter.slow; rule < filter.slow + TBUS_MAX_SLOW_RULES;
+         rule++) {
+        double ticks = (double)rule->nanoseconds * (double)host->ticks_per_second / SECOND;
+        rule->ticks = ticks < (double)INT64_MAX ? (uint64_t)ticks + 1 : INT64_MAX;
+    }
     admin_commit_filter(&host->bus, host->fd, &filter);
 }
 
@@ -78,6 +107,9 @@ void host_announce(struct host *host)
     atomic_store(&control->on_full, host->settings->on_full);
     atomic_store(&control->clock, host->settings->clock);
     publish_filter(host);
+    struct daemon_note *note = &notes_of(control)->daemon;
+    memset(note, 0, sizeof *note);
+    snprintf(note->dir, sizeof note->dir, "%s", host->dir);
     lease_take(&control->writerd);
 }
 
@@ -85,7 +117,7 @@ bool host_renew(struct host *host)
 {
     static int64_t last_said;
     struct stat file;
-    if (fstat(host->fd, &file) != 0 || file.st_nlink > 0)
+    if (host->settings->collect || fstat(host->fd, &file) != 0 || file.st_nlink > 0)
         return false;
     struct tbus_bus bus = host->bus;
     int fd = claim(&bus, host->group);
@@ -101,12 +133,42 @@ bool host_renew(struct host *host)
     say_rarely(&last_said,
                "bus '%s' was removed, perhaps by RemoveIPC in logind.conf; it has been made again",
                bus.name);
-    *array_push(&host->orphans) = host->bus.control;
+    *array_push(&host->orphans) = (struct orphan){host->bus.control};
     close(host->fd);
     host->bus = bus;
     host->fd = fd;
     host_announce(host);
     return true;
+}
+
+void host_trigger(const struct host *host)
+{
+    atomic_fetch_add(&host->bus.control->triggers, 1);
+}
+
+static uint64_t count_triggers(const struct tbus_control *control, uint64_t *counted)
+{
+    /* The events that led up to them are then visible. The partner is tbus_raise_trigger(). */
+    *counted = atomic_load(&control->triggers);
+    return *counted - atomic_load(&control->triggers_served);
+}
+
+uint64_t host_count_triggers(struct host *host)
+{
+    uint64_t waiting = count_triggers(host->bus.control, &host->triggers_counted);
+    for (size_t i = 0; i < host->orphans.count; i++)
+        waiting += count_triggers(host->orphans.items[i].control,
+                                  &host->orphans.items[i].triggers_counted);
+    return waiting;
+}
+
+void host_serve_triggers(const struct host *host)
+{
+    /* Our reads of the rings come first. The partner is the acquire in may_overwrite(). */
+    atomic_store(&host->bus.control->triggers_served, host->triggers_counted);
+    for (size_t i = 0; i < host->orphans.count; i++)
+        atomic_store(&host->orphans.items[i].control->triggers_served,
+                     host->orphans.items[i].triggers_counted);
 }
 
 static bool holds_anything(const struct tbus_control *control)

@@ -5,13 +5,21 @@
 #include "writerd/roster.h"
 #include "writerd/settings.h"
 
+/* A control object whose name was removed. Older producers still map it. */
+struct orphan {
+    struct tbus_control *control;
+    uint64_t triggers_counted;
+};
+
 struct host {
     const struct settings *settings;
     gid_t group;
     struct tbus_bus bus;
     int fd;
-    /* Control objects whose names were removed. Older producers still map them. */
-    ARRAY(struct tbus_control *) orphans;
+    uint64_t triggers_counted;
+    uint64_t ticks_per_second; /* for --trigger-slow; set it before host_announce() */
+    const char *dir;           /* likewise, for the commands */
+    ARRAY(struct orphan) orphans;
 };
 
 /* Exits with a message if the bus cannot be had. */
@@ -22,6 +30,14 @@ void host_announce(struct host *host);
 
 /* If the control object has been removed, takes a new one. Returns whether it did. */
 bool host_renew(struct host *host);
+
+void host_trigger(const struct host *host);
+
+/* Returns how many triggers wait for an answer. Meanwhile, overwriting rings hold their past. */
+uint64_t host_count_triggers(struct host *host);
+
+/* Answers those that were last counted. */
+void host_serve_triggers(const struct host *host);
 
 /* Removes the control object too, unless a process, a region or a setting still needs it. */
 void host_close(struct host *host);

@@ -43,7 +43,7 @@ static void handle_signals(const struct settings *settings)
     /* Each of these then comes back as an error, which we survive. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    if (settings->transient) {
+    if (settings->transient || settings->collect) {
         signal(SIGTTOU, SIG_IGN);
         prctl(PR_SET_PDEATHSIG, SIGTERM);
     }
@@ -107,12 +107,16 @@ static void keep_to_cpus(const char *list)
             "none of the CPUs %s is available; 'taskset -cp $$' lists those that are", list);
 }
 
-static void announce_ready(int fd)
+static void announce_ready(const struct settings *settings, int fd)
 {
     if (fd < 0)
         return;
-    if (write(fd, "\n", 1) != 1)
+    if (write(fd, "\n", 1) != 1) {
         say("cannot write to --ready-fd %d: %s", fd, strerror(errno));
+        /* The parent died too early for us to be signalled. */
+        if (settings->collect)
+            stop_asked = 1;
+    }
     if (fd > STDERR_FILENO)
         close(fd);
 }
@@ -149,7 +153,7 @@ int main(int argc, char **argv)
     handle_signals(&settings);
 
     daemon_start(&daemon, &settings, group);
-    announce_ready(ready_fd);
+    announce_ready(&settings, ready_fd);
     while (!settings.once && !stop_asked) {
         daemon_step(&daemon);
         if (rotation_asked) {

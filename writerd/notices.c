@@ -9,6 +9,8 @@ static const struct {
     const char *number_field;
 } types[] = {
     [NOTICE_CLOCK_BREAK] = {"tracebus.clock_break", "cause", NULL},
+    [NOTICE_FILTER] = {"tracebus.filter", "change", NULL},
+    [NOTICE_SNAPSHOT] = {"tracebus.snapshot", "reason", "triggers"},
 };
 
 void notices_start(struct notices *notices)
@@ -65,6 +67,13 @@ void notices_drain(struct notices *notices, struct drainer *drainer)
         notices_rewind(notices);
     while (notices->drained < notices->added)
         drain_notice(notices, drainer, notices->drained++);
+}
+
+void notices_repeat(const struct notices *notices, struct drainer *drainer)
+{
+    for (uint64_t index = oldest_kept(notices); index < notices->drained; index++)
+        if (notices->kept[index % NOTICES_KEPT].type != NOTICE_SNAPSHOT)
+            drain_notice(notices, drainer, index);
 }
 
 void notices_rewind(struct notices *notices)

@@ -11,6 +11,8 @@ enum {
 
 enum notice_type {
     NOTICE_CLOCK_BREAK,
+    NOTICE_FILTER,
+    NOTICE_SNAPSHOT,
 };
 
 struct notice {
@@ -34,6 +36,9 @@ void notices_add(struct notices *notices, enum notice_type type, int64_t at, con
                  uint64_t number);
 
 void notices_drain(struct notices *notices, struct drainer *drainer);
+
+/* Writes the earlier ones into a snapshot, except those about other snapshots. */
+void notices_repeat(const struct notices *notices, struct drainer *drainer);
 
 /* Writes all that are kept once more. Readers drop the duplicates. */
 void notices_rewind(struct notices *notices);

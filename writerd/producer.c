@@ -1,5 +1,7 @@
 #include "writerd/producer.h"
 
+#include <unistd.h>
+
 static struct tbus_tally *tally_of(const struct producer *producer)
 {
     if (producer->control)
@@ -32,7 +34,7 @@ static struct producer *new_producer(void)
     struct producer *producer = aligned_alloc(_Alignof(struct producer), sizeof *producer);
     if (!producer)
         abort();
-    *producer = (struct producer){.view.fd = -1};
+    *producer = (struct producer){.view.fd = -1, .pidfd = -1};
     return producer;
 }
 
@@ -65,6 +67,8 @@ void producer_free(struct producer *producer)
     }
     free(producer->streams.items);
 
+    if (producer->pidfd >= 0)
+        close(producer->pidfd);
     view_close(&producer->view);
     free(producer);
 }
@@ -98,6 +102,8 @@ void producer_probe(struct producer *producer)
     if (producer->control || producer->dead)
         return;
     producer->dead = !view_is_alive(&producer->view);
+    if (producer->dead)
+        producer->died_at = tbus_monotonic_ns();
     if (!producer->wrecked && !view_is_sound(&producer->view))
         mark_wrecked(producer);
 }
@@ -108,6 +114,12 @@ uint64_t producer_ringless(const struct producer *producer, uint64_t *ticks)
     uint64_t lost = atomic_load(&tally->lost);
     *ticks = atomic_load(&tally->ticks);
     return producer->control ? lost + producer->control->evicted.events : lost;
+}
+
+uint32_t producer_take_trigger(const struct producer *producer)
+{
+    struct tbus_region *region = producer->view.shared;
+    return region && atomic_load(&region->trigger) ? atomic_exchange(&region->trigger, 0) : 0;
 }
 
 bool stream_has_news(const struct stream *stream)
@@ -133,6 +145,23 @@ void stream_release(struct stream *stream, struct cursor_mark mark)
         cursor_release(stream->cursor.ring, mark);
     else if (tally)
         atomic_store(&tally->stored, mark.place.dropped);
+}
+
+void stream_skip(struct stream *stream, struct packer *scratch)
+{
+    struct cursor *cursor = &stream->cursor;
+    if (!cursor->ring) {
+        if (tally_of(stream->producer))
+            cursor->at.place.dropped = producer_ringless(stream->producer, &cursor->at.ticks);
+        return;
+    }
+    /* Only a sync tells the counts, so the last chunk is read through. */
+    stream->head = cursor_head(cursor);
+    cursor_start(cursor, cursor->ring, cursor->capacity, (struct cursor_mark){stream->head});
+    struct batch batch;
+    while (cursor_next(cursor, stream->head, scratch, &batch) == CURSOR_BATCH &&
+           (cursor->at.position < stream->head || !batch.loss))
+        continue;
 }
 
 void stream_rewind(struct stream *stream)

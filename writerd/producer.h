@@ -37,9 +37,14 @@ struct producer {
     uint64_t annotated_serial; /* the segment that has its annotations, as far as the offset */
     uint64_t annotated_offset;
 
-    int64_t found_at, probe_at;
+    int64_t found_at, probe_at, died_at;
     bool dead;
     bool wrecked;
+
+    /* A flight recorder's. */
+    bool watched;
+    int pidfd;       /* or -1 */
+    int64_t remains; /* the bytes that it holds, once its death has been reviewed; else 0 */
 };
 
 /* Takes over the view, in which `state` is VIEW_GOOD or VIEW_WRECKED. */
@@ -53,6 +58,9 @@ bool producer_find_rings(struct producer *producer);
 /* Learns whether the process has died, or wrecked its region. */
 void producer_probe(struct producer *producer);
 
+/* Returns and clears the cause of the process's first unserved trigger, or 0. */
+uint32_t producer_take_trigger(const struct producer *producer);
+
 /* Whether the stream has anything to report. Looks at shared memory only. */
 bool stream_has_news(const struct stream *stream);
 
@@ -61,6 +69,9 @@ uint64_t producer_ringless(const struct producer *producer, uint64_t *ticks);
 
 /* Records, here and in shared memory, that all before the mark is in a segment. */
 void stream_release(struct stream *stream, struct cursor_mark mark);
+
+/* Moves the cursor to the present, past all events and losses. It overwrites `scratch`. */
+void stream_skip(struct stream *stream, struct packer *scratch);
 
 /* Goes back to what is stored. */
 void stream_rewind(struct stream *stream);

@@ -21,7 +21,8 @@ void roster_start(struct roster *roster, const struct tbus_bus *bus, struct cloc
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
     size_t spare = files.rlim_cur / 2 < SPARE_DESCRIPTORS ? files.rlim_cur / 2 : SPARE_DESCRIPTORS;
-    *roster = (struct roster){bus, clocks, .most = files.rlim_cur - spare};
+    *roster =
+        (struct roster){bus, clocks, .most = files.rlim_cur - spare, .spared_from = INT64_MAX};
 }
 
 void roster_add(struct roster *roster, struct producer *producer)
@@ -34,7 +35,7 @@ void roster_add(struct roster *roster, struct producer *producer)
  */
 static void discard_blank(const struct roster *roster, const struct view *view)
 {
-    if (!tbus_lock(view->fd, TBUS_LOCK_OWNER, F_WRLCK))
+    if (roster->guest || !tbus_lock(view->fd, TBUS_LOCK_OWNER, F_WRLCK))
         return;
     /* It may have been finished, used and orphaned since we looked. */
     struct view again;
@@ -55,7 +56,8 @@ static void meet_region(void *context, uint64_t id)
         roster->producers.count < roster->most ? view_open(&view, roster->bus, id) : VIEW_FAILED;
     /* A producer counted this one's events as lost, and died before it could remove it. */
     if (state == VIEW_GOOD && id == roster->bus->control->evicted.region) {
-        tbus_region_discard(roster->bus, id, view.fd);
+        if (!roster->guest)
+            tbus_region_discard(roster->bus, id, view.fd);
     } else if (state == VIEW_GOOD || state == VIEW_WRECKED) {
         if (state == VIEW_GOOD)
             clocks_adopt(roster->clocks, &view.header.opened);
@@ -109,8 +111,12 @@ bool roster_update(struct roster *roster, int64_t now, bool thorough)
 void roster_discard(struct roster *roster, size_t index)
 {
     struct producer *producer = roster->producers.items[index];
-    tbus_lock(producer->view.fd, TBUS_LOCK_OWNER, F_WRLCK);
-    tbus_region_discard(roster->bus, producer->view.id, producer->view.fd);
+    if (roster->guest) {
+        map_put(&roster->refused, producer->view.id, 0, roster);
+    } else {
+        tbus_lock(producer->view.fd, TBUS_LOCK_OWNER, F_WRLCK);
+        tbus_region_discard(roster->bus, producer->view.id, producer->view.fd);
+    }
     map_remove(&roster->by_id, producer->source.id, 0);
     roster->producers.items[index] = roster->producers.items[--roster->producers.count];
     producer_free(producer);
@@ -127,7 +133,9 @@ static bool is_stored_whole(const struct producer *producer)
 void roster_reclaim(struct roster *roster)
 {
     for (size_t i = roster->producers.count; i-- > 0;)
-        if (roster->producers.items[i]->dead && is_stored_whole(roster->producers.items[i]))
+        if (roster->producers.items[i]->dead &&
+            roster->producers.items[i]->died_at < roster->spared_from &&
+            is_stored_whole(roster->producers.items[i]))
             roster_discard(roster, i);
 }
 

@@ -11,10 +11,12 @@ struct roster {
     struct clocks *clocks;
     ARRAY(struct producer *) producers;
     struct map by_id;
-    struct map refused; /* regions of a newer release, about which we have spoken */
+    struct map refused; /* regions of a newer release, and those that a guest has finished */
     size_t most;        /* that our descriptors allow */
     uint32_t regions_made;
     int64_t scan_at;
+    int64_t spared_from; /* those that died at this time or later are not reclaimed yet */
+    bool guest;          /* the regions are someone else's to remove: we only forget them */
 };
 
 void roster_start(struct roster *roster, const struct tbus_bus *bus, struct clocks *clocks);

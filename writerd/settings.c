@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/message.h"
-#include "libbus/layout.h"
+#include "common/quantity.h"
 
 enum {
     DEFAULT_SEGMENT_SIZE = 64 << 20,
@@ -38,6 +38,32 @@ static void some_count(const struct option_spec *spec, const char *text, void *t
     refuse_zero(spec, text, target);
 }
 
+/* GLOBS>TIME, any number of them, parted by commas. */
+static void slow_rules(const struct option_spec *spec, const char *text, void *target)
+{
+    struct tbus_slow_rule *rule = target, *end = rule + TBUS_MAX_SLOW_RULES;
+    const char *rest = text;
+    do {
+        while (rule < end && rule->nanoseconds)
+            rule++;
+        size_t globs = strcspn(rest, ">");
+        const char *time = rest + globs + (rest[globs] == '>');
+        time += strspn(time, " ");
+        char duration[32] = "";
+        size_t size = strcspn(time, ",");
+        memcpy(duration, time, size < sizeof duration ? size : 0);
+        int64_t limit;
+        if (globs <= strspn(rest, ", ") || !tbus_parse_duration(duration, &limit) || limit <= 0)
+            option_refuse(spec, text, "give names and a time, in quotes: 'db.query>5ms'");
+        if (rule == end || globs >= sizeof rule->glob)
+            option_refuse(spec, text,
+                          "give at most 16 rules, each with at most 255 bytes of names");
+        memcpy(rule->glob, rest, globs);
+        rule->nanoseconds = (uint64_t)limit;
+        rest = time + size;
+    } while (*rest++);
+}
+
 const struct option_spec daemon_options[] = {
     {"dir", "DIR", "where the segments go", option_text, AT(dir)},
     {"bus", "NAME", "the bus to drain (TRACEBUS_BUS, or your default bus)", option_text, AT(bus)},
@@ -45,6 +71,8 @@ const struct option_spec daemon_options[] = {
     {"once", NULL, "drain what is there, and exit", option_flag, AT(once)},
     {"transient", NULL, "end with the parent process, and remove the bus", option_flag,
      AT(transient)},
+    {"collect", NULL, "serve 'tracebus collect': read from now on, beside any writerd", option_flag,
+     AT(collect)},
     {NULL},
 };
 
@@ -60,6 +88,12 @@ const struct option_spec writerd_options[] = {
     {"ring-size", "SIZE", "each new thread's ring (4M)", some_size, AT(ring_size)},
     {"on-full", "drop|wait", "what an event does when its ring is full", option_choice,
      AT(on_full)},
+    {"flight", NULL, "let the rings overwrite, and store them only on a trigger", option_flag,
+     AT(flight)},
+    {"trigger-slow", "RULES", "with --flight, trigger on a slow span: 'db.query>5ms'", slow_rules,
+     AT(trigger_slow)},
+    {"trigger-after", "TIME", "with --flight, also store this much after a trigger",
+     option_duration, AT(trigger_after)},
     {"enable", "GLOBS", "record only these names, such as 'db.*,-db.lock.*'", option_text,
      AT(enable)},
     {"clock", "auto|tsc|monotonic", "what new processes stamp events with", option_choice,
@@ -89,8 +123,21 @@ static void complete_sizes(struct settings *settings)
         die(STATUS_USAGE, "--ring-size is out of bounds; give a size from 32K to 1G");
 }
 
+static void complete_flight(struct settings *settings)
+{
+    if (!settings->flight && (settings->trigger_slow[0].nanoseconds || settings->trigger_after))
+        die(STATUS_USAGE, "triggers are for the flight recorder; add --flight");
+    if (settings->flight && (settings->on_full || settings->collect))
+        die(STATUS_USAGE, "--flight overwrites full rings until a trigger; leave out --%s",
+            settings->collect ? "collect" : "on-full");
+    settings->flight &= !settings->once; /* which is itself a request for what is there */
+    if (settings->flight)
+        settings->on_full = TBUS_ON_FULL_OVERWRITE;
+}
+
 void settings_complete(struct settings *settings)
 {
+    complete_flight(settings);
     complete_sizes(settings);
     if (!settings->segment_age)
         settings->segment_age = 600 * SECOND;

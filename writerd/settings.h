@@ -5,6 +5,7 @@
 #include <tracebus/bus.h>
 
 #include "common/options.h"
+#include "libbus/layout.h"
 
 enum io_choice {
     IO_AUTO = 1,
@@ -24,6 +25,7 @@ struct settings {
     const char *ready_fd;
     bool once;
     bool transient;
+    bool collect;
 
     /* writerd_options */
     const char *group;
@@ -34,6 +36,9 @@ struct settings {
     int64_t sync_interval;
     uint64_t ring_size;
     enum tbus_on_full on_full;
+    bool flight;
+    struct tbus_slow_rule trigger_slow[TBUS_MAX_SLOW_RULES];
+    int64_t trigger_after;
     const char *enable;
     enum tbus_clock_source clock;
     enum io_choice io;
@@ -50,5 +55,11 @@ extern const struct option_spec writerd_options[];
 
 /* Fills in the defaults, and exits with a message if a value is out of bounds. */
 void settings_complete(struct settings *settings);
+
+/* Whether what is stored leaves the rings. */
+static inline bool settings_consume(const struct settings *settings)
+{
+    return !settings->flight && !settings->collect;
+}
 
 #endif
