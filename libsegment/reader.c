@@ -32,27 +32,27 @@ static int copy_options(struct tbus_reader_options *copy, const struct tbus_read
     return (unsigned)copy->clock > TBUS_TIME_REAL ? -EINVAL : 0;
 }
 
-int tbus_reader_open(struct tbus_reader **result, const char *const *paths, size_t path_count,
-                     const struct tbus_reader_options *given)
+int tbus_reader_open(struct tbus_reader **reader, const char *const *paths, size_t path_count,
+                     const struct tbus_reader_options *options)
 {
-    struct tbus_reader_options options = {0};
-    int error = given ? copy_options(&options, given) : 0;
-    *result = NULL;
+    struct tbus_reader_options copy = {0};
+    int error = options ? copy_options(&copy, options) : 0;
+    *reader = NULL;
     if (error)
         return error;
 
-    struct tbus_reader *reader = xcalloc(1, sizeof *reader);
-    reader->reading = (struct reading){.totals.clock = options.clock,
-                                       .report = options.report,
-                                       .context = options.context,
-                                       .follow = options.follow};
-    reader->alone_until = INT64_MIN;
-    tbus_reader_window(reader, INT64_MIN, INT64_MAX);
-    error = inventory_open(&reader->inventory, &reader->reading, paths, path_count, &options);
+    struct tbus_reader *fresh = xcalloc(1, sizeof *fresh);
+    fresh->reading = (struct reading){.totals.clock = copy.clock,
+                                      .report = copy.report,
+                                      .context = copy.context,
+                                      .follow = copy.follow};
+    fresh->alone_until = INT64_MIN;
+    tbus_reader_window(fresh, INT64_MIN, INT64_MAX);
+    error = inventory_open(&fresh->inventory, &fresh->reading, paths, path_count, &copy);
     if (error)
-        tbus_reader_close(reader);
+        tbus_reader_close(fresh);
     else
-        *result = reader;
+        *reader = fresh;
     return error;
 }
 
