@@ -117,8 +117,8 @@ int inventory_open(struct inventory *inventory, struct reading *reading, const c
     if (reading->totals.damaged_blocks > 0)
         return -EMEDIUMTYPE;
     reading_say(reading,
-                "no segments in %s%s; give the folder that writerd or tracebus record wrote to",
-                path_count ? paths[0] : "no path", path_count > 1 ? " or the other paths" : "");
+                "no segments in %s; give the folder that writerd or tracebus record wrote to",
+                path_count == 1 ? paths[0] : "the paths given");
     return -ENODATA;
 }
 

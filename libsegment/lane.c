@@ -240,7 +240,8 @@ void lane_free(struct lane *lane)
 {
     map_for_each (entry, &lane->streams)
         stream_free(entry->value, &lane->reading->names);
-    for (struct feed *feed; (feed = heap_pop(&lane->feeds));) {
+    for (size_t i = 0; i < lane->feeds.count; i++) {
+        struct feed *feed = lane->feeds.items[i].item;
         feed->entries--;
         free_if_idle(feed);
     }

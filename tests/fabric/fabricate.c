@@ -114,6 +114,8 @@ static void write_specimen(struct fabric *fabric, const char *folder, uint64_t c
 /* Threads that each stay inside one span, and mark there as fast as one core can between them. */
 static void write_busy(struct fabric *fabric, const char *folder, uint64_t count, uint32_t threads)
 {
+    if (threads == 0)
+        errx(2, "give at least one thread");
     struct batch *streams = xcalloc(threads, sizeof *streams);
     uint64_t ticks = 2 * SECOND, pace = 24 * threads, segments = 0;
     fabric_open(fabric, "%s/%06lu.tbs", folder, segments++);

@@ -77,6 +77,12 @@ class Library(BusTest):
         self.assertEqual(len(lines), len(self.events(path=path)))
         self.assertEqual(lines[1], '1000000305 fabric types i=7 u=0 s=café"')
 
+    def test_the_manual_s_program_compiles(self):
+        self.require('cc')
+        source = (SOURCE / 'docs' / 'reader.md').read_text().split('```c\n')[1].split('```')[0]
+        self.execute('cc', '-Wall', '-Werror', '-fsyntax-only', '-I', SOURCE / 'include',
+                     '-xc', '-', input=source)
+
     def test_it_exports_only_its_interface(self):
         self.require('nm')
         library = BUILD / 'libsegment' / 'libbus-reader.so.1'
