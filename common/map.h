@@ -27,7 +27,9 @@ void map_free(struct map *map);
 struct map_entry *map_next(const struct map *map, struct map_entry *from);
 
 /* The body must not add or remove entries. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `entry` */
 #define map_for_each(entry, map) \
     for (struct map_entry *entry = map_next(map, NULL); entry; entry = map_next(map, (entry) + 1))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

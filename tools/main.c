@@ -1,7 +1,9 @@
 /* The tracebus command: finds the subcommand and runs it. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/message.h"
 #include "tools/commands.h"
@@ -54,8 +56,17 @@ static void check_stdout(void)
         output_fail("the output");
 }
 
+/* Keeps our own files and pipes off closed standard descriptors. Using one still fails. */
+static void occupy_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int main(int argc, char **argv)
 {
+    occupy_standard_descriptors();
     atexit(check_stdout);
     if (argc < 2) {
         show_help(stderr);

@@ -40,7 +40,7 @@ void output_fail(const char *name)
     /* Whoever started us may have ignored SIGPIPE: end as if they had not. */
     if (errno == EPIPE)
         _exit(128 + SIGPIPE);
-    say("cannot write %s: %m; make room there, or write elsewhere", name);
+    say("cannot write %s: %m; check that it is writable and has room", name);
     quick_exit(STATUS_FAILURE);
 }
 

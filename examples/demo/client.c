@@ -29,7 +29,7 @@ static struct message next_request(struct client *client)
     request.operation = CHECK;
     request.word = client->dictionary->words[rand_r(&client->seed) % client->dictionary->count];
     if (rand_r(&client->seed) % 2)
-        request.word.text[2 + rand_r(&client->seed) % 4] = (char)('a' + rand_r(&client->seed) % 26);
+        request.word.text[3 + rand_r(&client->seed) % 3] = (char)('a' + rand_r(&client->seed) % 26);
     return request;
 }
 

@@ -8,8 +8,8 @@
 #include <tracebus/bus.h>
 
 enum {
-    MOST_UNINDEXED = 64,
-    TRUSTED_LETTERS = 2 /* few typos are at the start of a word */
+    MOST_UNINDEXED = 128,
+    TRUSTED_LETTERS = 3 /* few typos are at the start of a word */
 };
 
 struct word invent_word(unsigned *seed)

@@ -9,7 +9,7 @@
 
 enum {
     DEFAULT_REQUESTS = 5000,
-    WORDS = 60000
+    WORDS = 400000
 };
 
 static long parse_requests(int argc, char **argv)

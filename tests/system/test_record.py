@@ -105,6 +105,11 @@ class Command(RecordTest):
         recorded = self.tracebus('record', '-o', self.dir, *command, input='in\n')
         self.assertEqual(recorded.stdout, self.execute(*command, input='in\n').stdout)
 
+    def test_closed_standard_streams(self):
+        self.execute('sh', '-c', 'exec "$@" <&- >&- 2>&-', '-',
+                     TRACEBUS, 'record', '-o', self.dir, SPECIMENS, 'kinds')
+        self.assertEqual(self.verify()['events'], 11)
+
     def test_its_bus_is_private_and_removed(self):
         bus = self.record('sh', '-c', '"$0" kinds; echo $TRACEBUS_BUS', SPECIMENS).stdout.strip()
         self.assertRegex(bus, '^record-')
@@ -198,12 +203,12 @@ class Examples(RecordTest):
                          2 * [('begin', 'greet'), ('mark', 'hello'), ('end', 'greet')])
 
     def test_every_request_of_the_demo_crosses_three_processes_and_comes_back(self):
-        done = self.record(BUILD / 'examples' / 'demo', 2501)
-        self.assertRegex(done.stdout, r'^2501 requests in \d+\.\d+ s')
+        done = self.record(BUILD / 'examples' / 'demo', 5001)
+        self.assertRegex(done.stdout, r'^5001 requests in \d+\.\d+ s')
         flows = collections.defaultdict(list)
         for event in self.events('--strict', '--name', 'request'):
             flows[event['id']].append(event['process_name'].partition('-')[0])
         self.assertEqual(list(flows.values()),
-                         2501 * [['clients', 'frontend', 'worker', 'frontend', 'clients']])
+                         5001 * [['clients', 'frontend', 'worker', 'frontend', 'clients']])
         rebuilders = {event['process_name'] for event in self.events('--name', 'index.rebuild')}
         self.assertGreater(rebuilders, {'clients'})
