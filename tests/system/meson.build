@@ -4,6 +4,7 @@ python = find_program('python3')
 system_tests = [
   'api',
   'writerd',
+  'torture',
   'dump',
   'files',
   'format',

@@ -1,0 +1,172 @@
+/*
+ * Holds the segments against each thread's own count: checker LEDGER FOLDER. It shares nothing with
+ * libbus or writerd. It prints its totals as JSON, or the first discrepancy and exits with 1.
+ */
+#include <glob.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/alloc.h"
+#include "libsegment/codec.h"
+#include "tests/torture/ledger.h"
+
+enum {
+    MAX_PID = 1 << 22
+};
+
+struct progress {
+    uint64_t next; /* events so far, stored or counted */
+    int64_t ts;
+};
+
+/* Losses that name a process but no thread must cover what its threads are short of. */
+struct pool {
+    uint64_t lost, short_of, interrupted;
+};
+
+static struct ledger *ledger;
+static struct progress *progress;
+static struct pool *pools;
+
+static uint32_t account_of(const struct tbus_thread *thread)
+{
+    char *end;
+    unsigned long number = strtoul(thread->name, &end, 10);
+    if (end == thread->name || *end || number >= ledger->count ||
+        ledger->accounts[number].pid != thread->process->pid)
+        errx(1, "misattributed: process %u has no thread '%s'", thread->process->pid, thread->name);
+    return (uint32_t)number;
+}
+
+static bool has_its_contents(const struct tbus_event *event, uint64_t seal)
+{
+    if (tbus_event_field(event, 1).number.u64 != seal)
+        return false;
+    if (strcmp(event->site->name, "w") == 0)
+        return true;
+    char text[MAX_TEXT];
+    size_t size = text_of(seal, text);
+    if (event->site->field_count == 2)
+        return size == 0;
+    struct tbus_field_value found = tbus_event_field(event, 2);
+    return found.size == size && memcmp(found.data, text, size) == 0;
+}
+
+static void check_event(const struct tbus_event *event)
+{
+    uint32_t account = account_of(event->thread);
+    struct progress *at = &progress[account];
+    uint64_t n = tbus_event_field(event, 0).number.u64;
+    if (!has_its_contents(event, seal_of(account, n)))
+        errx(1, "torn: event %" PRIu64 " of thread %u", n, account);
+    if (n != at->next)
+        errx(1, "%s: thread %u has event %" PRIu64 " where %" PRIu64 " is due",
+             n < at->next ? "doubled or reordered" : "missing", account, n, at->next);
+    if (event->ts < at->ts)
+        errx(1, "backwards: event %" PRIu64 " of thread %u", n, account);
+    *at = (struct progress){n + 1, event->ts};
+}
+
+static void check_loss(const struct tbus_event *event)
+{
+    const struct tbus_thread *thread = event->thread;
+    if (event->as.lost.reason > TBUS_LOSS_NO_ROOM)
+        errx(1, "missing: a loss with reason %d in thread '%s'", event->as.lost.reason,
+             thread->name);
+    if (thread->number == 0)
+        pools[thread->process->pid % MAX_PID].lost += event->as.lost.count;
+    else
+        progress[account_of(thread)].next += event->as.lost.count;
+}
+
+static void settle_accounts(void)
+{
+    for (uint32_t i = 0; i < ledger->count; i++) {
+        const struct account *account = &ledger->accounts[i];
+        uint64_t emitted = account->emitted, found = progress[i].next;
+        /* The event that death interrupted may be there too. */
+        if (found > emitted + !account->finished)
+            errx(1, "doubled: thread %u emitted %" PRIu64 ", not %" PRIu64, i, emitted, found);
+        struct pool *pool = &pools[account->pid % MAX_PID];
+        pool->short_of += found < emitted ? emitted - found : 0;
+        pool->interrupted += found <= emitted && !account->finished;
+    }
+    for (uint32_t pid = 0; pid < MAX_PID; pid++) {
+        const struct pool *pool = &pools[pid];
+        if (pool->lost < pool->short_of || pool->lost > pool->short_of + pool->interrupted)
+            errx(1, "missing: process %u lacks %" PRIu64 " events, and reports %" PRIu64, pid,
+                 pool->short_of, pool->lost);
+    }
+}
+
+/* The reader hides an event that is stored twice, so these are counted block by block. */
+static uint64_t count_stored(const char *path)
+{
+    int fd = open(path, O_RDONLY);
+    size_t size = (size_t)lseek(fd, 0, SEEK_END);
+    uint8_t *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (data == MAP_FAILED)
+        err(2, "%s", path);
+    uint64_t stored = 0;
+    struct block block;
+    for (size_t at = sizeof(struct segment_header); at < size; at += block.size) {
+        struct batch batch;
+        if (!block_check(data + at, size - at, &block))
+            errx(1, "damaged: %s at %zu", path, at);
+        /* Of the batches that hold events, only writerd's notices end their stream. */
+        if (block.type == BLOCK_EVENTS && decode_batch(&block.payload, &batch) && !batch.loss &&
+            !(batch.flags & BATCH_LAST))
+            stored += batch.to.written - batch.from.written;
+    }
+    munmap(data, size);
+    close(fd);
+    return stored;
+}
+
+static void check_stored_once(const char *folder, uint64_t events)
+{
+    char *pattern = xasprintf("%s/*" SEGMENT_SUFFIX, folder);
+    glob_t files = {0};
+    glob(pattern, 0, NULL, &files);
+    uint64_t stored = 0;
+    for (size_t i = 0; i < files.gl_pathc; i++)
+        stored += count_stored(files.gl_pathv[i]);
+    if (stored != events)
+        errx(1, "doubled: the blocks hold %" PRIu64 " events for %" PRIu64, stored, events);
+    globfree(&files);
+    free(pattern);
+}
+
+static void complain(void *context, const char *message)
+{
+    errx(1, "damaged: %s", message);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 3)
+        errx(2, "usage: checker LEDGER FOLDER");
+    ledger = ledger_map(argv[1]);
+    progress = xcalloc(MAX_ACCOUNTS, sizeof *progress);
+    pools = xcalloc(MAX_PID, sizeof *pools);
+
+    struct tbus_reader *reader;
+    const struct tbus_reader_options options = {sizeof options, complain};
+    if (tbus_reader_open(&reader, (const char *[]){argv[2]}, 1, &options) != 0)
+        errx(1, "cannot read %s", argv[2]);
+    for (const struct tbus_event *event; (event = tbus_reader_next(reader));) {
+        if (event->kind == TBUS_KIND_LOST)
+            check_loss(event);
+        else if (!event->site->notice)
+            check_event(event);
+    }
+    const struct tbus_reader_totals *totals = tbus_reader_totals(reader);
+    settle_accounts();
+    check_stored_once(argv[2], totals->events);
+    printf("{\"threads\": %u, \"segments\": %" PRIu64 ", \"stored\": %" PRIu64
+           ", \"lost\": %" PRIu64 "}\n",
+           ledger->count, totals->segments, totals->events, totals->lost);
+    tbus_reader_close(reader);
+    return 0;
+}
