@@ -7,7 +7,7 @@ import shutil
 import struct
 
 import tbs
-from harness import BUILD, PATIENCE, TRACEBUS, BusTest, program
+from harness import BUILD, PATIENCE, TRACEBUS, BusTest, parse_json, program
 
 FABRICATE = BUILD / 'tests' / 'fabric' / 'fabricate'
 
@@ -97,6 +97,17 @@ class Duplicates(Recorded):
         self.assertEqual(self.dump(messy.parent), clean)
         self.assertEqual(self.dump(*paths, self.dir, messy), clean)
         self.assertEqual(self.verify(messy), totals)
+
+
+class Window(BusTest):
+    def test_spans_from_many_segments_before_are_open_in_it(self):
+        self.record(program('long_span'), flags=['--segment-size', '1M'])
+        here, = self.events('--name', 'here')
+        moment = f'{here["ts"] // 10**9}.{here["ts"] % 10**9:09}'
+        exported = self.tracebus('export', '--format', 'chrome', '-o', '-', '--from', moment,
+                                 '--to', moment, self.dir).stdout
+        spans = [e['name'] for e in parse_json(exported)['traceEvents'] if e['ph'] in 'BX']
+        self.assertEqual(sorted(spans), ['inner', 'inner', 'outer'])
 
 
 class Refusals(BusTest):

@@ -34,14 +34,22 @@ class Merge(BusTest):
     def merge(self, *arguments, **options):
         return self.tracebus('merge', '-o', self.out, *arguments, **options)
 
+    def check_same(self, copy, original):
+        """A span that starts before its segment's first clock sample may move a little."""
+        for ours, theirs in zip(copy, original, strict=True):
+            for key in {'start', 'dur'} & theirs.keys():
+                self.assertAlmostEqual(ours[key], theirs[key], delta=10000)
+                ours[key] = theirs[key]
+            self.assertEqual(ours, theirs)
+
     def test_the_copy_dumps_the_same_and_reads_with_the_original(self):
         self.record_a_mix()
         for flags in [], ['--compress', 'zstd', '--segment-size', '4K']:
             self.merge(*flags, self.dir)
             for clock in 'mono', 'real':
                 expected = self.events('--clock', clock)
-                self.assertEqual(self.events('--clock', clock, path=self.out), expected)
-                self.assertEqual(self.events('--clock', clock, self.out), expected)
+                self.check_same(self.events('--clock', clock, path=self.out), expected)
+                self.check_same(self.events('--clock', clock, self.out), expected)
             shutil.rmtree(self.out)
 
     def test_notices_annotations_losses_and_the_ends_of_threads_are_kept(self):
@@ -55,10 +63,11 @@ class Merge(BusTest):
         self.record_a_mix()
         events = self.events()
         middle = events[len(events) // 2]['ts']
-        self.merge('--to', f'{middle / 1e9:.9f}', self.dir)
-        self.assertEqual(self.events(path=self.out), [e for e in events if e['ts'] <= middle])
-        self.merge('--from', f'{middle / 1e9:.9f}', self.dir)
-        self.assertEqual(self.events(path=self.out), events)
+        moment = f'{middle // 10**9}.{middle % 10**9:09}'
+        self.merge('--to', moment, self.dir)
+        self.check_same(self.events(path=self.out), [e for e in events if e['ts'] <= middle])
+        self.merge('--from', moment, self.dir)
+        self.check_same(self.events(path=self.out), events)
 
     def test_filters_leave_no_false_loss_and_their_copies_do_not_collide(self):
         self.merge('--name', 'work,io', SPECIMEN)
