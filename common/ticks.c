@@ -1,6 +1,7 @@
 #include "common/ticks.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -30,14 +31,30 @@ struct clock_sample tbus_clock_sample(void)
     return best;
 }
 
+/* Leaves the zeroed `text` empty if there is no such file. */
+static void read_start_of(const char *path, char *text, size_t size)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    if (read(fd, text, size - 1) < 0)
+        text[0] = '\0';
+    close(fd);
+}
+
+int64_t tbus_time_namespace_offset(void)
+{
+    char text[64] = ""; /* "monotonic SECONDS NANOSECONDS" comes first */
+    read_start_of("/proc/self/timens_offsets", text, sizeof text);
+    char *rest = text + strcspn(text, " ");
+    int64_t seconds = strtoll(rest, &rest, 10);
+    return seconds * SECOND + strtoll(rest, NULL, 10);
+}
+
 bool tbus_counter_is_trusted(void)
 {
     char name[32] = "";
-    int fd = open("/sys/devices/system/clocksource/clocksource0/current_clocksource",
-                  O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    ssize_t size = read(fd, name, sizeof name - 1);
-    close(fd);
-    return size > 0 && (strcmp(name, "tsc\n") == 0 || strcmp(name, "arch_sys_counter\n") == 0);
+    read_start_of("/sys/devices/system/clocksource/clocksource0/current_clocksource", name,
+                  sizeof name);
+    return strcmp(name, "tsc\n") == 0 || strcmp(name, "arch_sys_counter\n") == 0;
 }

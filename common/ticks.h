@@ -63,6 +63,9 @@ static inline int64_t tbus_monotonic_ns(void)
 
 struct clock_sample tbus_clock_sample(void);
 
+/* What this process's time namespace adds to CLOCK_MONOTONIC. */
+int64_t tbus_time_namespace_offset(void);
+
 /* Whether the kernel keeps its own time by the counter, and so vouches for it on every CPU. */
 bool tbus_counter_is_trusted(void);
 

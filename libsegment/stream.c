@@ -99,7 +99,8 @@ static struct found_batch *missing_before(const struct stream *stream, struct fo
     batch.from = batch.to = from;
     advance_to(&batch.to, to);
     batch.last_ticks = batch.first_ticks;
-    bool switches = !stream->has_program_events && stream->other_kind >= TBUS_KIND_SWITCH_IN;
+    bool switches = next->batch.loss == TBUS_LOSS_KERNEL ||
+                    (!stream->has_program_events && stream->other_kind >= TBUS_KIND_SWITCH_IN);
     batch.loss = switches ? TBUS_LOSS_KERNEL : TBUS_LOSS_MISSING;
     batch.lost_ends = batch.lost_begins = batch.closes = batch.opens = 0;
     batch.slot_count = batch.word_count = batch.body_size = 0;

@@ -5,6 +5,7 @@
 #include "common/message.h"
 #include "writerd/guest.h"
 #include "writerd/recovery.h"
+#include "writerd/scheduler.h"
 
 #define SURVEY_INTERVAL (4 * MILLISECOND)  /* between looks at idle rings, while others are busy */
 #define FLUSH_INTERVAL (100 * MILLISECOND) /* how long a lone event may wait for company */
@@ -28,6 +29,7 @@ static void recover(struct daemon *daemon)
     roster_rewind(&daemon->roster, daemon->output.vanished);
     if (daemon->output.error)
         notices_rewind(&daemon->notices);
+    scheduler_rewind(daemon->output.scheduler);
     output_resume(&daemon->output);
     daemon->retry_at = tbus_monotonic_ns() + (daemon->recovery_pending ? 4 : 1) * RETRY_INTERVAL;
 }
@@ -51,8 +53,10 @@ void daemon_start(struct daemon *daemon, const struct settings *settings, gid_t 
     daemon->roster.guest = settings->collect;
     if (settings->flight)
         flight_start(daemon);
+    daemon->output.scheduler = scheduler_start(settings, &daemon->roster);
     roster_add(&daemon->roster, producer_of_bus(daemon->host.bus.control));
     roster_update(&daemon->roster, tbus_monotonic_ns(), true);
+    scheduler_listen(daemon->output.scheduler);
     recover(daemon);
     if (settings->collect)
         guest_start(daemon);
@@ -71,16 +75,24 @@ void daemon_sweep(struct daemon *daemon, enum sweep_reach reach, int64_t now)
 {
     if (daemon->settings->flight && !daemon->flight.copying) {
         observe_clocks(daemon);
-        daemon->sweep.pause = FLIGHT_PAUSE;
+        bool pressed = scheduler_listen(daemon->output.scheduler);
+        scheduler_tend(daemon->output.scheduler, now);
+        daemon->sweep.pause = pressed ? FLIGHT_PAUSE / 10 : FLIGHT_PAUSE;
         return;
     }
     sweep_plan(&daemon->sweep, &daemon->roster, reach, now);
+    if (scheduler_listen(daemon->output.scheduler))
+        sweep_hurry(&daemon->sweep);
     /* After the heads were read, so that a sample follows every event that we store. */
     observe_clocks(daemon);
     if (daemon->output.error)
         return;
     crew_drain(daemon->crew, daemon->sweep.due.streams.items, daemon->sweep.due.streams.count,
                settings_consume(daemon->settings));
+    if (reach == SWEEP_FLUSH) {
+        scheduler_store(daemon->output.scheduler, crew_drainer(daemon->crew));
+        scheduler_tend(daemon->output.scheduler, now);
+    }
     notices_drain(&daemon->notices, crew_drainer(daemon->crew));
     output_send(&daemon->output);
 }
@@ -221,6 +233,7 @@ bool daemon_stop(struct daemon *daemon)
         dissolve_bus(daemon);
 
     whole &= output_close(&daemon->output);
+    scheduler_stop(daemon->output.scheduler);
     crew_stop(daemon->crew);
     sweep_free(&daemon->sweep);
     roster_free(&daemon->roster);

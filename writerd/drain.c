@@ -1,6 +1,7 @@
 #include "writerd/drain.h"
 
 #include "common/message.h"
+#include "writerd/scheduler.h"
 
 _Static_assert((int)TBUS_ENTRY_FIRST_ANNOTATION == (int)ITEM_FIRST_ANNOTATION,
                "an annotation keeps its type on its way into a segment");
@@ -233,6 +234,7 @@ static void drain_batches(struct drainer *drainer, struct stream *stream, bool c
                                                                       &drainer->packer, &batch)
                                                         : next_ringless(stream, &batch);
         stream->corrupt = result == CURSOR_CORRUPT;
+        scheduler_note_thread(drainer->output->scheduler, stream);
         if (result != CURSOR_BATCH)
             break;
         if (!store(drainer, stream, &batch, consume ? redeem_progress : NULL) && !stream->corrupt)

@@ -6,6 +6,7 @@
 #include "common/number.h"
 #include "libcontrol/notes.h"
 #include "writerd/daemon.h"
+#include "writerd/scheduler.h"
 
 #define SNAPSHOT_SPACING SECOND
 #define COPY_SPACING (50 * MILLISECOND) /* in a storm; the rings hold their past meanwhile */
@@ -101,10 +102,12 @@ static void open_snapshot(struct daemon *daemon, int64_t now)
     flight->open = true;
     flight->snapshot = (struct snapshot){now, earliest, daemon->folder.next_number};
     /* What follows an earlier trigger needs no history of its own. */
-    if (host_count_triggers(&daemon->host) > 0)
+    if (host_count_triggers(&daemon->host) > 0) {
         roster_rewind(&daemon->roster, false);
-    else
+        scheduler_rewind(daemon->output.scheduler);
+    } else {
         add_reason(flight, "what followed a trigger in the last snapshot");
+    }
     notices_repeat(&daemon->notices, crew_drainer(daemon->crew));
     copy(daemon);
     if (flight->snapshot.closes_at < flight->follow_until)

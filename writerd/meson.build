@@ -15,12 +15,17 @@ writerd_sources = files(
   'keeper.c',
   'notices.c',
   'output.c',
+  'perf.c',
+  'procfs.c',
   'producer.c',
   'recovery.c',
   'relay.c',
   'retention.c',
   'roster.c',
+  'scheduler.c',
   'sweep.c',
+  'switches.c',
+  'tasks.c',
 )
 
 writerd_needs = [control, threads, dependency('liburing', version: '>= 2.3')]

@@ -37,6 +37,7 @@ struct producer {
     uint64_t annotated_serial; /* the segment that has its annotations, as far as the offset */
     uint64_t annotated_offset;
 
+    pid_t local_pid; /* for --sched: in our PID namespace; 0 until sought, negative if not found */
     int64_t found_at, probe_at, died_at;
     bool dead;
     bool wrecked;

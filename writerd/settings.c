@@ -96,6 +96,7 @@ const struct option_spec writerd_options[] = {
      option_duration, AT(trigger_after)},
     {"enable", "GLOBS", "record only these names, such as 'db.*,-db.lock.*'", option_text,
      AT(enable)},
+    {"sched", NULL, "also record the context switches of traced threads", option_flag, AT(sched)},
     {"clock", "auto|tsc|monotonic", "what new processes stamp events with", option_choice,
      AT(clock)},
     {"io", "auto|uring|pwrite", "how segments are written", option_choice, AT(io)},

@@ -40,6 +40,7 @@ struct settings {
     struct tbus_slow_rule trigger_slow[TBUS_MAX_SLOW_RULES];
     int64_t trigger_after;
     const char *enable;
+    bool sched;
     enum tbus_clock_source clock;
     enum io_choice io;
     enum compression compress;
