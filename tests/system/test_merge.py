@@ -35,9 +35,9 @@ class Merge(BusTest):
         return self.tracebus('merge', '-o', self.out, *arguments, **options)
 
     def check_same(self, copy, original):
-        """A span that starts before its segment's first clock sample may move a little."""
+        """Times beyond a segment's clock samples may move: a span's start, or a loss."""
         for ours, theirs in zip(copy, original, strict=True):
-            for key in {'start', 'dur'} & theirs.keys():
+            for key in {'span': ['start', 'dur'], 'lost': ['ts']}.get(theirs['kind'], []):
                 self.assertAlmostEqual(ours[key], theirs[key], delta=10000)
                 ours[key] = theirs[key]
             self.assertEqual(ours, theirs)
