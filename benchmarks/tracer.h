@@ -27,7 +27,7 @@
 
 static FILE *log_file;
 
-#define TRACER_OPEN() !(log_file = fopen(getenv("BENCH_LOG"), "w"))
+#define TRACER_OPEN() (!(log_file = fopen(getenv("BENCH_LOG"), "w")))
 #define LOG(format, ...) fprintf(log_file, "%" PRId64 format "\n", tbus_monotonic_ns(), __VA_ARGS__)
 #define EMIT_MARK(name, n) LOG(" " #name " %" PRIu64, n)
 #define EMIT_SPAN(n) (LOG(" begin %" PRIu64, n), LOG(" %s", "end"))

@@ -148,6 +148,10 @@ class Summary(RecordTest):
     def test_no_events_gets_a_cause(self):
         self.assertRegex(self.record('true').stderr, r'recorded no events; .*tbus_open')
 
+    def test_no_snapshot_gets_a_cause(self):
+        done = self.record(SPECIMENS, 'kinds', flags=['--flight'])
+        self.assertIn('nothing asked for a snapshot', done.stderr)
+
 
 class Signals(RecordTest):
     def test_they_reach_the_command(self):
