@@ -6,6 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "common/alloc.h"
 #include "common/message.h"
 #include "common/quantity.h"
 
@@ -91,6 +92,13 @@ int options_parse(int argc, char **argv, const struct usage *usage,
 void option_refuse(const struct option_spec *spec, const char *text, const char *remedy)
 {
     die(STATUS_USAGE, "--%s cannot be '%s'; %s", spec->name, text, remedy);
+}
+
+/* While it can be reached from here, it is no leak to a leak checker either. */
+void *option_keep(void *memory)
+{
+    static ARRAY(void *) kept;
+    return *array_push(&kept) = memory;
 }
 
 void option_flag(const struct option_spec *spec, const char *text, void *target)

@@ -39,6 +39,9 @@ int options_parse(int argc, char **argv, const struct usage *usage,
 /* Exits with a message that `text` is no value for this option, and what would be. */
 _Noreturn void option_refuse(const struct option_spec *spec, const char *text, const char *remedy);
 
+/* Returns `memory`, which a parser made and which, like argv, lasts as long as the process. */
+void *option_keep(void *memory);
+
 void option_flag(const struct option_spec *spec, const char *text, void *target);     /* bool */
 void option_text(const struct option_spec *spec, const char *text, void *target);     /* char * */
 void option_count(const struct option_spec *spec, const char *text, void *target);    /* uint64_t */

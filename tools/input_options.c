@@ -29,8 +29,7 @@ static void option_globs(const struct option_spec *spec, const char *text, void 
     char **filter = target, *earlier = *filter;
     if (text[strspn(text, ", \t")] == '\0')
         option_refuse(spec, text, "give a name or a pattern, such as 'db.*'");
-    *filter = earlier ? xasprintf("%s,%s", earlier, text) : xstrdup(text);
-    free(earlier);
+    *filter = option_keep(earlier ? xasprintf("%s,%s", earlier, text) : xstrdup(text));
 }
 
 static void option_ids(const struct option_spec *spec, const char *text, void *target)
@@ -42,9 +41,10 @@ static void option_ids(const struct option_spec *spec, const char *text, void *t
             option_refuse(spec, text, "give a number, or several such as 41,43");
         *array_push((id_list *)target) = (uint32_t)id;
         if (!*end)
-            return;
+            break;
         at = end + 1;
     }
+    option_keep(((id_list *)target)->items);
 }
 
 static void option_offset(const struct option_spec *spec, const char *text, void *target)
@@ -53,7 +53,8 @@ static void option_offset(const struct option_spec *spec, const char *text, void
     struct tbus_host_offset *offset = array_push((offset_list *)target);
     if (!equals || equals == text || !parse_signed_duration(equals + 1, &offset->nanoseconds))
         option_refuse(spec, text, "give a host and what to add to its clock, such as db1=-250ms");
-    offset->host = xasprintf("%.*s", (int)(equals - text), text);
+    offset->host = option_keep(xasprintf("%.*s", (int)(equals - text), text));
+    option_keep(((offset_list *)target)->items);
 }
 
 #define SETTING(member) offsetof(struct input_settings, member)
