@@ -30,10 +30,9 @@ QUERIES = {
                    join process_counter_track t on t.id = track_id join process using (upid)
                    order by ts''',
     'processes': 'select name, pid from process where name is not null',
-    'states': '''select thread.name, state, ts, dur, cpu from thread_state
-                 join thread using (utid) where tid != 0 order by ts''',
-    'cpus': '''select thread.name, ts, dur, cpu from sched join thread using (utid)
-               where tid != 0 order by ts''',
+    'states': 'select tid, ts, dur, state from thread_state join thread using (utid) where tid',
+    'priorities': 'select distinct priority from sched join thread using (utid) where tid',
+    'cpus': 'select tid, ts, dur, cpu from sched join thread using (utid) where tid',
 }
 
 
@@ -243,6 +242,37 @@ class Perfetto(ViewerChecks, ExportTest):
 
     def origin(self, path):
         return 0
+
+    def test_thread_states_and_cpu_tracks(self):
+        self.record(EXHIBITS, 'shifts', flags=['--sched'])
+        events = self.events()
+        switches = defaultdict(list)
+        for event in events:
+            if event['kind'].startswith('switch'):
+                switches[event['tid']].append(event)
+        if not switches:
+            self.skipTest('perf events are not allowed')
+        picture = self.load(self.export(self.file))
+
+        states, cpus = set(), set()
+        for tid, own in switches.items():
+            for before, after in zip(own, own[1:]):
+                time = str(tid), str(before['ts']), str(after['ts'] - before['ts'])
+                if before['kind'] == 'switch_in':
+                    cpus.add((*time, str(before['cpu'])))
+                states.add((*time, {None: 'Running', True: 'R+', False: 'S'}[
+                    before.get('preempted')]))
+        self.assertEqual({state for *_, state in states}, {'Running', 'R+', 'S'})
+        for table, expected in ('states', states), ('cpus', cpus):
+            shown = set(map(tuple, picture.rows[table]))
+            self.assertEqual(expected - shown, set())
+            # Beyond those, only what came before a thread's first switch and after its last.
+            self.assertLessEqual(len(shown - expected), 3 * len(switches))
+        self.assertEqual(picture.rows['priorities'], [['120']])
+        self.assertEqual([(mark.ts, mark.args['by']) for mark in picture.all('tracebus.preempted')],
+                         [(event['ts'], event['fields']['by']) for event in events
+                          if event.get('preempted') and event.get('fields')])
+        self.assertEqual({nap.thread for nap in picture.all('nap')}, {'first', 'second'})
 
 
 class Chrome(ViewerChecks, ExportTest):

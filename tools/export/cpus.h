@@ -7,9 +7,9 @@
 
 /* A thread. Its owner sets the first three members and keeps `last_seen` current. */
 struct runner {
-    uint32_t tid;
     int64_t first_seen;
     int64_t last_seen;
+    uint32_t tid;
     bool has_switched;
     struct cpu *on; /* NULL while it is off every CPU */
 };

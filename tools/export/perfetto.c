@@ -12,6 +12,7 @@ enum {
     PACKET_ROOM = 256, /* for all but the text and the arguments */
     ARGUMENT_ROOM = 32,
     IDLE_TID = 0,
+    USUAL_PRIORITY = 120, /* the true one is not recorded, and 0 would be drawn as real-time */
 };
 
 struct perfetto {
@@ -234,6 +235,7 @@ static void switched(struct viewer *viewer, const struct cpu_switch *change)
     at = pb_integer(at, SWITCH_PREV_PID, comes ? IDLE_TID : change->tid);
     at = pb_integer(at, SWITCH_PREV_STATE, comes ? TASK_RUNNABLE : states[change->state]);
     at = pb_integer(at, SWITCH_NEXT_PID, comes ? change->tid : IDLE_TID);
+    at = pb_integer(at, comes ? SWITCH_NEXT_PRIO : SWITCH_PREV_PRIO, USUAL_PRIORITY);
     close_packet(perfetto, packet, pb_close(bundle, pb_close(event, pb_close(body, at))));
 }
 

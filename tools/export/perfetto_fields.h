@@ -67,9 +67,11 @@ enum {
     FTRACE_SCHED_SWITCH = 4,
     SWITCH_PREV_COMM = 1,
     SWITCH_PREV_PID = 2,
+    SWITCH_PREV_PRIO = 3,
     SWITCH_PREV_STATE = 4,
     SWITCH_NEXT_COMM = 5,
     SWITCH_NEXT_PID = 6,
+    SWITCH_NEXT_PRIO = 7,
 };
 
 enum {
