@@ -198,5 +198,7 @@ int explain_main(int argc, char **argv)
     if (count > 0)
         explain_all(&inquiry, picks, count, settings.format);
     inquiry_free(&inquiry);
-    return count > 0 ? status : STATUS_FAILURE;
+    if (count == 0)
+        return STATUS_FAILURE;
+    return status;
 }

@@ -9,6 +9,8 @@ enum {
     LONGEST_TRIP = 256, /* waypoints from a call to its reply */
 };
 
+#define STILL_AT_WORK INT64_MAX
+
 struct router {
     struct inquiry *inquiry;
     struct finding *finding;
@@ -57,35 +59,47 @@ static uint64_t count_ahead(struct router *router, const struct waypoint *sent,
     return ahead;
 }
 
+/* For a flow that would have waited anyway: the first sign that its thread was done with it. */
+static int64_t first_sign_of_leaving(const struct waypoint *sent)
+{
+    if (sent->outer_end != NEVER || !sent->arrival)
+        return sent->outer_end;
+    if (sent->last_end != NEVER)
+        return sent->last_end;
+    return sent->moved_on ? STILL_AT_WORK : sent->blocked_since;
+}
+
+/* For a flow whose receiver was free: the last sign that its thread was at work on it. */
+static int64_t last_sign_of_work(const struct router *router, const struct waypoint *sent,
+                                 bool passes_on)
+{
+    bool scheduled = map_get(&router->inquiry->scheduled, sent->thread->actor->process, 0);
+    if (sent->outer_end != NEVER)
+        return sent->last_end;
+    if (passes_on && (scheduled || sent->last_end == NEVER))
+        return STILL_AT_WORK;
+    return later_of(sent->last_end, sent->blocked_since);
+}
+
 /*
- * When the flow left the thread of `sent`. No event marks that, so it is the last sign that the
- * thread was still at work on it. `returns` says that the thread will get it back, and so waits.
+ * When the flow left the thread of `sent`, which no event marks. `returns` says that the thread
+ * will get it back, and so may be waiting for it inside a span.
  */
 static int64_t hand_over(const struct router *router, const struct waypoint *sent,
                          const struct waypoint *taken, bool backlog, bool returns)
 {
-    int64_t limit = earlier_of(sent->watched_until, taken->ts), moment;
     bool passes_on = sent->arrival && !returns;
-    bool scheduled = map_get(&router->inquiry->scheduled, sent->thread->actor->process, 0);
-    bool had_spans = sent->last_end != NEVER, left_span = sent->outer_end != NEVER;
-
-    if (passes_on && sent->own_span && !left_span)
-        moment = limit;
+    int64_t moment;
+    if (passes_on && sent->own_span && sent->outer_end == NEVER)
+        moment = STILL_AT_WORK;
     else if (backlog || (sent->moved_on && !sent->arrival))
-        moment = left_span || !sent->arrival ? sent->outer_end
-                 : had_spans                 ? sent->last_end
-                 : sent->moved_on            ? limit
-                                             : sent->blocked_since;
-    else if (left_span)
-        moment = sent->last_end;
-    else if (passes_on && (scheduled || !had_spans))
-        moment = limit;
+        moment = first_sign_of_leaving(sent);
     else
-        moment = later_of(sent->last_end, sent->blocked_since);
+        moment = last_sign_of_work(router, sent, passes_on);
 
     if (sent->blocked_since != NEVER) /* a thread that is blocked sends nothing */
         moment = earlier_of(moment, sent->blocked_since);
-    return later_of(sent->ts, earlier_of(moment, limit));
+    return later_of(sent->ts, earlier_of(moment, earlier_of(sent->watched_until, taken->ts)));
 }
 
 /* The flow's previous event or, for a flow that answers another, the thread's previous one. */

@@ -79,6 +79,12 @@ static struct waypoint **take_up(struct traveller *thread, const char *name, int
     return place;
 }
 
+static bool is_ours(const struct tracker *tracker, const struct traveller *thread,
+                    const struct waypoint *previous)
+{
+    return thread == tracker->waypoints->home || (previous && previous->sent_by_us);
+}
+
 static struct waypoint *append(struct tracker *tracker, struct traveller *thread, int64_t ts,
                                struct waypoint *previous)
 {
@@ -88,7 +94,7 @@ static struct waypoint *append(struct tracker *tracker, struct traveller *thread
         .thread = thread,
         .previous = previous,
         .earlier = thread->last,
-        .sent_by_us = thread == tracker->waypoints->home || (previous && previous->sent_by_us),
+        .sent_by_us = is_ours(tracker, thread, previous),
         .watched_until = INT64_MAX,
         .inner_end = NEVER,
         .outer_end = NEVER,
@@ -102,22 +108,32 @@ static struct waypoint *append(struct tracker *tracker, struct traveller *thread
     return waypoint;
 }
 
+/* The nearer a flow is to the instance the more room it may use, so that a crowd cannot hide it. */
+static bool has_room(struct tracker *tracker, const struct span *flow,
+                     const struct traveller *thread, int64_t ts)
+{
+    const struct instance *instance = &tracker->finding->instance;
+    const struct waypoint *previous = flow->user;
+    if (ts < instance->start || ts > instance->end)
+        return ts < instance->start && tracker->count < EXPLAIN_MAX_WAYPOINTS / 4;
+    size_t quarters = flow->serial == tracker->serial      ? 4
+                      : is_ours(tracker, thread, previous) ? 3
+                                                           : 2;
+    bool fits = tracker->count < EXPLAIN_MAX_WAYPOINTS / 4 * quarters;
+    tracker->finding->route_cut |= !fits;
+    return fits;
+}
+
 static void add_waypoint(struct tracker *tracker, struct span *flow, const struct tbus_event *event)
 {
     struct traveller *thread = traveller_of(tracker, event->thread);
     struct waypoint *previous = flow->user;
     const char *name = inquiry_name(tracker->inquiry, flow->site);
-    bool ours = flow->serial == tracker->serial;
     thread->blocked_since = NEVER;
     release(previous, event->ts);
     struct waypoint **held = take_up(thread, name, event->ts);
-    if (event->ts > tracker->finding->instance.end)
+    if (!has_room(tracker, flow, thread, event->ts))
         return;
-    /* The instance's own flow has a reserve, so that a crowd of others does not hide it. */
-    if (tracker->count >= (ours ? EXPLAIN_MAX_WAYPOINTS : EXPLAIN_MAX_WAYPOINTS / 4 * 3)) {
-        tracker->finding->route_cut = true;
-        return;
-    }
 
     struct waypoint *waypoint = flow->user = *held = append(tracker, thread, event->ts, previous);
     size_t depth = thread->open_since.count;
@@ -126,7 +142,7 @@ static void add_waypoint(struct tracker *tracker, struct span *flow, const struc
                         (!previous || previous->thread != thread || previous->moved_on);
     waypoint->own_span =
         previous && depth > 0 && thread->open_since.items[depth - 1] >= previous->ts;
-    if (ours)
+    if (flow->serial == tracker->serial)
         tracker->waypoints->finish = waypoint;
     if (thread == tracker->waypoints->home)
         tracker->ended_away = NULL;

@@ -35,7 +35,7 @@ char *describe_actor(const struct actor *actor, const struct actor *home)
     if (actor->tid != actor->pid)
         add(&text, " (thread %s%s%u)", named ? actor->thread_name : "", named ? " " : "",
             actor->tid);
-    else if (named)
+    else if (named && strcmp(actor->thread_name, "main") != 0)
         add(&text, " (thread %s)", actor->thread_name);
     if (actor->host != home->host)
         add(&text, " on %s", actor->host);
@@ -78,31 +78,47 @@ static void add_wait(char **text, const struct cause *cause, const struct actor 
     }
 }
 
-static void add_cause(char **text, const struct cause *cause, const struct instance *instance)
+static bool is_wait(const struct cause *cause)
 {
-    char *who = describe_actor(cause->actor, instance->actor);
-    add(text, "%s", spaced_duration(cause->time).text);
-    if (cause->kind == NODE_QUEUED || cause->kind == NODE_PENDING) {
-        add_wait(text, cause, instance->actor);
-    } else if (cause->kind == NODE_GC) {
-        add(text, " paused for garbage collection (%s), in %s", cause->name ? cause->name : "gc",
-            who);
-    } else {
-        bool at_home = instance_has_thread(instance) && cause->actor == instance->actor;
-        bool anywhere = cause->kind == NODE_PREEMPTED || cause->kind == NODE_LOST;
-        add_activity(text, cause->kind, cause);
-        if (!cause->span && !anywhere && at_home)
-            add(text, " in %s itself", instance->name);
-        else if (!cause->span && !anywhere)
-            add(text, " outside any span");
-        add(text, ", in %s", who);
+    return cause->kind == NODE_QUEUED || cause->kind == NODE_PENDING;
+}
+
+static void add_work(char **text, const struct cause *cause, const struct instance *instance)
+{
+    if (cause->kind == NODE_GC) {
+        add(text, " paused for garbage collection (%s)", cause->name ? cause->name : "gc");
+        return;
     }
+    add_activity(text, cause->kind, cause);
+    if (cause->span || cause->kind == NODE_PREEMPTED || cause->kind == NODE_LOST)
+        return;
+    if (instance_has_thread(instance) && cause->actor == instance->actor)
+        add(text, " in %s itself", instance->name);
+    else
+        add(text, " outside any span");
+}
+
+static void add_cause(char **text, const struct cause *cause, const struct instance *instance,
+                      bool with_place)
+{
+    add(text, "%s", spaced_duration(cause->time).text);
+    if (is_wait(cause)) {
+        add_wait(text, cause, instance->actor);
+        return;
+    }
+    add_work(text, cause, instance);
+    if (!with_place)
+        return;
+    char *who = describe_actor(cause->actor, instance->actor);
+    add(text, ", in %s", who);
     free(who);
 }
 
 static char *compose_sentence(const struct explanation *explanation)
 {
     const struct pick *pick = explanation->pick;
+    const struct cause *first = explanation->causes;
+    const struct cause *second = explanation->cause_count > 1 ? first + 1 : NULL;
     char *text =
         xasprintf("%s took %s", pick->slow.name, spaced_duration(pick->slow.duration).text);
     if (pick->count == 1)
@@ -110,11 +126,15 @@ static char *compose_sentence(const struct explanation *explanation)
     else
         add(&text, " (median %s)%s", spaced_duration(pick->median).text,
             explanation->ordinary ? ", which is not unusual" : "");
-    for (size_t i = 0; i < explanation->cause_count; i++) {
-        add(&text, i > 0                  ? ", and "
-                   : explanation->diffuse ? ", spread widely; the most is "
-                                          : ": ");
-        add_cause(&text, &explanation->causes[i], &pick->slow);
+    if (explanation->cause_count == 0)
+        return text;
+
+    bool one_place = second && !is_wait(first) && !is_wait(second) && first->actor == second->actor;
+    add(&text, explanation->diffuse ? ", spread widely; the most is " : ": ");
+    add_cause(&text, first, &pick->slow, !one_place);
+    if (second) {
+        add(&text, one_place ? " and " : ", and ");
+        add_cause(&text, second, &pick->slow, true);
     }
     return text;
 }

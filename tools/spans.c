@@ -347,7 +347,7 @@ static void add_other(struct spans *spans, struct track *track, const struct tbu
 
 static void announce_open_frames(struct spans *spans, struct track *track)
 {
-    struct frame **outermost_first = xcalloc(track->depth, sizeof *outermost_first);
+    struct frame **outermost_first = xcalloc(track->depth, sizeof(struct frame *));
     struct frame *frame = track->top;
     for (uint32_t i = track->depth; i-- > 0; frame = frame->below)
         outermost_first[i] = frame;

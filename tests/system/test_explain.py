@@ -1,4 +1,6 @@
 """tracebus explain: causes planted in real programs, and flows instrumented in many styles."""
+import os
+import random
 import re
 import shutil
 
@@ -249,6 +251,32 @@ class HandOverTest(ExplainTest):
             ('client', 'begin think; sleep {delay}; end think; end request'))
         self.assertGreater(self.time_in(instance, name='think'), 100 * MS)
         self.assertEqual(self.time_in(instance, process_name='logger'), 0)
+
+
+class ChaosTest(ExplainTest):
+    def random_line(self, choose):
+        name, flow = choose.choice('abc'), f'{choose.choice("fg")} {choose.randrange(3)}'
+        start = choose.randrange(200_000)
+        return choose.choice([
+            f'begin {name}', f'end {name}', f'flow_begin {flow}', f'flow_step {flow}',
+            f'flow_step {flow}', f'flow_end {flow}', f'async_begin {flow}', f'async_end {flow}',
+            f'origin 200000; span {choose.choice(["a", "gc"])} {start} {start + 50_000}',
+            f'thread; flow_step {flow}; begin {name}; join'])
+
+    def test_the_parts_add_up_whatever_the_events(self):
+        choose = random.Random(int(os.environ.get('SEED', 7)))
+        actors = [self.actor(f'p{n}', TRACEBUS_RING_SIZE='64K') for n in range(3)]
+        for turn in range(400):
+            actor = choose.choice(actors)
+            actor.do(';'.join(self.random_line(choose) for _ in range(choose.randrange(1, 5))))
+            if turn % 100 == 50:
+                actor.do('flood 3000')
+            if turn % 100 == 70:
+                self.drain_once()
+        self.drain_once()
+        for name in 'abcfg':
+            self.assertGreater(len(self.explain(name, '--worst', 30)), 3)
+            self.tracebus('explain', '--name', name, '--worst', 5, self.dir)
 
 
 class CommandTest(ExplainTest):
