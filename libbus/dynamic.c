@@ -49,11 +49,12 @@ static void reserve_room_for(const struct tbus_site *site)
 {
     atomic_fetch_add(&tbus_program.dynamic_table_need,
                      sizeof(struct tbus_entry) + tbus_site_payload_size(site) + TBUS_ENTRY_UNIT);
-    if (!tbus_table())
+    struct tbus_presence *process = tbus_ready_process();
+    if (!process)
         return;
     struct tbus_setup setup;
-    tbus_setup_begin(&setup, &tbus_process()->setup);
-    tbus_region_grow_table(tbus_process());
+    tbus_setup_begin(&setup, &process->setup);
+    tbus_region_grow_table(process);
     tbus_setup_end(&setup);
 }
 

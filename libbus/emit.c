@@ -188,12 +188,14 @@ static uint64_t emit_anyhow(struct tbus_site *site, uint32_t closing,
         tbus_count_loss(self, kind);
     } else {
         enter(self);
-        bool attached = tbus_thread_is_attached() || tbus_thread_attach() == 0;
+        if (!tbus_thread_is_attached())
+            tbus_thread_attach();
         entry = tbus_site_entry(site);
-        if (attached && self->ring && entry && (closing || values || site->field_count == 0)) {
-            uint32_t count = closing ? 0 : site->field_count;
-            write_event(self, site,
-                        tbus_shape_of(tbus_entry_id(entry), site->fields, count) | closing, values);
+        /* Attached before and after: so the entry and the ring are in the same region. */
+        if (tbus_thread_is_attached() && self->ring && entry &&
+            (closing || values || site->field_count == 0)) {
+            uint32_t id = tbus_id_in(self->table, entry), count = closing ? 0 : site->field_count;
+            write_event(self, site, tbus_shape_of(id, site->fields, count) | closing, values);
             slow = tbus_ends_slow_span(self, site, entry, kind, values);
         } else {
             tbus_count_loss(self, kind);

@@ -1,17 +1,15 @@
-/*
- * With no writerd, dead processes' regions wait in /dev/shm. Each new process keeps them within a
- * quarter of it: the oldest go, and their events are counted on the bus.
- */
+#include "libbus/leftovers.h"
+
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "libbus/state.h"
 #include "libbus/survey.h"
 
 enum {
-    OLDEST_KEPT_IN_MIND = 16
+    OLDEST_KEPT_IN_MIND = 16,
+    BELIEVABLE_BITS = 48,
 };
 
 struct leftover {
@@ -65,16 +63,26 @@ static void count_leftover(void *context, uint64_t id)
     census->count += census->count < OLDEST_KEPT_IN_MIND;
 }
 
-static uint64_t unreported_events(struct tbus_region *region, uint64_t size)
+/* A wrecked region's counts must not wreck the bus's. What cannot be true counts as one event. */
+static uint64_t believable(uint64_t count)
 {
-    uint64_t events = atomic_load(&region->ringless.lost) - atomic_load(&region->ringless.stored);
+    return count >> BELIEVABLE_BITS ? 1 : count;
+}
+
+static uint64_t unreported_events(struct tbus_region *region, int fd)
+{
+    uint64_t events =
+        believable(atomic_load(&region->ringless.lost) - atomic_load(&region->ringless.stored));
     uint64_t offset = TBUS_TABLE_OFFSET + region->table_size, capacity;
-    for (uint32_t left = atomic_load(&region->ring_count); left > 0; left--) {
-        const struct tbus_ring *ring = tbus_next_ring(region, size, &offset, &capacity);
+    /* Reading a hole would allocate it, and raise SIGBUS if /dev/shm is full. */
+    off_t end = lseek(fd, (off_t)offset, SEEK_HOLE);
+    for (uint32_t left = atomic_load(&region->ring_count); left > 0 && end > 0; left--) {
+        const struct tbus_ring *ring = tbus_next_ring(region, (uint64_t)end, &offset, &capacity);
         if (!ring)
             break;
-        events += tbus_ring_written(ring, capacity) - atomic_load(&ring->stored_written) +
-                  atomic_load(&ring->dropped) - atomic_load(&ring->stored_dropped);
+        events +=
+            believable(tbus_ring_written(ring, capacity) - atomic_load(&ring->stored_written)) +
+            believable(atomic_load(&ring->dropped) - atomic_load(&ring->stored_dropped));
     }
     return events;
 }
@@ -94,7 +102,7 @@ static bool count_eviction(const struct tbus_bus *bus, int control_fd, uint64_t 
     bool counted = mprotect(region, size, PROT_READ) == 0;
     if (counted) {
         struct tbus_eviction eviction = {id, bus->control->evicted.events +
-                                                 unreported_events(region, size)};
+                                                 unreported_events(region, fd)};
         counted = pwrite(control_fd, &eviction, sizeof eviction,
                          offsetof(struct tbus_control, evicted)) == sizeof eviction;
     }
@@ -115,29 +123,37 @@ static bool evict(const struct tbus_bus *bus, int control_fd, uint64_t id)
     return counted;
 }
 
-static void evict_oldest(const struct tbus_bus *bus, int control_fd, uint64_t cap)
+/* The cap, or 0 if all of /dev/shm holds less than that. */
+static uint64_t pressing_cap(const struct tbus_bus *bus)
 {
+    struct statvfs folder;
+    if (statvfs(TBUS_SHM_FOLDER, &folder) != 0 || tbus_file_size_limit() < sizeof *bus->control)
+        return 0;
+    uint64_t cap = folder.f_blocks / 4 * folder.f_frsize;
+    return (folder.f_blocks - folder.f_bfree) * folder.f_frsize > cap ? cap : 0;
+}
+
+void tbus_evict_leftovers(const struct tbus_bus *bus, int control_fd,
+                          void (*gone)(void *context, uint64_t id), void *context)
+{
+    uint64_t cap = pressing_cap(bus);
     evict(bus, control_fd, bus->control->evicted.region);
-    for (;;) {
+    while (cap) {
         struct census census = {.bus = bus};
         tbus_bus_each_region(bus, count_leftover, &census);
         for (size_t i = 0; i < OLDEST_KEPT_IN_MIND; i++) {
             if (census.bytes <= cap || !evict(bus, control_fd, census.oldest[i].id))
                 return;
             census.bytes -= census.oldest[i].bytes;
+            if (gone)
+                gone(context, census.oldest[i].id);
         }
     }
 }
 
 void tbus_sweep_leftovers(const struct tbus_bus *bus)
 {
-    struct statvfs folder;
-    if (statvfs(TBUS_SHM_FOLDER, &folder) != 0 || tbus_file_size_limit() < sizeof *bus->control)
-        return;
-    uint64_t cap = folder.f_blocks / 4 * folder.f_frsize;
-    bool crowded = (folder.f_blocks - folder.f_bfree) * folder.f_frsize > cap;
-
-    if (!crowded || tbus_lease_is_held(&bus->control->writerd)) {
+    if (tbus_lease_is_held(&bus->control->writerd) || !pressing_cap(bus)) {
         /* On a group's bus, names that writerd could not remove fall to their owners. */
         if (bus->shared && geteuid() != bus->owner)
             tbus_bus_each_region(bus, count_leftover, &(struct census){.bus = bus});
@@ -150,6 +166,6 @@ void tbus_sweep_leftovers(const struct tbus_bus *bus)
     if (pread(fd, &id, sizeof id, offsetof(struct tbus_control, id)) == sizeof id &&
         id == atomic_load(&bus->control->id) && tbus_lock(fd, TBUS_LOCK_SWEEP, F_WRLCK) &&
         !tbus_is_locked(fd, TBUS_LOCK_OWNER))
-        evict_oldest(bus, fd, cap);
+        tbus_evict_leftovers(bus, fd, NULL, NULL);
     close(fd);
 }

@@ -1,11 +1,10 @@
 # writerd and the tools reach shared memory through these too.
-bus_shared_sources = files('shm.c', 'survey.c')
+bus_shared_sources = files('leftovers.c', 'shm.c', 'survey.c')
 
 bus_sources = files(
   'clock.c',
   'config.c',
   'dynamic.c',
-  'leftovers.c',
   'loader.c',
   'open.c',
   'region.c',

@@ -20,8 +20,9 @@ static pthread_mutex_t *open_lock(void)
 
 static void mark_closed(bool closed)
 {
-    if (tbus_table())
-        atomic_store(&tbus_process()->region->closed, closed);
+    struct tbus_presence *process = tbus_ready_process();
+    if (process)
+        atomic_store(&process->region->closed, closed);
 }
 
 /* Tells writerd that the process did not crash. Later events are still stored. */

@@ -10,6 +10,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "libbus/leftovers.h"
 #include "libbus/state.h"
 
 enum {
@@ -162,6 +163,8 @@ static int create_locked(const char *name, uint64_t size, void **anchor)
     int error = 0;
     if (!tbus_lock(fd, TBUS_LOCK_OWNER, F_WRLCK) || fstat(fd, &file) != 0 || file.st_nlink == 0)
         error = -EAGAIN;
+    else if (file.st_dev != tbus_program.config.bus.device)
+        error = -EXDEV; /* a chroot or a mount has brought a /dev/shm that writerd never sees */
     else if (!share_with_bus(fd, &tbus_program.config.bus))
         error = -EACCES;
     else if (ftruncate(fd, (off_t)size) != 0 ||
@@ -214,6 +217,8 @@ static void forget_ancestor(void)
 {
     uint8_t *start = tbus_program.mapped.start;
     uint64_t table_end = tbus_program.mapped.table_end;
+    /* First, or a child that another thread forks now would unmap these addresses once more. */
+    __atomic_store_n(&tbus_program.mapped.start, NULL, __ATOMIC_SEQ_CST);
     if (mmap(start, table_end, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == start)
         munmap(start + table_end, tbus_program.mapped.size - table_end);
 }
@@ -251,7 +256,7 @@ int tbus_region_create(struct tbus_presence *process)
         forget_ancestor();
     tbus_program.mapped.size = process->size;
     tbus_program.mapped.table_end = process->rings_end;
-    tbus_program.mapped.start = (uint8_t *)process->region;
+    __atomic_store_n(&tbus_program.mapped.start, (uint8_t *)process->region, __ATOMIC_SEQ_CST);
     describe_process(process, forked);
     tbus_region_grow_table(process);
 

@@ -179,12 +179,13 @@ static void count_in(_Atomic uint64_t *count, _Atomic uint64_t *ticks, uint64_t 
 
 void tbus_count_loss(struct tbus_writer *self, enum tbus_kind kind)
 {
-    if (!tbus_table()) {
+    struct tbus_presence *process = tbus_ready_process();
+    if (!process) {
         count_in(&control()->regionless.lost, &control()->regionless.ticks, 0);
         return;
     }
     if (!tbus_thread_is_attached() || !self->ring) {
-        struct tbus_tally *tally = &tbus_process()->region->ringless;
+        struct tbus_tally *tally = &process->region->ringless;
         count_in(&tally->lost, &tally->ticks, tbus_read_clock());
         return;
     }

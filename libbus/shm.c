@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -15,7 +14,7 @@
 
 enum {
     ID_DIGITS = 16,
-    ATTACH_ATTEMPTS = 100,
+    ATTACH_ATTEMPTS = 1000, /* a millisecond apart: a writerd on its way out may be preempted */
 };
 
 static const char hex_digits[] = "0123456789abcdef";
@@ -124,6 +123,7 @@ static int map_control(struct tbus_bus *bus, int fd, unsigned flags)
         mprotect(&control->writerd, sizeof *control - offsetof(struct tbus_control, writerd),
                  PROT_READ);
     bus->control = control;
+    bus->device = file.st_dev;
     bus->owner = file.st_uid;
     bus->group = file.st_gid;
     bus->shared = file.st_mode & S_IWGRP;
@@ -156,7 +156,7 @@ int tbus_bus_attach(struct tbus_bus *bus, unsigned flags)
             close(fd);
         if (error != -EAGAIN)
             return error;
-        sched_yield();
+        nanosleep(&(struct timespec){0, MILLISECOND}, NULL);
     }
     return -EAGAIN;
 }

@@ -16,7 +16,8 @@ struct tbus_bus {
     char name[TBUS_MAX_BUS_NAME + 1];
     bool is_default;
     struct tbus_control *control;
-    uid_t owner; /* of the control object */
+    dev_t device; /* of the control object, as are the next two */
+    uid_t owner;
     gid_t group;
     bool shared; /* with that group */
 };

@@ -64,11 +64,11 @@ static void point_at(struct tbus_site *site, const void *gate)
 
 struct tbus_entry *tbus_site_entry(struct tbus_site *site)
 {
-    uint8_t *table = tbus_table();
-    if (!table)
+    struct tbus_presence *process = tbus_ready_process();
+    if (!process)
         return NULL;
     const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE); /* see point_at() */
-    if ((uintptr_t)gate - (uintptr_t)table < tbus_process()->table_size)
+    if ((uintptr_t)gate - (uintptr_t)process->table < process->table_size)
         return (struct tbus_entry *)gate;
 
     uint64_t hash = tbus_site_hash(site);

@@ -127,17 +127,28 @@ static inline struct tbus_presence *tbus_process(void)
     return __atomic_load_n(&tbus_program.process, __ATOMIC_ACQUIRE);
 }
 
-/* NULL if this process has no region. */
-static inline uint8_t *tbus_table(void)
+/* NULL if it has no region. Ask once: another thread may reopen libbus on a new one at any time. */
+static inline struct tbus_presence *tbus_ready_process(void)
 {
     struct tbus_presence *process = tbus_process();
     /* Acquire: the partner is the release in tbus_region_create(). */
-    return process ? atomic_load_explicit(&process->table, memory_order_acquire) : NULL;
+    return process && atomic_load_explicit(&process->table, memory_order_acquire) ? process : NULL;
+}
+
+static inline uint8_t *tbus_table(void)
+{
+    struct tbus_presence *process = tbus_ready_process();
+    return process ? atomic_load_explicit(&process->table, memory_order_relaxed) : NULL;
+}
+
+static inline uint32_t tbus_id_in(const uint8_t *table, const struct tbus_entry *entry)
+{
+    return (uint32_t)((uintptr_t)entry - (uintptr_t)table) / TBUS_ENTRY_UNIT;
 }
 
 static inline uint32_t tbus_entry_id(const struct tbus_entry *entry)
 {
-    return (uint32_t)((const uint8_t *)entry - tbus_table()) / TBUS_ENTRY_UNIT;
+    return tbus_id_in(tbus_table(), entry);
 }
 
 static inline bool tbus_thread_is_attached(void)
@@ -181,9 +192,6 @@ int tbus_process_attach(void);
 int tbus_region_create(struct tbus_presence *process);
 void tbus_region_grow_table(struct tbus_presence *process);
 struct tbus_ring *tbus_region_add_ring(struct tbus_presence *process, uint64_t *capacity);
-
-/* leftovers.c: keeps what dead processes left on the bus within its cap. */
-void tbus_sweep_leftovers(const struct tbus_bus *bus);
 
 /* table.c: lock-free, and safe in signal handlers. */
 struct tbus_entry *tbus_table_find(uint64_t hash);

@@ -9,21 +9,24 @@ uint64_t tbus_hash(uint64_t hash, const void *data, size_t size)
     return tbus_mix(hash + size + 1);
 }
 
-static _Atomic uint32_t *bucket_of(uint64_t hash)
+static _Atomic uint32_t *bucket_of(struct tbus_presence *process, uint64_t hash)
 {
-    return &tbus_process()->buckets[hash % TBUS_TABLE_BUCKETS];
+    return &process->buckets[hash % TBUS_TABLE_BUCKETS];
 }
 
 /* The links lie in memory that the program may have wrecked, so each one is checked. */
 struct tbus_entry *tbus_table_find(uint64_t hash)
 {
+    struct tbus_presence *process = tbus_ready_process();
+    if (!process)
+        return NULL;
     /* Acquire: the partner is the release in tbus_table_publish(). */
-    uint32_t offset = atomic_load_explicit(bucket_of(hash), memory_order_acquire);
-    uint32_t reserved = atomic_load(&tbus_process()->table_reserved);
+    uint32_t offset = atomic_load_explicit(bucket_of(process, hash), memory_order_acquire);
+    uint32_t reserved = atomic_load(&process->table_reserved);
     for (uint32_t steps = reserved / sizeof(struct tbus_entry); offset && steps; steps--) {
         if (offset % TBUS_ENTRY_UNIT || offset > reserved - sizeof(struct tbus_entry))
             break;
-        struct tbus_entry *entry = (struct tbus_entry *)(tbus_table() + offset);
+        struct tbus_entry *entry = (struct tbus_entry *)(process->table + offset);
         if (entry->hash == hash)
             return entry;
         offset = entry->chain;
@@ -33,8 +36,10 @@ struct tbus_entry *tbus_table_find(uint64_t hash)
 
 struct tbus_entry *tbus_table_claim(uint64_t hash, size_t payload_size)
 {
-    struct tbus_presence *process = tbus_process();
-    uint8_t *table = tbus_table();
+    struct tbus_presence *process = tbus_ready_process();
+    if (!process)
+        return NULL;
+    uint8_t *table = process->table;
     uint32_t size = (uint32_t)(sizeof(struct tbus_entry) + payload_size + TBUS_ENTRY_UNIT - 1) &
                     ~(TBUS_ENTRY_UNIT - 1U);
     /* Whoever walks the table reads the header after the last entry: that must be backed too. */
@@ -62,11 +67,14 @@ void tbus_table_publish(struct tbus_entry *entry, uint32_t type)
 {
     /* Release: the partners are the acquires in view_read_entry() and tbus_table_find(). */
     atomic_store_explicit(&entry->type, type, memory_order_release);
-    _Atomic uint32_t *bucket = bucket_of(entry->hash);
+    struct tbus_presence *process = tbus_ready_process();
+    uintptr_t offset = process ? (uintptr_t)entry - (uintptr_t)process->table : 0;
+    if (!process || offset >= process->table_size)
+        return;
+    _Atomic uint32_t *bucket = bucket_of(process, entry->hash);
     uint32_t first = atomic_load_explicit(bucket, memory_order_relaxed);
     do {
         entry->chain = first;
-    } while (!atomic_compare_exchange_weak_explicit(bucket, &first,
-                                                    (uint32_t)((uint8_t *)entry - tbus_table()),
+    } while (!atomic_compare_exchange_weak_explicit(bucket, &first, (uint32_t)offset,
                                                     memory_order_release, memory_order_relaxed));
 }

@@ -32,6 +32,14 @@ __attribute__((constructor(101))) static void make_exit_key(void)
     exit_key_made = pthread_key_create(&exit_key, note_thread_exit) == 0;
 }
 
+/* A copy in a plugin that never opened the bus can be unloaded, and a process has only 1,024 keys.
+ */
+__attribute__((destructor(101))) static void return_unused_key(void)
+{
+    if (exit_key_made && !tbus_process())
+        exit_key_made = pthread_key_delete(exit_key) != 0;
+}
+
 /* Where the kernel keeps this thread's CPU number up to date, or NULL. */
 static const volatile uint32_t *cpu_number_address(void)
 {
@@ -102,28 +110,28 @@ static void settle_in(struct tbus_writer *self, struct tbus_lane *lane, const ch
     /* The sync goes out before any loss can be counted, so that the loss is this thread's. */
     tbus_ring_make_room(self, 0);
     self->cpu = cpu_number_address();
-    if (self->cpu && !tbus_program.monotonic)
-        self->fast_table_size = tbus_process()->table_size;
 }
 
 static void attach(struct tbus_writer *self, struct tbus_presence *process, const char *name)
 {
     uint64_t token = tbus_random_id() | 1;
     *self = (struct tbus_writer){
-        .busy = self->busy, .table = tbus_table(), .token = token, .flow_id = tbus_mix(token)};
+        .busy = self->busy, .table = process->table, .token = token, .flow_id = tbus_mix(token)};
     struct tbus_lane *lane = take_lane(process);
     if (lane)
         settle_in(self, lane, name);
+    if (self->cpu && !tbus_program.monotonic)
+        self->fast_table_size = process->table_size;
 }
 
 /* Also serves a thread that has its ring: it is renamed, and repaired after a siglongjmp(). */
 static int open_thread(const char *name, bool repair)
 {
     int error = tbus_process_attach();
-    if (error)
-        return error;
+    struct tbus_presence *process = tbus_ready_process();
+    if (!process)
+        return error ? error : -EAGAIN;
     struct tbus_writer *self = &tbus_self;
-    struct tbus_presence *process = tbus_process();
     struct tbus_setup setup;
     tbus_setup_begin(&setup, &process->setup);
     if (!tbus_thread_is_attached() || !self->ring) {

@@ -5,8 +5,9 @@
 
 void tbus_raise_trigger(uint32_t cause)
 {
-    if (tbus_table())
-        atomic_compare_exchange_strong(&tbus_process()->region->trigger, &(uint32_t){0}, cause);
+    struct tbus_presence *process = tbus_ready_process();
+    if (process)
+        atomic_compare_exchange_strong(&process->region->trigger, &(uint32_t){0}, cause);
     atomic_fetch_add(&tbus_program.config.bus.control->triggers, 1);
 }
 
