@@ -30,6 +30,9 @@ static void recover(struct daemon *daemon)
     if (daemon->output.error)
         notices_rewind(&daemon->notices);
     scheduler_rewind(daemon->output.scheduler);
+    /* A full disk must not fill the memory too. */
+    if (daemon->output.error && settings_consume(daemon->settings) && !daemon->settings->once)
+        roster_evict(&daemon->roster, daemon->host.fd);
     output_resume(&daemon->output);
     daemon->retry_at = tbus_monotonic_ns() + (daemon->recovery_pending ? 4 : 1) * RETRY_INTERVAL;
 }

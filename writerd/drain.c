@@ -222,6 +222,20 @@ static void report_end(struct drainer *drainer, struct stream *stream)
         stream->ended = store(drainer, stream, &batch, redeem_end);
 }
 
+/*
+ * Recovery learns how many events are stored, but not where they end. With nothing after them no
+ * receipt would ever free their records, and a waiting producer would run out of patience.
+ */
+static void release_passed(struct drainer *drainer, struct stream *stream)
+{
+    const struct cursor_mark *at = &stream->cursor.at, *stored = &stream->stored;
+    pthread_mutex_lock(&drainer->output->lock);
+    if (at->position > stored->position && at->place.written == stored->place.written &&
+        at->place.dropped == stored->place.dropped)
+        stream_release(stream, *at);
+    pthread_mutex_unlock(&drainer->output->lock);
+}
+
 static void drain_batches(struct drainer *drainer, struct stream *stream, bool consume)
 {
     if (stream->owes_account && !stream->accounted)
@@ -235,6 +249,8 @@ static void drain_batches(struct drainer *drainer, struct stream *stream, bool c
                                                         : next_ringless(stream, &batch);
         stream->corrupt = result == CURSOR_CORRUPT;
         scheduler_note_thread(drainer->output->scheduler, stream);
+        if (result == CURSOR_EMPTY && consume)
+            release_passed(drainer, stream);
         if (result != CURSOR_BATCH)
             break;
         if (!store(drainer, stream, &batch, consume ? redeem_progress : NULL) && !stream->corrupt)

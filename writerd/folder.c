@@ -105,6 +105,12 @@ int folder_restore(struct folder *folder)
     return lock_folder(folder, holder, sizeof holder);
 }
 
+bool waited_before(int64_t deadline)
+{
+    nanosleep(&(struct timespec){0, 2 * MILLISECOND}, NULL);
+    return tbus_monotonic_ns() < deadline;
+}
+
 void folder_open(struct folder *folder, const char *path, gid_t group)
 {
     char *here = *path == '/' ? NULL : getcwd(NULL, 0);
@@ -118,7 +124,11 @@ void folder_open(struct folder *folder, const char *path, gid_t group)
         folder->path[--size] = '\0';
 
     char holder[32] = "";
-    int error = lock_folder(folder, holder, sizeof holder);
+    int error;
+    int64_t deadline = tbus_monotonic_ns() + PREDECESSOR_GRACE;
+    while ((error = lock_folder(folder, holder, sizeof holder)) == -EBUSY &&
+           waited_before(deadline))
+        continue;
     if (error == -EBUSY)
         die(STATUS_FAILURE, "another writerd (%s) writes to %s; stop it, or choose another folder",
             holder, path);
@@ -167,16 +177,25 @@ int folder_create_segment(struct folder *folder, char **path)
     return error;
 }
 
+static int sync_names(const struct folder *folder)
+{
+    int fd = open(folder->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int error = fd >= 0 && fsync(fd) == 0 ? 0 : -errno;
+    if (fd >= 0)
+        close(fd);
+    return error;
+}
+
+int folder_sync_segment(const struct folder *folder, int fd)
+{
+    return fdatasync(fd) == 0 ? sync_names(folder) : -errno;
+}
+
 int folder_seal_segment(const struct folder *folder, int fd, const char *path)
 {
     char *sealed = xstrdup(path);
     sealed[strlen(path) - strlen(SEGMENT_OPEN_SUFFIX) + strlen(SEGMENT_SUFFIX)] = '\0';
-    int folder_fd = open(folder->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool done =
-        folder_fd >= 0 && fsync(fd) == 0 && rename(path, sealed) == 0 && fsync(folder_fd) == 0;
-    int error = done ? 0 : -errno;
-    if (folder_fd >= 0)
-        close(folder_fd);
+    int error = fsync(fd) == 0 && rename(path, sealed) == 0 ? sync_names(folder) : -errno;
     free(sealed);
     return error;
 }

@@ -9,6 +9,12 @@
 
 #define NO_GROUP ((gid_t)-1)
 
+/* kill -9 returns before its target has let go of its locks, and a restart may follow at once. */
+#define PREDECESSOR_GRACE (500 * MILLISECOND)
+
+/* Pauses between two attempts at a lock. Returns false once the deadline has passed. */
+bool waited_before(int64_t deadline);
+
 struct folder {
     char *path; /* absolute */
     gid_t group;
@@ -39,6 +45,9 @@ void folder_close(struct folder *folder);
 
 /* Returns a locked descriptor for a new open segment and its path, to free; or -errno. */
 int folder_create_segment(struct folder *folder, char **path);
+
+/* Syncs an open segment and its name. Returns 0 or -errno. */
+int folder_sync_segment(const struct folder *folder, int fd);
 
 /* Syncs an open segment, gives it its final name, and syncs that. Returns 0 or -errno. */
 int folder_seal_segment(const struct folder *folder, int fd, const char *path);

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -12,9 +14,36 @@
 #include "libcontrol/notes.h"
 #include "writerd/folder.h"
 
-/* Returns a descriptor that holds the bus, or -errno; -EBUSY leaves the bus attached. */
-static int claim(struct tbus_bus *bus, gid_t group)
+enum {
+    MAX_GROUPS = 1024
+};
+
+static bool is_member(uid_t user, gid_t group)
 {
+    const struct passwd *entry = getpwuid(user);
+    gid_t groups[MAX_GROUPS];
+    int count = MAX_GROUPS;
+    if (!entry || getgrouplist(entry->pw_name, entry->pw_gid, groups, &count) < 0)
+        return false;
+    while (count > 0 && groups[count - 1] != group)
+        count--;
+    return count > 0;
+}
+
+/* Root may open any bus, but must not serve one whose name a stranger took first. */
+static bool is_squatted(const struct tbus_bus *bus, const struct host *host)
+{
+    if (geteuid() != 0 || bus->owner == 0)
+        return false;
+    if (host->group == NO_GROUP)
+        return !host->settings->once;
+    return bus->group != host->group && !is_member(bus->owner, host->group);
+}
+
+/* Returns a descriptor that holds the bus, or -errno; -EBUSY leaves the bus attached. */
+static int claim(struct tbus_bus *bus, const struct host *host, int64_t deadline)
+{
+    gid_t group = host->group;
     const unsigned flags = TBUS_ATTACH_CREATE | TBUS_ATTACH_ADMIN;
     int fd = tbus_bus_attach(bus, flags);
     if (fd == -EPROTO && shm_unlink(tbus_control_name(bus).text) == 0) {
@@ -23,15 +52,22 @@ static int claim(struct tbus_bus *bus, gid_t group)
     }
     if (fd < 0)
         return fd;
-    if (!tbus_lock(fd, TBUS_LOCK_OWNER, F_WRLCK)) {
+    if (is_squatted(bus, host)) {
+        tbus_bus_detach(bus);
         close(fd);
-        return -EBUSY;
+        return -EACCES;
+    }
+    while (!tbus_lock(fd, TBUS_LOCK_OWNER, F_WRLCK)) {
+        if (!waited_before(deadline)) {
+            close(fd);
+            return -EBUSY;
+        }
     }
     /* No new sweep of leftovers starts now, but one may be under way. */
     if (admin_lock_soon(fd, TBUS_LOCK_SWEEP))
         tbus_lock(fd, TBUS_LOCK_SWEEP, F_UNLCK);
 
-    if (group != NO_GROUP) {
+    if (group != NO_GROUP && !(bus->shared && bus->group == group)) {
         if (fchown(fd, (uid_t)-1, group) != 0 || fchmod(fd, 0660) != 0)
             die(STATUS_FAILURE,
                 "cannot open bus '%s' to the group: %s; run writerd as the bus's owner and a "
@@ -66,7 +102,7 @@ void host_open(struct host *host, const struct settings *settings, gid_t group)
         visit(host);
         return;
     }
-    host->fd = claim(&host->bus, group);
+    host->fd = claim(&host->bus, host, tbus_monotonic_ns() + PREDECESSOR_GRACE);
     if (host->fd == -EBUSY)
         die(STATUS_FAILURE,
             "another writerd (pid %u) drains bus '%s'; stop it, or choose another bus with --bus",
@@ -116,11 +152,14 @@ void host_announce(struct host *host)
 bool host_renew(struct host *host)
 {
     static int64_t last_said;
+    /* Producers can write here, and a wild write must not shut out those to come. */
+    if (atomic_load(&host->bus.control->magic) != TBUS_CONTROL_MAGIC)
+        atomic_store(&host->bus.control->magic, TBUS_CONTROL_MAGIC);
     struct stat file;
     if (host->settings->collect || fstat(host->fd, &file) != 0 || file.st_nlink > 0)
         return false;
     struct tbus_bus bus = host->bus;
-    int fd = claim(&bus, host->group);
+    int fd = claim(&bus, host, 0);
     if (fd < 0) {
         say_rarely(
             &last_said,

@@ -34,7 +34,7 @@ static void do_job(struct keeper *keeper, struct job job)
 {
     static int64_t last_said;
     int error = job.path ? folder_seal_segment(keeper->folder, job.fd, job.path)
-                         : (fdatasync(job.fd) == 0 ? 0 : -errno);
+                         : folder_sync_segment(keeper->folder, job.fd);
     if (error && error != -ENOENT) {
         keeper->failed = true;
         say_rarely(&last_said, "cannot sync %s: %s; check the disk",
@@ -100,13 +100,14 @@ void keeper_seal(struct keeper *keeper, int fd, char *path)
     pthread_mutex_unlock(&keeper->lock);
 }
 
-void keeper_sync(struct keeper *keeper, int fd)
+bool keeper_sync(struct keeper *keeper, int fd)
 {
     pthread_mutex_lock(&keeper->lock);
     int copy = keeper->asked - keeper->done < 2 ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
     if (copy >= 0)
         ask(keeper, (struct job){copy, NULL});
     pthread_mutex_unlock(&keeper->lock);
+    return copy >= 0;
 }
 
 void keeper_wait(struct keeper *keeper)

@@ -12,8 +12,8 @@ struct keeper *keeper_start(const struct folder *folder, const struct settings *
 /* Takes over the descriptor and the path of a segment whose every write has completed. */
 void keeper_seal(struct keeper *keeper, int fd, char *path);
 
-/* Syncs an open segment soon, unless the last such request is still waiting. */
-void keeper_sync(struct keeper *keeper, int fd);
+/* Syncs an open segment soon. Returns false if the keeper is too busy: ask again later. */
+bool keeper_sync(struct keeper *keeper, int fd);
 
 /* Returns once all that was asked for is done. */
 void keeper_wait(struct keeper *keeper);

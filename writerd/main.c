@@ -107,6 +107,17 @@ static void keep_to_cpus(const char *list)
             "none of the CPUs %s is available; 'taskset -cp $$' lists those that are", list);
 }
 
+/* Or the bus would be opened as descriptor 2, and messages would be written over it. */
+static void occupy_standard_descriptors(void)
+{
+    int fd;
+    do {
+        fd = open("/dev/null", O_RDWR);
+    } while (fd >= 0 && fd <= STDERR_FILENO);
+    if (fd >= 0)
+        close(fd);
+}
+
 static void announce_ready(const struct settings *settings, int fd)
 {
     if (fd < 0)
@@ -147,6 +158,7 @@ int main(int argc, char **argv)
     static struct daemon daemon;
     read_command_line(argc, argv, &settings);
     int ready_fd = find_ready_fd(settings.ready_fd);
+    occupy_standard_descriptors();
     gid_t group = find_group(settings.group);
     if (settings.cpus)
         keep_to_cpus(settings.cpus);

@@ -177,8 +177,8 @@ void output_tend(struct output *output, int64_t now)
         return;
     if (now - output->opened_at >= output->settings->segment_age) {
         output_seal(output);
-    } else if (output->unsynced && now - output->synced_at >= output->settings->sync_interval) {
-        keeper_sync(output->keeper, output->fd);
+    } else if (output->unsynced && now - output->synced_at >= output->settings->sync_interval &&
+               keeper_sync(output->keeper, output->fd)) {
         output->unsynced = false;
         output->synced_at = now;
     }

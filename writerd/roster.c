@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "common/message.h"
+#include "libbus/leftovers.h"
 
 #define SCAN_INTERVAL SECOND /* for a process that died before it could announce its region */
 #define SHORTEST_PROBE_INTERVAL (10 * MILLISECOND)
@@ -120,6 +121,19 @@ void roster_discard(struct roster *roster, size_t index)
     map_remove(&roster->by_id, producer->source.id, 0);
     roster->producers.items[index] = roster->producers.items[--roster->producers.count];
     producer_free(producer);
+}
+
+static void forget_evicted(void *context, uint64_t id)
+{
+    struct roster *roster = context;
+    for (size_t i = roster->producers.count; i-- > 0;)
+        if (roster->producers.items[i]->view.id == id)
+            roster_discard(roster, i);
+}
+
+void roster_evict(struct roster *roster, int control_fd)
+{
+    tbus_evict_leftovers(roster->bus, control_fd, forget_evicted, roster);
 }
 
 static bool is_stored_whole(const struct producer *producer)

@@ -34,6 +34,9 @@ void roster_reclaim(struct roster *roster);
  */
 void roster_discard(struct roster *roster, size_t index);
 
+/* Keeps the dead within the cap on leftovers, and counts their events. No receipt may be out. */
+void roster_evict(struct roster *roster, int control_fd);
+
 /* For recover_folder(): moves the batch's stream past it. */
 void roster_note_stored(void *roster, const struct batch *batch);
 
