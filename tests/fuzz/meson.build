@@ -2,6 +2,7 @@
 fuzz_targets = {
   'parsers': tools,
   'reader': segment,
+  'region': [bus_static, writerd_parts],
 }
 
 foreach name, needs : fuzz_targets

@@ -8,3 +8,10 @@ executable('silent', 'silent.c', dependencies: bus_shared)
 executable('planted', 'planted.c', dependencies: [bus_static, threads])
 executable('script', 'script.c', dependencies: [bus_static, threads])
 executable('long_span', 'long_span.c', dependencies: bus_static)
+
+# For the tests of faults.
+executable('hazards', 'hazards.c', dependencies: bus_static)
+executable('refuse_uring', 'refuse_uring.c')
+shared_module('plugin', 'plugin.c', dependencies: bus_shared)
+shared_module('plugin-own-copy', 'plugin.c', dependencies: bus_static)
+shared_module('skew', 'skew.c', include_directories: project_include)

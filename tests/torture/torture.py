@@ -234,6 +234,7 @@ def kill_at_steps(rig, seed, stride):
                 print('torture: ptrace cannot be used here, so named steps are left out')
                 return
             rig.counts[f'kills in {name}'] += 1
+            rig.collect()
             if status == KILLED_ON_RETURN:
                 break
 

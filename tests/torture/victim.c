@@ -75,7 +75,7 @@ static void branch_out(uint64_t dice)
 /* Bursts, pauses, threads and children. On average a thread starts less than one other. */
 static void wander(uint64_t *dice)
 {
-    emit(1U << roll(dice) % 12);
+    emit(1U << roll(dice) % 10);
     branch_out(roll(dice));
     if (roll(dice) % 2)
         usleep(roll(dice) % 4000);

@@ -1,5 +1,7 @@
 # Each test_NAME.c, with what it needs beside CMocka.
 unit_tests = {
+  'abi': control,
+  'clocks': writerd_parts,
   'coverage': tools,
   'distribution': tools,
   'escape': common,
