@@ -6,7 +6,8 @@
 
 enum {
     MOST_CALLERS = 8,
-    LONGEST_TRIP = 256, /* waypoints from a call to its reply */
+    LONGEST_TRIP = 256,                        /* waypoints from a call to its reply */
+    MOST_EFFORT = 100 * EXPLAIN_MAX_WAYPOINTS, /* waypoints looked at for being ahead */
 };
 
 #define STILL_AT_WORK INT64_MAX
@@ -17,7 +18,7 @@ struct router {
     struct waypoints waypoints;
     int64_t cursor; /* the time after this has its legs */
     uint64_t marks;
-    size_t counted; /* waypoints looked at for being ahead, which bounds the work */
+    size_t effort;
 };
 
 static int64_t earlier_of(int64_t a, int64_t b)
@@ -47,16 +48,30 @@ static void claim(struct router *router, int64_t start, const struct visit *visi
     router->cursor = start;
 }
 
-/* How many flows that were sent no later did the receiver take up first? */
-static uint64_t count_ahead(struct router *router, const struct waypoint *sent,
-                            const struct waypoint *taken)
+/* The flows, sent no later than ours, that its receiver served while ours was on its way. */
+struct backlog {
+    uint64_t count;
+    int64_t until;
+};
+
+static struct backlog backlog_of(struct router *router, const struct waypoint *sent,
+                                 const struct waypoint *taken)
 {
-    uint64_t ahead = 0;
-    for (const struct waypoint *other = taken->earlier;
-         other && other->ts > sent->ts && router->counted++ < 100 * EXPLAIN_MAX_WAYPOINTS;
-         other = other->earlier)
-        ahead += other->arrival && (!other->previous || other->previous->ts <= sent->ts);
-    return ahead;
+    struct backlog backlog = {0, NEVER};
+    for (const struct waypoint *other = taken->earlier; other && router->effort++ < MOST_EFFORT;
+         other = other->earlier) {
+        int64_t until = other->outer_end != NEVER ? other->outer_end : other->watched_until;
+        bool in_hand = other->ts <= sent->ts; /* already; only a span shows for how long */
+        bool ahead = in_hand ? other != sent && other->own_span && until > sent->ts
+                             : !other->previous || other->previous->ts <= sent->ts;
+        if (other->arrival && ahead) {
+            backlog.count++;
+            backlog.until = later_of(backlog.until, until);
+        }
+        if (in_hand)
+            break;
+    }
+    return backlog;
 }
 
 /* For a flow that would have waited anyway: the first sign that its thread was done with it. */
@@ -78,7 +93,7 @@ static int64_t last_sign_of_work(const struct router *router, const struct waypo
         return sent->last_end;
     if (passes_on && (scheduled || sent->last_end == NEVER))
         return STILL_AT_WORK;
-    return later_of(sent->last_end, sent->blocked_since);
+    return later_of(sent->last_end, later_of(sent->resumed, sent->blocked_since));
 }
 
 /*
@@ -86,13 +101,13 @@ static int64_t last_sign_of_work(const struct router *router, const struct waypo
  * will get it back, and so may be waiting for it inside a span.
  */
 static int64_t hand_over(const struct router *router, const struct waypoint *sent,
-                         const struct waypoint *taken, bool backlog, bool returns)
+                         const struct waypoint *taken, bool held_up, bool returns)
 {
     bool passes_on = sent->arrival && !returns;
     int64_t moment;
     if (passes_on && sent->own_span && sent->outer_end == NEVER)
         moment = STILL_AT_WORK;
-    else if (backlog || (sent->moved_on && !sent->arrival))
+    else if (held_up || (sent->moved_on && !sent->arrival))
         moment = first_sign_of_leaving(sent);
     else
         moment = last_sign_of_work(router, sent, passes_on);
@@ -133,9 +148,10 @@ static void travel(struct router *router, const struct waypoint *first, const st
         taken->thread->mark = mark;
         if (taken->arrival && taken->ts > floor) {
             struct visit *queue = new_visit(router, NODE_QUEUED, taken->thread->actor, caller);
-            queue->ahead = count_ahead(router, sent, taken);
-            int64_t moment =
-                hand_over(router, sent, taken, queue->ahead, sent->thread->mark == mark);
+            struct backlog backlog = backlog_of(router, sent, taken);
+            bool held_up = backlog.until > sent->ts + (taken->ts - sent->ts) / 2;
+            queue->ahead = backlog.count;
+            int64_t moment = hand_over(router, sent, taken, held_up, sent->thread->mark == mark);
             claim(router, later_of(floor, moment), queue);
         }
         if (sent != first || !caller)

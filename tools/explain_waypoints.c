@@ -16,7 +16,8 @@ static struct traveller *traveller_for(struct waypoints *waypoints, const struct
     struct traveller *thread = map_get(&waypoints->travellers, (uintptr_t)actor, 0);
     if (!thread) {
         thread = xcalloc(1, sizeof *thread);
-        *thread = (struct traveller){actor, .last_end = NEVER, .blocked_since = NEVER};
+        *thread =
+            (struct traveller){actor, .last_end = NEVER, .resumed = NEVER, .blocked_since = NEVER};
         map_put(&waypoints->travellers, (uintptr_t)actor, 0, thread);
     }
     return thread;
@@ -49,6 +50,7 @@ static void stop_watching(struct waypoint **held, int64_t now)
 {
     struct waypoint *waypoint = *held;
     waypoint->watched_until = now;
+    waypoint->resumed = waypoint->thread->resumed;
     waypoint->blocked_since = waypoint->thread->blocked_since;
     *held = NULL;
 }
@@ -99,6 +101,7 @@ static struct waypoint *append(struct tracker *tracker, struct traveller *thread
         .inner_end = NEVER,
         .outer_end = NEVER,
         .last_end = NEVER,
+        .resumed = NEVER,
         .blocked_since = NEVER,
         .own_work_until = tracker->waypoints->home->last_end,
     };
@@ -213,7 +216,10 @@ static void on_event(void *context, const struct tbus_event *event, const struct
     if (event->kind != TBUS_KIND_SWITCH_IN && event->kind != TBUS_KIND_SWITCH_OUT)
         return;
     bool blocks = event->kind == TBUS_KIND_SWITCH_OUT && !event->as.preempted;
-    traveller_of(context, event->thread)->blocked_since = blocks ? event->ts : NEVER;
+    struct traveller *thread = traveller_of(context, event->thread);
+    thread->blocked_since = blocks ? event->ts : NEVER;
+    if (event->kind == TBUS_KIND_SWITCH_IN)
+        thread->resumed = event->ts;
 }
 
 void waypoints_read(struct waypoints *waypoints, struct inquiry *inquiry, struct finding *finding)

@@ -22,10 +22,11 @@ struct waypoint {
     bool presumed;   /* no event: the instance's thread woke after `previous` ended its flow */
     bool sent_by_us; /* the flow has been on the instance's thread */
 
-    /* What the thread did from here until `watched_until`. NEVER if it did no such thing. */
+    /* What the thread did from here until `watched_until`. Before `ts` if it did no such thing. */
     int64_t watched_until;
     int64_t inner_end, outer_end; /* the first and the last end of a span round this event */
     int64_t last_end;             /* of any span */
+    int64_t resumed;              /* its last return to a CPU */
     int64_t blocked_since;        /* if it was blocked at `watched_until` */
 
     int64_t own_work_until; /* the last end of a span on the instance's thread, before this */
@@ -37,7 +38,7 @@ struct traveller {
     struct waypoint *first, *last;
     struct waypoint *held[MOST_HELD]; /* its latest of each name, while it is watched */
     ARRAY(int64_t) open_since;        /* its nested spans */
-    int64_t last_end, blocked_since;
+    int64_t last_end, resumed, blocked_since;
     uint64_t mark; /* free for the route's use */
 };
 

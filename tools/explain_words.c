@@ -45,14 +45,16 @@ char *describe_actor(const struct actor *actor, const struct actor *home)
 /* " blocked in cache.fill" */
 static void add_activity(char **text, enum node_kind state, const struct cause *cause)
 {
-    if (state == NODE_RUNNING || state == NODE_BLOCKED)
-        add(text, " %s", node_kind_name(state));
-    else if (state == NODE_PREEMPTED)
-        add(text, " preempted%s%s", cause->name ? " by " : "", cause->name ? cause->name : "");
-    else if (state == NODE_LOST)
+    if (state == NODE_LOST) {
         add(text, " unaccounted for because events were lost");
-    if (cause->span && state != NODE_LOST)
+        return;
+    }
+    if (state == NODE_RUNNING || state == NODE_BLOCKED || state == NODE_PREEMPTED)
+        add(text, " %s", node_kind_name(state));
+    if (cause->span)
         add(text, " in %s", cause->span);
+    if (state == NODE_PREEMPTED && cause->name)
+        add(text, " by %s", cause->name);
 }
 
 char *describe_wait(enum node_kind kind, uint64_t ahead, const struct actor *actor,

@@ -1,6 +1,7 @@
 #include "tools/input.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -70,6 +71,11 @@ bool input_selects_all(const struct input *input)
     return !input->names.globs;
 }
 
+bool is_filter_notice(const struct tbus_event *event)
+{
+    return event->site->notice && strcmp(event->site->name, "tracebus.filter") == 0;
+}
+
 /* A loss that is charged to a whole process or bus may be that of any thread in it. */
 static bool source_passes(struct input *input, const struct tbus_event *event)
 {
@@ -86,7 +92,7 @@ static bool source_passes(struct input *input, const struct tbus_event *event)
 static bool event_passes(struct input *input, const struct tbus_event *event)
 {
     if (!source_passes(input, event))
-        return false;
+        return input->settings.pairs && is_filter_notice(event);
     if (event->kind == TBUS_KIND_LOST)
         return true;
     bool selected = input_selects(input, event->site);

@@ -39,6 +39,9 @@ const struct tbus_event *input_next(struct input *input);
 bool input_selects(struct input *input, const struct tbus_site_info *site);
 bool input_selects_all(const struct input *input);
 
+/* Whether the bus's filter changed here. With `pairs`, these arrive whatever the options. */
+bool is_filter_notice(const struct tbus_event *event);
+
 /* The window on the reader's clock: that of the options, within the time the input covers. */
 void input_window(const struct input *input, int64_t *from, int64_t *to);
 

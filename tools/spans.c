@@ -1,8 +1,6 @@
 /* Reads the input, and pairs each thread's nested spans. */
 #include "tools/spans.h"
 
-#include <string.h>
-
 #include "tools/coverage.h"
 #include "tools/pairing.h"
 
@@ -337,7 +335,7 @@ static void add_other(struct spans *spans, struct track *track, const struct tbu
         note_loss(spans, track, event);
     else if (event->kind == TBUS_KIND_SWITCH_IN || event->kind == TBUS_KIND_SWITCH_OUT)
         note_switch(spans, track, event);
-    else if (event->site->notice && strcmp(event->site->name, "tracebus.filter") == 0)
+    else if (is_filter_notice(event))
         spans->pairing.filter_changes++;
 
     if (consumer->event && !spans->pairing.early &&

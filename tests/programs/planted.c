@@ -1,5 +1,9 @@
-/* planted CAUSE: serves quick requests, and makes one of them slow for that cause. */
+/*
+ * planted CAUSE [wait]: serves quick requests, and makes one of them slow for that cause. With
+ * `wait` it starts when standard input ends.
+ */
 #include <err.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -191,11 +195,12 @@ static void serve_with_backend(void)
 
 int main(int argc, char **argv)
 {
-    if (argc != 2 || tbus_open(NULL) != 0)
-        errx(1, "usage: planted none|sleep|compute|lock|hog|gc|downstream|queue");
+    if (argc < 2 || tbus_open(NULL) != 0)
+        errx(1, "usage: planted none|sleep|compute|lock|hog|gc|downstream|queue [wait]");
     cause = argv[1];
     pthread_barrier_init(&meeting, NULL, 2);
-    usleep(50000); /* writerd finds the process, and starts to watch its switches */
+    while (argc > 2 && poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, 5) == 0)
+        TBUS_MARK("waiting");
     if (strcmp(cause, "hog") == 0)
         stay_on_this_cpu();
     if (strcmp(cause, "downstream") == 0 || strcmp(cause, "queue") == 0)

@@ -4,7 +4,7 @@ import random
 import re
 import shutil
 
-from harness import TRACEBUS, parse_json, program
+from harness import PATIENCE, TRACEBUS, parse_json, program, wait_for
 from scripted import MS, ScriptedTest
 
 PLANTED = program('planted')
@@ -44,12 +44,10 @@ class ExplainTest(ScriptedTest):
 class PlantedTest(ExplainTest):
     """A busy machine may slow other requests as well, so the victim is looked up by its field."""
 
-    flags = ()
     waits = runs = 'own'
 
     def plant(self, cause):
-        self.env['TRACEBUS_CLOCK'] = 'auto'
-        self.record(PLANTED, cause, flags=self.flags)
+        self.record(PLANTED, cause, env={'TRACEBUS_CLOCK': 'auto'})
 
     def victim(self, name='request'):
         return next(instance for instance in self.explain(name, '--worst', 100)
@@ -102,6 +100,44 @@ class PlantedTest(ExplainTest):
             if instance['dur'] <= instance['median'] * 1.5:
                 self.assertEqual(instance['causes'], [])
                 self.assertIn('not unusual', instance['summary'])
+
+
+class ScheduledTest(PlantedTest):
+    """The same with --sched, which tells waiting from running."""
+
+    waits, runs = 'blocked', 'running'
+
+    def plant(self, cause):
+        """The program starts its requests once its switches are being recorded."""
+        daemon = self.start_writerd('--sched')
+        process = self.spawn(PLANTED, cause, 'wait', env={'TRACEBUS_CLOCK': 'auto'})
+        if 'without context switches' in self.writerd_log():
+            self.skipTest(self.writerd_log().splitlines()[0])
+        wait_for(lambda: 'switch_in' in self.tracebus('dump', self.dir, status=None).stdout,
+                 'context switches')
+        process.stdin.close()
+        self.assertEqual(process.wait(PATIENCE), 0)
+        self.stop_writerd(daemon)
+
+    def test_a_hog_on_the_same_cpu(self):
+        self.plant('hog')
+        victim = self.victim()
+        self.check_cause(victim, 'preempted in parse', kind='preempted', span='parse')
+        named = any('by' in event.get('fields', ()) for event in self.events())
+        self.assertEqual(self.time_in(victim, by='hog') > 0, named)
+
+    def test_stats_splits_time_on_and_off_the_cpu(self):
+        self.plant('sleep')
+        rows = self.rows('spans')
+        self.assertGreater(rows['cache.fill']['off_cpu'], DELAY * 0.9)
+        self.assertGreater(rows['parse']['on_cpu'], 21 * 50_000)
+        for row in rows.values():
+            self.assertEqual(row['on_cpu'] + row['off_cpu'], row['total'])
+
+    def test_stats_splits_back_dated_spans_too(self):
+        self.plant('gc')
+        pause = self.rows('spans')['runtime.gc']
+        self.assertGreater(pause['off_cpu'], DELAY * 0.9)
 
 
 class TreeTest(ExplainTest):
@@ -224,6 +260,14 @@ class HandOverTest(ExplainTest):
         self.check_queued(self.perform(
             'job', ('first', 'flow_begin job 1'), ('second', 'flow_step job 1; flow_step job 1'),
             ('third', 'sleep 40; flow_end job 1')), 'third')
+
+    def test_a_server_that_is_busy_with_an_earlier_flow(self):
+        instance = self.perform_promptly(
+            'job', ('other', 'flow_begin job 0'), ('server', 'begin handle; flow_step job 0'),
+            ('client', 'flow_begin job 1'), ('server', 'sleep {delay}'),
+            ('client', 'begin poll; end poll'), ('server', 'end handle; flow_end job 1'))
+        self.check_queued(instance, 'server')
+        self.assertIn('queued behind 1 other for server', instance['summary'])
 
     def test_a_reply_in_a_flow_of_its_own(self):
         self.check_worked(self.perform_promptly(

@@ -67,6 +67,7 @@ class FigureTest(ScriptedTest):
             row = next(row for row in stats[kind] if row['name'] == name)
             self.check_distribution(row, [duration for _, duration, _ in instances])
             self.assertIn((row['max_at'], row['max']), [instance[:2] for instance in instances])
+            self.assertIsNone(row.get('off_cpu'))
             self.assertEqual(row.get('self', 0), sum(own for _, _, own in instances))
 
     def test_percentiles_over_nine_orders_of_magnitude(self):
