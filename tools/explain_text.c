@@ -29,6 +29,11 @@ static bool leads_to_cause(const struct printer *printer, const struct node *nod
     return false;
 }
 
+static bool is_cause(const struct printer *printer, const struct node *node)
+{
+    return !printer->explanation->ordinary && leads_to_cause(printer, node, true);
+}
+
 static bool exceeds(int64_t part, int64_t whole, int64_t fraction)
 {
     return part > whole / fraction;
@@ -102,32 +107,79 @@ static bool is_major(const struct printer *printer, const struct node *node)
 
 static void print_node(const struct printer *printer, const struct node *node);
 
+static bool matters(const struct printer *printer, const struct node *node)
+{
+    return is_major(printer, node) || exceeds(node->typical, printer->root->typical, TYPICAL_SHARE);
+}
+
+/* Children that share a line. */
+struct bundle {
+    const struct node *largest;
+    int64_t time, typical;
+    uint64_t count;
+};
+
+static void bundle_add(struct bundle *bundle, const struct node *node)
+{
+    bundle->largest = bundle->count++ ? bundle->largest : node;
+    bundle->time += node->time;
+    bundle->typical += node->typical;
+}
+
+/* On a busy machine dozens of tasks take a turn. Together they get one line. */
+static struct bundle bundle_preemptions(const struct printer *printer, const struct node *node)
+{
+    struct bundle bundle = {0};
+    for (const struct node *child = node->first_child; child; child = child->next)
+        if (child->kind == NODE_PREEMPTED && child->time > 0)
+            bundle_add(&bundle, child);
+    bool major = exceeds(bundle.time, printer->root->time, MAJOR_SHARE);
+    return bundle.count > 1 && major ? bundle : (struct bundle){0};
+}
+
+static void print_preemptions(const struct printer *printer, const struct bundle *bundle)
+{
+    const struct node *largest = bundle->largest;
+    print_times(printer, bundle->time, bundle->typical, largest->depth);
+    output_printf(printer->out, "(preempted, %s of it by ", spaced_duration(largest->time).text);
+    output_visible(printer->out, largest->name ? largest->name : "unknown tasks");
+    output_text(printer->out, is_cause(printer, largest) ? ")  <--\n" : ")\n");
+}
+
+static void print_rest(const struct printer *printer, const struct bundle *rest)
+{
+    const struct node *parent = rest->largest->parent;
+    if (!exceeds(rest->time, parent->time, VISIBLE_SHARE) &&
+        !exceeds(rest->typical, parent->typical, VISIBLE_SHARE))
+        return;
+    print_times(printer, rest->time, rest->typical, rest->largest->depth);
+    if (rest->count == 1)
+        print_label(printer, rest->largest);
+    else
+        output_printf(printer->out, "(%s smaller parts)", count_text(rest->count).text);
+    output_char(printer->out, '\n');
+}
+
 static void print_children(const struct printer *printer, const struct node *node)
 {
-    struct node rest = {0};
-    const struct node *minor = NULL;
+    struct bundle rest = {0}, preempted = bundle_preemptions(printer, node);
+    bool due = preempted.count > 0;
     size_t shown = 0;
     for (const struct node *child = node->first_child; child; child = child->next) {
-        bool matters = is_major(printer, child) ||
-                       exceeds(child->typical, printer->root->typical, TYPICAL_SHARE);
-        if ((matters && shown++ < MOST_CHILDREN) || leads_to_cause(printer, child, false)) {
-            print_node(printer, child);
-        } else {
-            minor = child;
-            rest.time += child->time;
-            rest.typical += child->typical;
-            rest.count++;
+        if (due && child->time < preempted.time) {
+            print_preemptions(printer, &preempted);
+            due = false;
         }
+        if (preempted.count > 0 && child->kind == NODE_PREEMPTED && child->time > 0)
+            continue;
+        if ((matters(printer, child) && shown++ < MOST_CHILDREN) ||
+            leads_to_cause(printer, child, false))
+            print_node(printer, child);
+        else
+            bundle_add(&rest, child);
     }
-    if (!minor || (!exceeds(rest.time, node->time, VISIBLE_SHARE) &&
-                   !exceeds(rest.typical, node->typical, VISIBLE_SHARE)))
-        return;
-    print_times(printer, rest.time, rest.typical, minor->depth);
-    if (rest.count == 1)
-        print_label(printer, minor);
-    else
-        output_printf(printer->out, "(%s smaller parts)", count_text(rest.count).text);
-    output_char(printer->out, '\n');
+    if (rest.count > 0)
+        print_rest(printer, &rest);
 }
 
 /* The leaf that has nearly all of a node's time, and so goes on the same line. Else NULL. */
@@ -145,10 +197,8 @@ static void print_node(const struct printer *printer, const struct node *node)
     const struct node *leaf = main_leaf(node);
     bool opens = node->first_child && !leaf && is_major(printer, node);
     bool has_state = leaf && leaf->kind != NODE_OWN && is_major(printer, node);
-    bool is_cause =
-        !printer->explanation->ordinary &&
-        (leads_to_cause(printer, node, true) || (leaf && leads_to_cause(printer, leaf, true)));
-    output_style(out, is_cause ? STYLE_BOLD : "");
+    bool marked = is_cause(printer, node) || (leaf && is_cause(printer, leaf));
+    output_style(out, marked ? STYLE_BOLD : "");
     print_times(printer, node->time, node->typical, node->depth);
     print_label(printer, node);
     if ((node->kind == NODE_QUEUED || node->kind == NODE_PENDING) && (opens || has_state))
@@ -157,7 +207,7 @@ static void print_node(const struct printer *printer, const struct node *node)
         output_char(out, ' ');
         print_state(out, leaf);
     }
-    output_text(out, is_cause ? "  <--" : "");
+    output_text(out, marked ? "  <--" : "");
     output_style(out, STYLE_RESET);
     output_char(out, '\n');
     if (opens)
