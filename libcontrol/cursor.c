@@ -4,6 +4,10 @@
 
 _Static_assert((int)TBUS_NO_CPU == (int)PACK_NO_CPU, "a record's cpu is packed as it is");
 
+enum {
+    PREFETCH_RECORDS = 64
+};
+
 enum step {
     STEP_BATCH = CURSOR_BATCH,
     STEP_EMPTY = CURSOR_EMPTY,
@@ -141,7 +145,7 @@ static enum step read_sync(struct cursor *cursor, struct batch *batch)
 }
 
 /* How many records the event with this tag takes, or 0 if it is no event or does not fit. */
-static uint32_t event_records(uint64_t tag, uint64_t room)
+static inline uint32_t event_records(uint64_t tag, uint64_t room)
 {
     uint32_t shape = (uint32_t)tag, words = tbus_shape_words(shape);
     uint32_t blob_size = (uint32_t)(tag >> 48);
@@ -152,18 +156,31 @@ static uint32_t event_records(uint64_t tag, uint64_t room)
     return sane && records <= room ? records : 0;
 }
 
-/* Packs one-record events for as long as the packer guesses them right. */
+/* Packs events until one is no event, or belongs in another batch. Returns where it stopped. */
 static const struct tbus_record *
-pack_guessed(struct packer *packer, const struct tbus_record *record, const struct tbus_record *end)
+pack_records(struct packer *packer, const struct tbus_record *record, const struct tbus_record *end)
 {
     struct pack_state state = packer->state;
-    for (; record < end && !packer_is_full(packer, &state); record++) {
-        uint64_t tag = load(&record->tag);
+    while (record < end && !packer_is_full(packer, &state)) {
+        /* The records are in another core's cache. Beyond the end, it is still writing them. */
+        __builtin_prefetch(end - record > PREFETCH_RECORDS ? record + PREFETCH_RECORDS : record);
+        uint64_t ticks = load(&record->ticks), tag = load(&record->tag);
         uint32_t shape = (uint32_t)tag;
-        const uint64_t words[2] = {load(&record->words[0]), load(&record->words[1])};
-        if (tag >> 32 != state.cpu || shape & TBUS_SHAPE_BLOB || tbus_shape_words(shape) > 2 ||
-            !packer_add_guessed(&state, load(&record->ticks), shape, words))
+        const uint64_t *words = (const uint64_t *)record + 2;
+        if (tag >> 32 == state.cpu && !(shape & TBUS_SHAPE_BLOB) && tbus_shape_words(shape) <= 2 &&
+            packer_add_guessed(&state, ticks, shape,
+                               (const uint64_t[]){load(words), load(words + 1)})) {
+            record++;
+            continue;
+        }
+        uint32_t records = event_records(tag, (uint64_t)(end - record));
+        if (records == 0 ||
+            !packer_add_to(packer, &state,
+                           &(struct pack_event){ticks, shape, (uint16_t)(tag >> 32), words,
+                                                words + tbus_shape_words(shape),
+                                                (uint32_t)(tag >> 48)}))
             break;
+        record += records;
     }
     packer->state = state;
     return record;
@@ -172,22 +189,9 @@ pack_guessed(struct packer *packer, const struct tbus_record *record, const stru
 static enum step read_events(struct cursor *cursor, uint64_t room, struct packer *packer,
                              struct batch *batch)
 {
-    const struct tbus_record *start = record_at(cursor), *record = start, *end = start + room;
+    const struct tbus_record *start = record_at(cursor);
     packer_start(packer, load(&start->ticks));
-    while ((record = pack_guessed(packer, record, end)) < end) {
-        uint64_t tag = load(&record->tag);
-        uint32_t records = event_records(tag, (uint64_t)(end - record));
-        const uint64_t *words = (const uint64_t *)record + 2;
-        struct pack_event event = {load(&record->ticks),
-                                   (uint32_t)tag,
-                                   (uint16_t)(tag >> 32),
-                                   words,
-                                   words + (records ? tbus_shape_words((uint32_t)tag) : 0),
-                                   (uint32_t)(tag >> 48)};
-        if (records == 0 || !packer_add(packer, &event))
-            break;
-        record += records;
-    }
+    const struct tbus_record *record = pack_records(packer, start, start + room);
     if (record == start || !still_intact(cursor))
         return nonsense(cursor);
 

@@ -10,19 +10,15 @@ void packer_start(struct packer *packer, uint64_t first_ticks)
         packer->buckets[packer->slots[i].bucket] = 0;
     packer->slot_count = 0;
     packer->word_count = 0;
+    packer->batch++;
     packer->first_ticks = first_ticks;
     packer->start = (struct pack_slot){.shape = UINT32_MAX, .next = &packer->start};
     packer->state = (struct pack_state){
         .out = packer->body, .last = &packer->start, .ticks = first_ticks, .cpu = PACK_NO_CPU};
 }
 
-static bool slot_is(const struct pack_slot *slot, uint32_t shape, uint64_t key)
-{
-    return slot->shape == shape && (!(shape & TBUS_SHAPE_KEYED) || slot->words[0].value == key);
-}
-
-static struct pack_slot *new_slot(struct packer *packer, uint32_t bucket, uint32_t shape,
-                                  uint64_t key)
+uint8_t *packer_new_slot(struct packer *packer, uint8_t *out, uint32_t bucket, uint32_t shape,
+                         uint64_t key)
 {
     uint32_t words = tbus_shape_words(shape);
     if (packer->slot_count == BATCH_MAX_SLOTS || packer->word_count + words > BATCH_MAX_WORDS)
@@ -37,86 +33,51 @@ static struct pack_slot *new_slot(struct packer *packer, uint32_t bucket, uint32
     packer->word_count += words;
     packer->buckets[bucket] = (uint16_t)packer->slot_count;
 
-    uint8_t *out = varint_put(packer->state.out, PACK_NEW_SLOT << 1);
+    out = varint_put(out, PACK_NEW_SLOT << 1);
     out = varint_put(out, shape);
     if (shape & TBUS_SHAPE_KEYED) {
         slot->words[0].value = key;
         out = varint_put(out, key);
     }
-    packer->state.out = out;
-    return slot;
+    return out;
 }
 
-static struct pack_slot *find_slot(struct packer *packer, uint32_t shape, uint64_t key)
+static bool blob_is(const struct pack_blob *known, const void *blob, uint32_t size)
 {
-    uint32_t bucket = (uint32_t)(((key << 20) + shape) * 0x9e3779b97f4a7c15U >> 40) % PACK_BUCKETS;
-    for (; packer->buckets[bucket]; bucket = (bucket + 1) % PACK_BUCKETS) {
-        struct pack_slot *slot = &packer->slots[packer->buckets[bucket] - 1];
-        if (slot_is(slot, shape, key))
-            return slot;
+    return known->size == size &&
+           (known->size == 0 || memcmp(known->bytes, blob, known->size) == 0);
+}
+
+/* Only the ends are hashed: a collision costs bytes, not correctness. */
+static struct pack_blob *recent_blob(struct packer *packer, const void *blob, uint32_t size)
+{
+    uint32_t first = 0, last = 0;
+    if (size >= sizeof first) {
+        memcpy(&first, blob, sizeof first);
+        memcpy(&last, (const uint8_t *)blob + size - sizeof last, sizeof last);
     }
-    return new_slot(packer, bucket, shape, key);
+    uint64_t hash = (((uint64_t)last << 32 | first) + size) * 0x9e3779b97f4a7c15U;
+    return &packer->blobs[hash >> (64 - PACK_BLOB_BITS)];
 }
 
-/* A blob is its size + 1 and its bytes, or 0 if it equals the slot's last one. */
-static uint8_t *put_blob(uint8_t *out, struct pack_slot *slot, const struct pack_event *event)
+uint8_t *packer_put_blob(struct packer *packer, uint8_t *out, struct pack_slot *slot,
+                         const void *blob, uint32_t size)
 {
-    uint32_t size = event->blob_size;
-    if (size == slot->blob_size && (size == 0 || memcmp(slot->blob, event->blob, size) == 0))
-        return varint_put(out, 0);
-    out = varint_put(out, size + 1);
-    if (size > 0)
-        memcpy(out, event->blob, size);
-    slot->blob = out;
-    slot->blob_size = size;
-    return out + size;
+    struct pack_blob *recent = recent_blob(packer, blob, size);
+    if (recent->batch == packer->batch && blob_is(recent, blob, size)) {
+        uint32_t offset = slot->blob == recent->offset ? 0 : recent->offset;
+        slot->blob = recent->offset;
+        return varint_put(out, (uint64_t)offset << 1);
+    }
+    slot->blob = (uint32_t)(out - packer->body);
+    out = varint_put(out, (uint64_t)size << 1 | 1);
+    *recent = (struct pack_blob){packer->batch, out, size, slot->blob};
+    return size > 0 ? mempcpy(out, blob, size) : out;
 }
 
 bool packer_add(struct packer *packer, const struct pack_event *event)
 {
-    struct pack_state *state = &packer->state;
-    uint64_t gap = event->ticks - state->ticks;
-    if (gap >> PACK_MAX_GAP_BITS || packer_is_full(packer, state))
-        return false;
-
-    uint32_t shape = event->shape;
-    uint32_t keyed = (shape & TBUS_SHAPE_KEYED) != 0;
-    uint64_t key = keyed ? __atomic_load_n(&event->words[0], __ATOMIC_RELAXED) : 0;
-    struct pack_slot *slot = find_slot(packer, shape, key);
-    if (!slot)
-        return false;
-
-    uint8_t *out = state->out;
-    if (event->cpu != state->cpu) {
-        state->cpu = event->cpu;
-        out = varint_put(out, PACK_CPU << 1);
-        out = varint_put(out, (uint16_t)(event->cpu + 1));
-    }
-
-    uint32_t count = tbus_shape_words(shape);
-    uint64_t surprise = 0;
-    for (uint32_t i = keyed; i < count; i++) {
-        struct pack_word *known = &slot->words[i];
-        uint64_t value = __atomic_load_n(&event->words[i], __ATOMIC_RELAXED);
-        surprise |= (value - known->value) ^ known->stride;
-        *known = (struct pack_word){value, value - known->value};
-    }
-
-    if (!surprise && slot == state->last->next) {
-        out = varint_put(out, gap << 1 | 1);
-    } else {
-        out = varint_put(out, (PACK_EVENT + 2 * (uint64_t)(slot - packer->slots) + !surprise) << 1);
-        out = varint_put(out, gap);
-        for (uint32_t i = keyed; surprise && i < count; i++)
-            out = varint_put(out, zigzag(slot->words[i].stride));
-    }
-    if (shape & TBUS_SHAPE_BLOB)
-        out = put_blob(out, slot, event);
-
-    state->last->next = slot;
-    state->out = out;
-    packer_count(state, slot, event->ticks);
-    return true;
+    return packer_add_to(packer, &packer->state, event);
 }
 
 void packer_finish(const struct packer *packer, struct batch *batch)

@@ -64,14 +64,26 @@ const uint8_t *unpacker_prefixes(struct unpacker *unpacker, const uint8_t *at)
 const uint8_t *unpacker_blob(const struct unpacker *unpacker, struct unpack_slot *slot,
                              const uint8_t *at)
 {
+    const uint8_t *start = at;
     uint64_t code = varint_get(&at);
     if (at > unpacker->end)
         return NULL;
     if (code == 0)
         return at;
-    if (code - 1 > (size_t)(unpacker->end - at) || code - 1 > TBUS_MAX_BLOB)
+
+    const uint8_t *bytes = at;
+    bool spelt_here = code & 1;
+    if (!spelt_here) {
+        const uint8_t *body = (const uint8_t *)unpacker->words_end;
+        if (code >> 1 >= (size_t)(start - body))
+            return NULL;
+        bytes = body + (code >> 1);
+        code = varint_get(&bytes);
+    }
+    uint64_t size = code >> 1;
+    if (!(code & 1) || size > TBUS_MAX_BLOB || bytes + size > unpacker->end)
         return NULL;
-    slot->blob = at;
-    slot->blob_size = (uint32_t)(code - 1);
-    return at + slot->blob_size;
+    slot->blob = bytes;
+    slot->blob_size = (uint32_t)size;
+    return spelt_here ? bytes + size : at;
 }

@@ -31,8 +31,8 @@ struct unpacker {
     const uint8_t *end;
     int32_t cpu; /* -1 if unknown */
     uint32_t slot_count, slot_limit;
-    struct unpack_slot *slots; /* the first stands before the first event */
-    struct pack_word *free_words, *words_end;
+    struct unpack_slot *slots;                /* the first stands before the first event */
+    struct pack_word *free_words, *words_end; /* the body follows the words */
 };
 
 /* The memory, aligned for a pointer, that unpacker_start() needs. */

@@ -100,14 +100,15 @@ static void write_specimen(struct fabric *fabric, const char *folder, uint64_t c
 
     second.flags = BATCH_MONOTONIC;
     write_marks(fabric, &second, SECOND + 5000, 1, 3);
-    struct pack_event repeats[2];
-    static const char text[200] = "compressible";
-    const uint64_t words[7] = {[6] = text_word(sizeof text, 0)};
-    for (size_t i = 0; i < 2; i++)
+    struct pack_event repeats[3];
+    static const char texts[2][200] = {"compressible", "and referred back to"};
+    const uint64_t words[7] = {[6] = text_word(sizeof *texts, 0)};
+    for (size_t i = 0; i < 3; i++)
         repeats[i] = (struct pack_event){
-            SECOND + 8000 + i, fabric_shape(SITE_EVERY_TYPE), 0, words, text, sizeof text};
+            SECOND + 8000 + i, fabric_shape(SITE_EVERY_TYPE), 0, words, texts[i % 2],
+            sizeof *texts};
     strcpy(second.thread_name, "renamed");
-    fabric_events(fabric, &second, repeats, 2);
+    fabric_events(fabric, &second, repeats, 3);
     fabric_close(fabric, true);
 }
 

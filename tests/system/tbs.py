@@ -91,8 +91,12 @@ def unpack(body, count, ticks):
                     zigzag = body.number()
                     slot['strides'][i] = zigzag >> 1 ^ -(zigzag & 1)
         slot['words'] = [(w + s) & MASK for w, s in zip(slot['words'], slot['strides'])]
-        if slot['shape'] >> 28 & 1 and (size := body.number()):
-            slot['blob'] = body.take(size - 1)
+        if slot['shape'] >> 28 & 1 and (code := body.number()):
+            spelling = body
+            if code % 2 == 0:
+                spelling = Bytes(body.data[code // 2:])
+                code = spelling.number()
+            slot['blob'] = spelling.take(code // 2)
         last, ticks, count = slot, ticks + gap, count - 1
         yield ticks, cpu, slot['shape'], slot['words'], slot['blob']
     assert not body

@@ -14,7 +14,7 @@ import unicodedata
 from harness import PATIENCE, TRACEBUS, BusTest, parse_json, program
 
 SPECIMENS = program('specimens')
-BIG_ID = str(2**64 - 2)
+BIG_ID = 2**64 - 2
 OWN = ('--name', '-tracebus.*')  # the program's events, without notices
 
 
@@ -68,9 +68,9 @@ class Formats(DumpTest):
             ['counter', 'load', '-Infinity', {}],
             ['async_begin', 'io', 7, {}],
             ['async_end', 'io', 7, {}],
-            ['flow_begin', 'request', BIG_ID, {}],
-            ['flow_step', 'request', BIG_ID, {}],
-            ['flow_end', 'request', BIG_ID, {}],
+            ['flow_begin', 'request', BIG_ID, str(BIG_ID), {}],
+            ['flow_step', 'request', BIG_ID, str(BIG_ID), {}],
+            ['flow_end', 'request', BIG_ID, str(BIG_ID), {}],
         ])
 
     def test_csv_says_what_jsonl_says(self):
@@ -78,7 +78,7 @@ class Formats(DumpTest):
         for row, event in zip(self.rows(), self.events(*OWN), strict=True):
             self.assertEqual(parse_json(row.pop('fields')), event.pop('fields'))
             self.assertEqual({key: cell.lstrip("'") for key, cell in row.items() if cell != ''},
-                             {key: str(value) for key, value in event.items()})
+                             {key: str(value) for key, value in event.items() if key != 'id_text'})
 
     def test_text_is_a_line_for_each_event(self):
         self.record(SPECIMENS, 'kinds')
