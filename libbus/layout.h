@@ -152,6 +152,12 @@ struct tbus_entry {
     uint8_t payload[];
 };
 
+/* A gate holds a shape with these bits on top, or one of the first two values. */
+#define TBUS_GATE_ASK 0U
+#define TBUS_GATE_OFF 1U
+#define TBUS_GATE_WATCHED (1U << 30) /* it may raise a trigger */
+#define TBUS_GATE_FAST (1U << 31)    /* one record, an unordered stamp, and nothing else to do */
+
 enum {
     TBUS_ENTRY_UNIT = 16,
     TBUS_ENTRY_SITE = 1,

@@ -115,12 +115,6 @@ extern struct tbus_program tbus_program;
 /* Initial-exec, because other TLS models allocate on first touch. */
 extern __thread struct tbus_writer tbus_self __attribute__((tls_model("initial-exec")));
 
-/* A gate holds a shape with these bits on top, or one of the first two values. */
-#define TBUS_GATE_ASK 0U
-#define TBUS_GATE_OFF 1U
-#define TBUS_GATE_WATCHED (1U << 30) /* it may raise a trigger */
-#define TBUS_GATE_FAST (1U << 31)    /* one record, an unordered stamp, and nothing else to do */
-
 static inline struct tbus_presence *tbus_process(void)
 {
     /* Acquire: the partner is the release in renew_process(). */

@@ -22,6 +22,7 @@ struct daemon_note {
     _Atomic int32_t write_error; /* an errno value, while segments cannot be written */
     _Atomic uint64_t bytes_written;
     _Atomic uint64_t snapshots;
+    _Atomic int64_t seen_at; /* when it last looked at the bus, on CLOCK_MONOTONIC */
 };
 
 struct snapshot_result {

@@ -185,6 +185,12 @@ bool entry_to_site(const struct entry_copy *entry, struct site_definition *site)
            tbus_fields_suit(site->kind, site->fields, site->field_count);
 }
 
+uint32_t view_gate(const struct view *view, uint32_t id)
+{
+    return atomic_load(
+        &((struct tbus_entry *)(table_of(view) + (size_t)id * TBUS_ENTRY_UNIT))->gate);
+}
+
 void view_reset_gates(const struct view *view)
 {
     tbus_reset_gates(table_of(view), view->header.table_size);

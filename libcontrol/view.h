@@ -62,6 +62,9 @@ bool view_next_entry(const struct view *view, uint64_t *offset, uint32_t *id, ui
 /* The site's names point into `entry`. Returns false unless it is a well-formed site. */
 bool entry_to_site(const struct entry_copy *entry, struct site_definition *site);
 
+/* The gate of an entry that view_next_entry() gave. */
+uint32_t view_gate(const struct view *view, uint32_t id);
+
 void view_reset_gates(const struct view *view);
 
 #endif

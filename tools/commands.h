@@ -12,4 +12,11 @@ int export_main(int argc, char **argv);
 int stats_main(int argc, char **argv);
 int explain_main(int argc, char **argv);
 
+int status_main(int argc, char **argv);
+int top_main(int argc, char **argv);
+int enable_main(int argc, char **argv);
+int disable_main(int argc, char **argv);
+int snapshot_main(int argc, char **argv);
+int collect_main(int argc, char **argv);
+
 #endif

@@ -21,6 +21,12 @@ static const struct command {
     {"verify", verify_main, "check segments, and count events, losses and damage"},
     {"stats", stats_main, "count and time spans and flows, with percentiles"},
     {"explain", explain_main, "say why the slowest spans or flows of a name were slow"},
+    {"status", status_main, "show the daemon and the processes on a bus"},
+    {"top", top_main, "watch rates and losses by process and name"},
+    {"enable", enable_main, "turn events on in running processes"},
+    {"disable", disable_main, "turn events off in running processes"},
+    {"snapshot", snapshot_main, "have the flight recorder store its history"},
+    {"collect", collect_main, "record a window from running processes"},
     {0},
 };
 

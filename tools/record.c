@@ -159,6 +159,15 @@ static bool finish_trace(struct recording *recording)
     return false;
 }
 
+static const char *why_empty(const struct recording *recording)
+{
+    if (recording->flight)
+        return "recorded no events, as nothing asked for a snapshot; add TBUS_TRIGGER() to the "
+               "program, or leave out --flight";
+    return "recorded no events; check that the command calls tbus_open(), keeps TRACEBUS_BUS in "
+           "its environment, and has its events enabled";
+}
+
 int record_main(int argc, char **argv)
 {
     struct recording recording = {0};
@@ -177,7 +186,7 @@ int record_main(int argc, char **argv)
 
     signal(SIGPIPE, SIG_IGN); /* a closed stderr must not replace the command's status */
     if (started)
-        record_summary_say(summary, recording.flight);
+        record_summary_say(summary, why_empty(&recording));
     record_summary_free(summary);
     command_line_free(&recording.writerd);
     return status;

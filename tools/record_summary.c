@@ -100,7 +100,7 @@ static char *shell_word(const char *path)
 }
 
 static void say_outcome(const struct record_summary *summary, const struct additions *added,
-                        bool flight)
+                        const char *if_empty)
 {
     struct tbus_reader_totals totals;
     char *dir = shell_word(summary->dir);
@@ -112,12 +112,8 @@ static void say_outcome(const struct record_summary *summary, const struct addit
             count_text(totals.events).text, totals.events == 1 ? "" : "s",
             size_text(added->bytes).text, totals.unknown_losses ? "more than " : "",
             count_text(totals.lost).text, beside, dir);
-    else if (flight)
-        say("recorded no events, as nothing asked for a snapshot; add TBUS_TRIGGER() to the "
-            "program, or leave out --flight");
     else
-        say("recorded no events; check that the command calls tbus_open(), keeps TRACEBUS_BUS in "
-            "its environment, and has its events enabled");
+        say("%s", if_empty);
     free(dir);
 }
 
@@ -127,10 +123,10 @@ struct record_summary *record_summary_begin(const char *dir)
     return xmemdup(&summary, sizeof summary);
 }
 
-void record_summary_say(const struct record_summary *summary, bool flight)
+void record_summary_say(const struct record_summary *summary, const char *if_empty)
 {
     struct additions added = find_additions(summary);
-    say_outcome(summary, &added, flight);
+    say_outcome(summary, &added, if_empty);
     for (size_t i = 0; i < added.paths.count; i++)
         free(added.paths.items[i]);
     free(added.paths.items);

@@ -2,13 +2,11 @@
 #ifndef TOOLS_RECORD_SUMMARY_H
 #define TOOLS_RECORD_SUMMARY_H
 
-#include <stdbool.h>
-
 struct record_summary;
 
 /* Notes which segments `dir` already holds. */
 struct record_summary *record_summary_begin(const char *dir);
-void record_summary_say(const struct record_summary *summary, bool flight);
+void record_summary_say(const struct record_summary *summary, const char *if_empty);
 void record_summary_free(struct record_summary *summary);
 
 #endif

@@ -1,7 +1,13 @@
-writerd_settings_source = files('settings.c')
+# The tracebus command uses these too.
+writerd_shared_sources = files(
+  'clocks.c',
+  'folder.c',
+  'producer.c',
+  'roster.c',
+  'settings.c',
+)
 
 writerd_sources = files(
-  'clocks.c',
   'crew.c',
   'daemon.c',
   'deaths.c',
@@ -9,7 +15,6 @@ writerd_sources = files(
   'drain.c',
   'fate.c',
   'flight.c',
-  'folder.c',
   'guest.c',
   'host.c',
   'keeper.c',
@@ -23,6 +28,9 @@ writerd_sources = files(
   'retention.c',
   'roster.c',
   'scheduler.c',
+  'recovery.c',
+  'relay.c',
+  'retention.c',
   'sweep.c',
   'switches.c',
   'tasks.c',
@@ -33,7 +41,7 @@ writerd_needs = [control, threads, dependency('liburing', version: '>= 2.3')]
 # All but main(), for the unit tests too.
 writerd_parts = declare_dependency(
   dependencies: writerd_needs,
-  link_with: static_library('writerd', writerd_sources, writerd_settings_source,
+  link_with: static_library('writerd', writerd_sources, writerd_shared_sources,
     dependencies: writerd_needs),
 )
 

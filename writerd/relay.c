@@ -47,6 +47,7 @@ static void publish_health(const struct daemon *daemon)
     struct daemon_note *note = &notes_of(daemon->relay.control)->daemon;
     atomic_store_explicit(&note->uses_uring, daemon->output.disk.uses_uring, memory_order_relaxed);
     atomic_store_explicit(&note->bytes_written, daemon->output.bytes_written, memory_order_relaxed);
+    atomic_store_explicit(&note->seen_at, tbus_monotonic_ns(), memory_order_relaxed);
     /* Each retry clears the error for a moment: only a write that works shows that it is over. */
     if (daemon->output.error || daemon->output.bytes_written != daemon->relay.bytes_written)
         atomic_store_explicit(&note->write_error, -daemon->output.error, memory_order_relaxed);
