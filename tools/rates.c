@@ -103,10 +103,6 @@ static void poll_process(struct rates *rates, struct process_count *process,
     for (size_t i = 0; i < producer->streams.count; i++) {
         struct stream *stream = producer->streams.items[i];
         struct cursor *cursor = &stream->cursor;
-        /* All that a new ring holds is news, even if a writerd has been faster. */
-        if (cursor->ring && !stream->accounted)
-            cursor_start(cursor, cursor->ring, cursor->capacity, (struct cursor_mark){0});
-        stream->accounted = true;
         if (cursor->ring && rates->started)
             read_ring(rates, process, stream, packer);
         else

@@ -124,6 +124,9 @@ void deaths_review(struct deaths *deaths, struct roster *roster,
             describe(how, sizeof how, &producer->source, fate);
             if (is_crash(deaths, producer, fate))
                 crashed(context, how);
+            else if (!producer->wrecked)
+                atomic_store(&producer->view.shared->closed,
+                             1); /* for a successor, who could not tell */
         }
         lay_out(producer);
         deaths->grew = true;

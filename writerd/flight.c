@@ -79,10 +79,12 @@ static void gather_reasons(struct daemon *daemon)
 static void copy(struct daemon *daemon)
 {
     struct flight *flight = &daemon->flight;
-    /* Triggers first: whatever led up to those is then in a ring that we find, before its head. */
-    uint64_t triggers = host_count_triggers(&daemon->host);
     int64_t now = tbus_monotonic_ns();
     roster_update(&daemon->roster, now, true);
+    review_deaths(daemon);
+    /* Triggers first: whatever led up to those is then in a ring that we find, before its head. */
+    uint64_t triggers = host_count_triggers(&daemon->host);
+    roster_update(&daemon->roster, now, false);
     gather_reasons(daemon);
     flight->copying = true;
     daemon_sweep(daemon, SWEEP_FLUSH, now);

@@ -91,7 +91,7 @@ bool producer_find_rings(struct producer *producer)
             break;
         }
         struct stream *stream = add_stream(producer);
-        stream->stored = cursor_stored(ring);
+        stream->stored = producer->guest ? (struct cursor_mark){0} : cursor_stored(ring);
         cursor_start(&stream->cursor, ring, capacity, stream->stored);
     }
     return producer->streams.count > known;

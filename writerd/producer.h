@@ -41,6 +41,7 @@ struct producer {
     int64_t found_at, probe_at, died_at;
     bool dead;
     bool wrecked;
+    bool guest; /* we read its rings from their start, whatever a writerd has stored */
 
     /* A flight recorder's. */
     bool watched;

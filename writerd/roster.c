@@ -28,6 +28,11 @@ void roster_start(struct roster *roster, const struct tbus_bus *bus, struct cloc
 
 void roster_add(struct roster *roster, struct producer *producer)
 {
+    producer->guest = roster->guest;
+    if (producer->guest) {
+        producer->streams.items[RINGLESS_STREAM]->stored = (struct cursor_mark){0};
+        stream_rewind(producer->streams.items[RINGLESS_STREAM]);
+    }
     *array_push(&roster->producers) = producer;
     map_put(&roster->by_id, producer->source.id, 0, producer);
 }

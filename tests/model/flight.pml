@@ -141,7 +141,7 @@ end:
                 a = 0; b = 0
             }
         od;
-        d_step {
+        atomic {
 #ifdef WITHOUT_SERVING_LAST
             triggers_served = i;
 #endif

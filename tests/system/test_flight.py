@@ -214,7 +214,8 @@ class Flight(PilotTest):
         self.assertEqual(self.account(self.events()), [10])
 
     def test_record_keeps_a_crash_and_nothing_else(self):
-        self.assertIn('nothing asked', self.record(PILOT, flags=['--flight'], input='tick 9\n').stderr)
+        done = self.record(PILOT, flags=['--flight'], input='tick 9\n')
+        self.assertIn('nothing asked', done.stderr)
         self.assertEqual(self.segments(), [])
         self.record(PILOT, flags=['--flight'], input='tick 9\nraise 9\n', status=137)
         self.assertEqual(self.account(self.events()), [9])

@@ -85,6 +85,9 @@ class Collecting(PilotTest):
         wait_for(lambda: self.status()['filter']['collect'], 'collect to start')
         return command
 
+    def collector_of(self, command):
+        return int(Path(f'/proc/{command.pid}/task/{command.pid}/children').read_text())
+
     def finish(self, command):
         command.send_signal(signal.SIGINT)
         self.assertEqual(command.wait(PATIENCE), 0, command.stderr.read())
@@ -120,6 +123,16 @@ class Collecting(PilotTest):
         wait_for(lambda: len(self.regions()) == 1, 'the dead to be freed')
         self.stop_writerd(daemon)
         self.check_nothing_was_stolen()
+
+    def test_a_brief_process_that_writerd_drains_first(self):
+        self.start_writerd()
+        command = self.collect()
+        os.kill(self.collector_of(command), signal.SIGSTOP)
+        self.execute(PILOT, input='tick 10\n')
+        wait_for(lambda: len(self.ticks(status=None)) == 10, 'writerd to store it')
+        os.kill(self.collector_of(command), signal.SIGCONT)
+        self.finish(command)
+        self.assertEqual(self.ticks(path=self.window), list(range(10)))
 
     def test_beside_a_flight_recorder(self):
         self.start_writerd('--flight')
@@ -157,8 +170,7 @@ class Collecting(PilotTest):
         pilot = self.pilot(env={'TRACEBUS_ENABLE': '-extra'})
         command = self.collect()
         self.tell(pilot, 'extra')
-        collector = int(Path(f'/proc/{command.pid}/task/{command.pid}/children').read_text())
-        kill(command, collector)
+        kill(command, self.collector_of(command))
         command.stderr.read()  # until both have ended
         return pilot
 
@@ -199,8 +211,8 @@ class Watching(PilotTest):
         self.tracebus('enable', 'tick')
         status = self.status()
         self.assertEqual((status['recording'], status['reason']), (True, None))
-        self.assertLessEqual({'pid': daemon.pid, 'mode': 'drop', 'clock': 'monotonic', 'io': 'pwrite',
-                              'dir': str(self.dir)}.items(), status['writerd'].items())
+        self.assertEqual([status['writerd'][key] for key in ('pid', 'mode', 'clock', 'io', 'dir')],
+                         [daemon.pid, 'drop', 'monotonic', 'pwrite', str(self.dir)])
         daemon.kill()
         daemon.wait(PATIENCE)
         check('no writerd is running')
@@ -226,12 +238,14 @@ class Watching(PilotTest):
         self.start_writerd()
         self.tell(self.pilot(HOSTILE), HOSTILE)
         status = self.status('--sites')
-        self.assertEqual([status[part][0]['name'] for part in ('processes', 'sites')], [HOSTILE] * 2)
+        for part in 'processes', 'sites':
+            self.assertEqual(status[part][0]['name'], HOSTILE)
         self.assertNotRegex(self.tracebus('status', '--sites').stdout, '[\033\u202e]')
         page = self.tracebus('status', '--sites', '--format', 'prometheus').stdout
         label = r'\w+="([^"\\\x00-\x1f]|\\["\\n])*"'
+        sample = rf'\w+\{{{label}(,{label})*\}} [\d.e-]+'
         for line in page.splitlines():
-            self.assertRegex(line, rf'^(# (HELP|TYPE) \w+ .+|\w+\{{{label}(,{label})*\}} [\d.e-]+)$')
+            self.assertRegex(line, rf'^(# (HELP|TYPE) \w+ .+|{sample})$')
         self.assertRegex(page, r'(?m)^tracebus_events_total\{.*\} 1$')
 
     def test_top_in_a_pipe(self):
