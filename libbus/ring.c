@@ -35,17 +35,25 @@ static enum tbus_on_full full_policy(void)
     return only_collecting ? TBUS_ON_FULL_OVERWRITE : bus;
 }
 
-/* While a trigger waits for its snapshot, a ring gives up at most a further quarter of its past. */
+/*
+ * While a trigger waits for its snapshot, a ring may overwrite until it is a quarter further on.
+ * That is measured even while the ring has room, or its first lap could erase the trigger itself.
+ * tests/model/flight.pml has the same steps.
+ */
 static bool may_overwrite(struct tbus_lane *lane, uint64_t start, uint64_t end)
 {
     /* Acquire: the snapshot has been read. The partner is host_serve_triggers(). */
     uint64_t served = atomic_load_explicit(&control()->triggers_served, memory_order_acquire);
     if (served == atomic_load_explicit(&control()->triggers, memory_order_relaxed) ||
-        !tbus_lease_is_held(&control()->writerd))
+        !tbus_lease_is_held(&control()->writerd)) {
+        lane->frozen_for = 0;
         return true;
+    }
     if (lane->frozen_for != served + 1) {
+        /* This trigger may date from the last freeze, which free room let us run past. */
+        uint64_t from = lane->frozen_for && lane->freeze_limit < start ? lane->freeze_limit : start;
         lane->frozen_for = served + 1;
-        lane->freeze_limit = start + lane->capacity / 4;
+        lane->freeze_limit = from + lane->capacity / 4;
     }
     return end <= lane->freeze_limit;
 }
@@ -81,11 +89,12 @@ static bool wait_for_writerd(struct tbus_lane *lane, uint64_t end)
 
 static bool may_enter(struct tbus_lane *lane, uint64_t start, uint64_t end)
 {
+    bool thawed = may_overwrite(lane, start, end);
     if (is_drained_for(lane, end))
         return true;
     switch (full_policy()) {
     case TBUS_ON_FULL_OVERWRITE:
-        return may_overwrite(lane, start, end);
+        return thawed;
     case TBUS_ON_FULL_WAIT:
         return wait_for_writerd(lane, end);
     default:

@@ -13,12 +13,16 @@
 #define CHUNK 2
 #define CAPACITY 8
 #define QUARTER (CAPACITY / 4)
-#define EVENTS 20
+#ifndef EVENTS
+#define EVENTS 14
+#endif
+#ifndef TRIGGERS
 #define TRIGGERS 2
+#endif
 
-/* A trigger that comes during a copy sees two freezes, and may just miss one entry to a chunk. */
+/* A trigger may just miss the entry to a chunk, and the freeze then allows a quarter. */
 #ifndef LEAD_UP
-#define LEAD_UP (CAPACITY - 2 * QUARTER - CHUNK)
+#define LEAD_UP (CAPACITY - QUARTER - CHUNK)
 #endif
 
 /* Shared memory. A record is two words, each of which holds its position + 1. */
@@ -28,7 +32,7 @@ byte triggers, triggers_served;
 
 /* What only the checks know. */
 byte head_at_trigger[TRIGGERS];
-bit stored[EVENTS];
+byte reached; /* every record before it has been stored, or skipped */
 
 active proctype producer()
 {
@@ -37,31 +41,38 @@ active proctype producer()
     :: position == EVENTS -> break
     :: position < EVENTS ->
         if
-        :: position % CHUNK == 0 && position + CHUNK > CAPACITY ->
+#ifdef WITHOUT_EARLY_FREEZE
+        :: position % CHUNK == 0 && position >= CAPACITY ->
+#else
+        :: position % CHUNK == 0 ->
+#endif
 may_overwrite:
             served = triggers_served;
-#ifndef WITHOUT_FREEZE
-            if
-            :: served == triggers
-            :: else ->
-                d_step {
-                    if
-                    :: frozen_for != served + 1 ->
-                        frozen_for = served + 1;
-                        freeze_limit = position + QUARTER
-                    :: else
-                    fi
-                }
+            d_step {
                 if
-                :: position + CHUNK > freeze_limit ->
-                    triggers_served != served; /* until then, it drops and counts */
-                    goto may_overwrite
+#ifndef WITHOUT_FREEZE
+                :: served != triggers && frozen_for != served + 1 ->
+#ifndef WITHOUT_CHAINED_FREEZE
+                    freeze_limit =
+                        (frozen_for && freeze_limit < position -> freeze_limit : position);
+#else
+                    freeze_limit = position;
+#endif
+                    freeze_limit = freeze_limit + QUARTER;
+                    frozen_for = served + 1
+#endif
+                :: served == triggers -> frozen_for = 0; freeze_limit = 0
                 :: else
                 fi
+            }
+            if
+            :: frozen_for && position >= CAPACITY && position + CHUNK > freeze_limit ->
+                triggers_served != served; /* until then, it drops and counts */
+                goto may_overwrite
+            :: else
             fi;
-#endif
 #ifndef WITHOUT_WARNING_FIRST
-            oldest = position + CHUNK - CAPACITY
+            oldest = (position < CAPACITY -> 0 : position + CHUNK - CAPACITY)
 #endif
         :: else
         fi;
@@ -86,20 +97,32 @@ end:
     od
 }
 
-inline check_lead_up()
+/* Skipping to `oldest` must not pass an unstored part of a waiting trigger's lead-up. */
+inline skip_overwritten()
 {
-    for (i : triggers_served .. counted - 1) {
-        for (back : 1 .. LEAD_UP) {
-            lead_up = head_at_trigger[i] < back || stored[head_at_trigger[i] - back];
-            assert(lead_up)
-        }
+    for (i : 0 .. TRIGGERS - 1) {
+        lead_up = reached >= oldest || reached >= head_at_trigger[i] ||
+                  oldest + LEAD_UP <= head_at_trigger[i];
+        assert(lead_up)
     }
-    i = 0; back = 0
+    i = 0;
+    position = oldest;
+    reached = (reached > position -> reached : position)
+}
+
+inline check_served()
+{
+    for (i : 0 .. counted - 1) {
+        lead_up = reached >= head_at_trigger[i];
+        assert(lead_up);
+        head_at_trigger[i] = 0
+    }
+    i = 0
 }
 
 active proctype writerd()
 {
-    byte counted, until, position, a, b, i, back;
+    byte counted, until, position, a, b, i;
     bool whole = true, lead_up = true;
 end:
     do
@@ -116,11 +139,10 @@ end:
         until = head;
 #endif
 #ifdef WITHOUT_SERVING_LAST
-        i = triggers_served;
         triggers_served = counted;
 #endif
         do
-        :: d_step { position < oldest -> position = oldest }
+        :: d_step { position < oldest -> skip_overwritten() }
         :: position >= oldest && position >= until -> break
         :: position >= oldest && position < until ->
             a = first[position % CAPACITY];
@@ -135,21 +157,18 @@ end:
                 :: else ->
                     whole = a == position + 1 && b == position + 1;
                     assert(whole);
-                    stored[position] = 1;
-                    position++
+                    position++;
+                    reached = (reached > position -> reached : position)
                 fi;
                 a = 0; b = 0
             }
         od;
         atomic {
-#ifdef WITHOUT_SERVING_LAST
-            triggers_served = i;
-#endif
-            check_lead_up();
+            check_served();
 #ifndef WITHOUT_SERVING
             triggers_served = counted;
 #endif
-            until = 0
+            until = 0; counted = 0
         }
 #ifdef WITHOUT_SERVING
         break

@@ -86,6 +86,15 @@ class Flight(PilotTest):
         self.stop_writerd(daemon)
         self.assertEqual(self.account(self.events()), [600003])
 
+    def test_a_ring_s_first_lap_does_not_erase_an_early_trigger(self):
+        daemon = self.start()
+        pilot = self.pilot()
+        daemon.send_signal(signal.SIGSTOP)
+        self.tell(pilot, 'tick 10', 'trigger 1', 'tick 100000')
+        daemon.send_signal(signal.SIGCONT)
+        self.await_segments()
+        self.assertEqual((self.ticks()[:10], self.fields('alarm')), (list(range(10)), [{'n': 10}]))
+
     def test_a_storm_is_coalesced_and_counted(self):
         started = time.monotonic()
         daemon = self.start()

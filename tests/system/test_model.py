@@ -6,10 +6,12 @@ BREAKS = {
     'WITHOUT_WARNING_FIRST': 'assertion violated whole',
     'WITHOUT_PUBLISHING_LAST': 'assertion violated whole',
     'WITHOUT_FREEZE': 'assertion violated lead_up',
+    'WITHOUT_EARLY_FREEZE': 'assertion violated lead_up',
+    'WITHOUT_CHAINED_FREEZE': 'assertion violated lead_up',
     'WITHOUT_COUNTING_FIRST': 'assertion violated lead_up',
     'WITHOUT_SERVING_LAST': 'assertion violated lead_up',
     'WITHOUT_SERVING': 'invalid end state',
-    'LEAD_UP=3': 'assertion violated lead_up',  # so the promised lead-up is all that holds
+    'LEAD_UP=5': 'assertion violated lead_up',  # so the promised lead-up is all that holds
 }
 
 
