@@ -16,8 +16,9 @@ from rig import BUILD, Bench, have
 from tracers import lttng_daemon
 
 PARTS = {'mean': events.mean, 'tail': events.tail, 'setup': events.setup, 'rate': events.rate,
-         'scaling': daemon.scaling, 'writing': daemon.writing, 'threads': daemon.threads,
-         'reading': reading.beside_peers, 'growth': reading.growth}
+         'service': events.service, 'scaling': daemon.scaling, 'writing': daemon.writing,
+         'threads': daemon.threads, 'reading': reading.beside_peers, 'growth': reading.growth,
+         'window': reading.window}
 
 
 def machine() -> str:

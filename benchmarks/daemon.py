@@ -1,5 +1,4 @@
 """writerd itself: many producers, idle cost, ways of writing, and drain threads."""
-import os
 import re
 import signal
 import subprocess
@@ -8,7 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from rig import Bench, Figures, Load, Recorder, cpu_seconds, scratch
+from rig import ALL_CPUS, Bench, Figures, Load, Recorder, cpu_seconds, scratch
 from tracers import LARGE_RING, LOAD, Lttng, tracebus_into
 
 SMALL_RING = {'TRACEBUS_RING_SIZE': '256K'}
@@ -84,9 +83,8 @@ def writing(bench: Bench, _: Lttng | None) -> None:
 def threads(bench: Bench, _: Lttng | None) -> None:
     """Full rings and a stopped writerd, so that two cores can show two drain threads."""
     def once(count: int) -> Figures:
-        cpus = ','.join(map(str, sorted(os.sched_getaffinity(0))))
         with scratch() as folder:
-            with Recorder(folder, '--ring-size', '256M', '--threads', count, '--cpus', cpus,
+            with Recorder(folder, '--ring-size', '256M', '--threads', count, '--cpus', ALL_CPUS,
                           '--compress', 'zstd') as recorder:
                 producers = [Load([LOAD, 'mean', 'mixed', bench.count(5e6)], recorder.env)
                              for _ in range(4)]

@@ -3,7 +3,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from rig import BUILD, PRODUCER_CPU, Bench, Command, Figures, Load, Recorder, run, scratch
+from rig import ALL_CPUS, BUILD, PRODUCER_CPU, Bench, Command, Figures, Load, Recorder, run, scratch
 from tracers import LARGE_RING, LOAD, Lttng, bare, fprintf, tracebus
 
 WORKS = {'mark': 'mark, one integer', 'span': 'span', 'text': 'mark with a string',
@@ -97,3 +97,25 @@ def rate(bench: Bench, lttng: Lttng | None) -> None:
     for count in (125_000, 250_000, 1_000_000):
         bench.add('A burst at full speed, into the default ring of an idle writerd',
                   f'{count:,} marks', pick(bench.median(partial(burst_from_idle, count)), 'lost'))
+
+
+def service(bench: Bench, _: Lttng | None) -> None:
+    """The demo and writerd share all the cores. Runs alternate, so that drift hits each alike."""
+    requests = bench.count(3e4)
+
+    def seconds(env: dict[str, str]) -> float:
+        return float(run([BUILD / 'examples/demo', requests], env).split()[3])
+
+    def traced(*flags: str) -> float:
+        with scratch() as folder, Recorder(folder, '--cpus', ALL_CPUS, *flags) as recorder:
+            return seconds(recorder.env)
+
+    def once() -> Figures:
+        return {'every site disabled': traced('--enable=-*'), 'recording': traced(),
+                'recording with --sched': traced('--sched')}
+
+    medians = bench.median(once)
+    for row, time_taken in medians.items():
+        bench.add('The demo service, 18 events a request', row, {
+            'requests/s': requests / time_taken,
+            '% slower': 100 * (time_taken / medians['every site disabled'] - 1)})

@@ -1,10 +1,14 @@
 """How fast each reading command is, and in how much memory."""
+import json
+import os
 import shutil
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from rig import TRACEBUS, Bench, Command, Figures, Load, Recorder, scratch, timed
+from rig import (BUILD, TRACEBUS, Bench, Command, Figures, Load, Recorder, run, scratch, size_of,
+                 timed)
 from tracers import LOAD, Lttng
 
 TITLE = 'Reading'
@@ -68,3 +72,29 @@ def growth(bench: Bench, _: Lttng | None) -> None:
                                 partial(own, command, folder / 'own', folder / 'out'))
                 bench.add('Reading the mixed load of 64 processes', name,
                           {f'{column}: {unit}': value for unit, value in figures.items()})
+
+
+def forget_cached(folder: Path) -> None:
+    for path in folder.iterdir():
+        with path.open('rb') as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def window(bench: Bench, _: Lttng | None) -> None:
+    """One second of the demo service, from amid 10 GB of the mixed load."""
+    with scratch() as folder:
+        with Recorder(folder, '--on-full', 'wait') as recorder:
+            bulk = [LOAD, 'mean', 'mixed', bench.count(9e8)]
+            Load(bulk, recorder.env).go().result()
+            start = time.monotonic_ns()
+            run([BUILD / 'examples/demo', 50000], recorder.env)
+            Load(bulk, recorder.env).go().result()
+        second = ['--from', start + 10**8, '--to', start + 11 * 10**8, folder]
+
+        def once() -> Figures:
+            forget_cached(folder)
+            return timed([TRACEBUS, 'export', '--format', 'perfetto', '-o', '-', *second])
+
+        events = json.loads(run([TRACEBUS, 'verify', '--format', 'json', *second]))['events']
+        bench.add('One second to Perfetto, from a cold page cache', 'export --from --to',
+                  {'input GB': size_of(folder) / 1e9, 'events': events, **bench.median(once)})

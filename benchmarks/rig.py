@@ -18,6 +18,7 @@ TRACEBUS = BUILD / 'tools' / 'tracebus'
 WRITERD = BUILD / 'writerd' / 'writerd'
 PRODUCER_CPU = min(os.sched_getaffinity(0))
 COLLECTOR_CPU = max(os.sched_getaffinity(0))
+ALL_CPUS = ','.join(map(str, sorted(os.sched_getaffinity(0))))
 
 Command = Sequence[object]
 Figures = dict[str, float]

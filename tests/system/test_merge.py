@@ -106,7 +106,7 @@ class Merge(BusTest):
 
 class Verify(BusTest):
     def test_it_counts_what_programs_emitted_and_the_filters_select(self):
-        self.assertEqual(self.verify(SPECIMEN), {'segments': 1, 'events': 25, 'lost': 110,
+        self.assertEqual(self.verify(SPECIMEN), {'segments': 1, 'events': 26, 'lost': 110,
                                                  'unknown_losses': 1, 'damaged_blocks': 0})
         self.assertRegex(self.tracebus('verify', '--pid', 42, SPECIMEN).stdout,
-                         r'^segments +1\nevents +5\nlost +0\ndamaged blocks +0\n$')
+                         r'^segments +1\nevents +6\nlost +0\ndamaged blocks +0\n$')

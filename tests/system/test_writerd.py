@@ -25,7 +25,7 @@ class Draining:
         return int(producer.stdout.readline())
 
     def check_every_value(self, processes, count):
-        """Each is there once and in order, or is counted at its place. Returns how many were lost."""
+        """Each is there once and in order, or counted at its place. Returns how many were lost."""
         expected = defaultdict(int)
         lost = 0
         events = self.events()
