@@ -143,8 +143,20 @@ pid_t start_writerd(const struct command_line *options)
 
 bool stop_writerd(pid_t writerd)
 {
+    sigset_t awaited;
+    sigemptyset(&awaited);
+    for (const int *number = (const int[]){SIGCHLD, SIGINT, SIGTERM, 0}; *number; number++)
+        sigaddset(&awaited, *number);
+    sigprocmask(SIG_BLOCK, &awaited, NULL);
     kill(writerd, SIGTERM);
-    int status = wait_for_status(writerd);
+    /* A further signal shortens its wait for --on-rotate, and nothing else. */
+    int status = 0;
+    while (waitpid(writerd, &status, WNOHANG) == 0) {
+        int number = sigwaitinfo(&awaited, NULL);
+        if (number == SIGINT || number == SIGTERM)
+            kill(writerd, SIGTERM);
+    }
+    status = shell_status(status);
     if (status != STATUS_OK)
         say("writerd ended with status %d; 'tracebus verify' shows what was stored", status);
     return status == STATUS_OK;

@@ -43,6 +43,7 @@ void daemon_start(struct daemon *daemon, const struct settings *settings, gid_t 
     view_survive_truncation();
     folder_open(&daemon->folder, settings->dir, group);
     host_open(&daemon->host, settings, group);
+    daemon->handover = handover_start(&daemon->folder, settings->on_rotate);
     output_open(&daemon->output, settings, &daemon->folder, &daemon->clocks);
     daemon->crew = crew_start(&daemon->output, settings->threads);
     clocks_start(&daemon->clocks);
@@ -210,7 +211,7 @@ static void dissolve_bus(struct daemon *daemon)
     tbus_bus_each_region(&daemon->host.bus, remove_region, &daemon->host.bus);
 }
 
-bool daemon_stop(struct daemon *daemon)
+bool daemon_stop(struct daemon *daemon, const volatile sig_atomic_t *hurry)
 {
     relay_step(daemon);
     if (daemon->settings->flight)
@@ -241,7 +242,8 @@ bool daemon_stop(struct daemon *daemon)
     sweep_free(&daemon->sweep);
     roster_free(&daemon->roster);
     clocks_free(&daemon->clocks);
-    folder_close(&daemon->folder);
     host_close(&daemon->host);
+    whole &= handover_stop(daemon->handover, hurry) || settings_stay(daemon->settings);
+    folder_close(&daemon->folder);
     return whole;
 }

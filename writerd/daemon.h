@@ -4,6 +4,7 @@
 
 #include "writerd/crew.h"
 #include "writerd/flight.h"
+#include "writerd/handover.h"
 #include "writerd/host.h"
 #include "writerd/notices.h"
 #include "writerd/relay.h"
@@ -16,6 +17,7 @@ struct daemon {
     struct clocks clocks;
     struct roster roster;
     struct output output;
+    struct handover *handover;
     struct crew *crew;
     struct sweep sweep;
     struct notices notices;
@@ -39,7 +41,10 @@ void daemon_sweep(struct daemon *daemon, enum sweep_reach reach, int64_t now);
 /* Stores everything that has been emitted, and ends the segment. */
 void daemon_rotate(struct daemon *daemon);
 
-/* Drains, seals and lets go. Returns false if events had to be left in the rings. */
-bool daemon_stop(struct daemon *daemon);
+/*
+ * Drains, seals, hands over and lets go; `*hurry` limits the wait for --on-rotate. Returns false
+ * if events had to be left in the rings, or if a run that has no successor left segments pending.
+ */
+bool daemon_stop(struct daemon *daemon, const volatile sig_atomic_t *hurry);
 
 #endif

@@ -13,6 +13,7 @@
 
 #include "common/message.h"
 #include "libbus/shm.h"
+#include "writerd/pending.h"
 
 #define LOCK_NAME ".writerd.lock"
 
@@ -195,7 +196,11 @@ int folder_seal_segment(const struct folder *folder, int fd, const char *path)
 {
     char *sealed = xstrdup(path);
     sealed[strlen(path) - strlen(SEGMENT_OPEN_SUFFIX) + strlen(SEGMENT_SUFFIX)] = '\0';
+    if (folder->handover)
+        pending_add(sealed);
     int error = fsync(fd) == 0 && rename(path, sealed) == 0 ? sync_names(folder) : -errno;
+    if (folder->handover)
+        sem_post(folder->handover);
     free(sealed);
     return error;
 }

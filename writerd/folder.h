@@ -2,6 +2,7 @@
 #ifndef WRITERD_FOLDER_H
 #define WRITERD_FOLDER_H
 
+#include <semaphore.h>
 #include <sys/types.h>
 
 #include "common/alloc.h"
@@ -21,6 +22,7 @@ struct folder {
     struct origin origin;
     int lock_fd;
     uint64_t next_number;
+    sem_t *handover; /* with --on-rotate, segments are sealed as pending, and this is posted */
 };
 
 struct segment_file {

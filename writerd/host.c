@@ -229,6 +229,8 @@ void host_close(struct host *host)
     /* With this lock nobody maps the object, and nobody can start to. */
     bool needed =
         !tbus_lock(host->fd, TBUS_LOCK_MAPPED, F_WRLCK) || holds_anything(host->bus.control);
+    /* Or the next member to start would make the bus anew, for itself alone. */
+    needed |= host->bus.shared;
     tbus_bus_each_region(&host->bus, note_region, &needed);
     struct stat file;
     if ((!needed || host->settings->transient) && fstat(host->fd, &file) == 0 && file.st_nlink > 0)

@@ -10,6 +10,7 @@
 
 #include "common/message.h"
 #include "writerd/daemon.h"
+#include "writerd/notify.h"
 
 static const struct usage usage = {
     .command = "writerd",
@@ -163,9 +164,13 @@ int main(int argc, char **argv)
     if (settings.cpus)
         keep_to_cpus(settings.cpus);
     handle_signals(&settings);
+    /* Under `tracebus record`, the manager waits for the command and not for us. */
+    if (settings_stay(&settings))
+        notify_prepare();
 
     daemon_start(&daemon, &settings, group);
     announce_ready(&settings, ready_fd);
+    notify_manager("READY=1");
     while (!settings.once && !stop_asked) {
         daemon_step(&daemon);
         if (rotation_asked) {
@@ -173,5 +178,9 @@ int main(int argc, char **argv)
             daemon_rotate(&daemon);
         }
     }
-    return daemon_stop(&daemon) ? STATUS_OK : STATUS_FAILURE;
+    notify_manager("STOPPING=1");
+    /* One job includes its hand-over, however long that takes, unless another signal comes. */
+    if (!settings_stay(&settings))
+        stop_asked = 0;
+    return daemon_stop(&daemon, &stop_asked) ? STATUS_OK : STATUS_FAILURE;
 }

@@ -5,15 +5,26 @@
 #include <unistd.h>
 
 #include "common/message.h"
+#include "writerd/pending.h"
 
 #define LONGEST_PAUSE (60 * SECOND) /* the wall clock may step meanwhile */
 
 static void delete_segment(const struct segment_file *file)
 {
     static int64_t last_said;
-    if (unlink(file->path) != 0 && errno != ENOENT)
+    /* Marker first, or the hand-over could take it for one whose segment has merely gone. */
+    bool pending = pending_remove(file->path);
+    if (unlink(file->path) == 0) {
+        if (pending)
+            say("deleted %s before it was handed over; mend --on-rotate, or keep more with "
+                "--keep-size and --keep-age",
+                file->path);
+    } else if (errno != ENOENT) {
         say_rarely(&last_said, "cannot delete %s: %s; check the folder's permissions", file->path,
                    strerror(errno));
+        if (pending)
+            pending_add(file->path);
+    }
 }
 
 int64_t retention_apply(const struct folder *folder, const struct settings *settings)

@@ -38,6 +38,13 @@ static void some_count(const struct option_spec *spec, const char *text, void *t
     refuse_zero(spec, text, target);
 }
 
+static void some_command(const struct option_spec *spec, const char *text, void *target)
+{
+    if (!text[strspn(text, " \t\n")])
+        option_refuse(spec, text, "give a command, such as 'cp \"$1\" /archive'");
+    option_text(spec, text, target);
+}
+
 /* GLOBS>TIME, any number of them, parted by commas. */
 static void slow_rules(const struct option_spec *spec, const char *text, void *target)
 {
@@ -83,6 +90,8 @@ const struct option_spec writerd_options[] = {
     {"keep-size", "SIZE", "delete the oldest sealed segments beyond this total", some_size,
      AT(keep_size)},
     {"keep-age", "AGE", "delete sealed segments older than this", some_time, AT(keep_age)},
+    {"on-rotate", "COMMAND", "run this on each sealed segment, until it succeeds", some_command,
+     AT(on_rotate)},
     {"sync-interval", "TIME", "sync the open segment this often (5s)", some_time,
      AT(sync_interval)},
     {"ring-size", "SIZE", "each new thread's ring (4M)", some_size, AT(ring_size)},

@@ -33,6 +33,7 @@ struct settings {
     int64_t segment_age;
     uint64_t keep_size;
     int64_t keep_age;
+    const char *on_rotate;
     int64_t sync_interval;
     uint64_t ring_size;
     enum tbus_on_full on_full;
@@ -61,6 +62,12 @@ void settings_complete(struct settings *settings);
 static inline bool settings_consume(const struct settings *settings)
 {
     return !settings->flight && !settings->collect;
+}
+
+/* Whether it runs as a service, and not for one job that somebody waits for. */
+static inline bool settings_stay(const struct settings *settings)
+{
+    return !settings->once && !settings->transient && !settings->collect;
 }
 
 #endif

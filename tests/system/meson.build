@@ -4,6 +4,7 @@ python = find_program('python3')
 system_tests = [
   'api',
   'writerd',
+  'handover',
   'torture',
   'process_faults',
   'daemon_faults',

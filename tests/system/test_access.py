@@ -87,6 +87,12 @@ class OthersTest(FaultTest):
         self.dir = self.tmp / 'second'
         self.check_segment(self.start_writerd('--group', GROUP, **self.acting(MEMBER, WRITERD)), 5)
 
+    def test_a_member_starts_between_two_daemons(self):
+        owner = self.acting(OWNER, WRITERD)
+        self.stop_writerd(self.start_writerd('--group', GROUP, **owner))
+        self.emit_as(MEMBER)
+        self.check_segment(self.start_writerd('--group', GROUP, **owner), 5)
+
     def test_a_member_starts_before_a_root_daemon(self):
         self.emit_as({**MEMBER, 'group': GROUP})
         self.check_segment(self.start_writerd('--group', GROUP), 5)
