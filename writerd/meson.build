@@ -2,6 +2,7 @@
 writerd_shared_sources = files(
   'clocks.c',
   'folder.c',
+  'pending.c',
   'producer.c',
   'roster.c',
   'settings.c',
@@ -22,7 +23,6 @@ writerd_sources = files(
   'notices.c',
   'notify.c',
   'output.c',
-  'pending.c',
   'perf.c',
   'procfs.c',
   'producer.c',
