@@ -83,8 +83,7 @@ void census_update(struct census *census)
         if (is_gone(roster->producers.items[i]))
             roster_discard(roster, i);
     if (roster->producers.count > 0)
-        qsort(roster->producers.items, roster->producers.count, sizeof *roster->producers.items,
-              by_pid);
+        qsort(roster->producers.items, roster->producers.count, sizeof(void *), by_pid);
 }
 
 bool census_has_writerd(const struct census *census)

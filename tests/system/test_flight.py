@@ -283,4 +283,15 @@ class Flight(PilotTest):
         emitted = self.tell(pilot, 'halt', 'trigger 1')
         self.stop_writerd(daemon)
         events = self.events()
-        self.assertEqual(sum(self.account(events)), emitted)
+        counts = self.account(events)
+        self.assertEqual(sum(counts), emitted)
+        self.assertEqual(sum(notice['triggers'] for notice in self.fields('tracebus.snapshot')),
+                         sum(count // 100003 for count in counts) + 2)
+        unbroken = {}  # events stored since each thread's history was last overwritten
+        for event in events:
+            if event.get('reason') == 'overwritten':
+                unbroken[event['thread']] = 0
+            elif event['kind'] != 'lost' and event['thread'] in unbroken:
+                if event['name'] == 'alarm':
+                    self.assertGreaterEqual(unbroken[event['thread']], RECORDS // 4)
+                unbroken[event['thread']] += 1
