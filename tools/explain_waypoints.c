@@ -28,7 +28,7 @@ static struct traveller *traveller_of(struct tracker *tracker, const struct tbus
     return traveller_for(tracker->waypoints, inquiry_actor(tracker->inquiry, thread));
 }
 
-/* Of two fields with one name, the later wins. */
+/* Of two fields with one name, the earlier wins. */
 static void keep_fields(struct tracker *tracker, const struct tbus_event *event)
 {
     struct finding *finding = tracker->finding;
@@ -38,11 +38,9 @@ static void keep_fields(struct tracker *tracker, const struct tbus_event *event)
         size_t place = 0;
         while (place < finding->fields.count && finding->fields.items[place].name != name)
             place++;
-        struct field *field = array_at(&finding->fields, place);
-        free(field->text);
-        free(field->json);
-        *field = (struct field){name, spell_value(&value, put_text_value),
-                                spell_value(&value, put_json_value)};
+        if (place == finding->fields.count)
+            *array_push(&finding->fields) = (struct field){
+                name, spell_value(&value, put_text_value), spell_value(&value, put_json_value)};
     }
 }
 

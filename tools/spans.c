@@ -214,12 +214,13 @@ static bool uncover_begin(struct spans *spans, struct track *track, const struct
         return false;
 
     bool passed_unseen = false; /* any of those may be the true begin */
-    while (track->top->span.site->name_index != name) {
+    while (track->top && track->top->span.site->name_index != name) {
         cut_frame(spans, track, end->ts, SPAN_NO_END);
         passed_unseen |= track->unseen > 0;
     }
-    track->top->span.flaws |= passed_unseen ? SPAN_DOUBTFUL : 0;
-    return true;
+    if (track->top && passed_unseen)
+        track->top->span.flaws |= SPAN_DOUBTFUL;
+    return track->top;
 }
 
 static inline void end_span(struct spans *spans, struct track *track, const struct tbus_event *end)

@@ -98,6 +98,22 @@ class LossTest(ScriptedTest):
         self.assertEqual(self.counts('spans'), {'work': (1, 2)})
 
 
+class FilterTest(ScriptedTest):
+    def test_halves_that_a_filter_joined_are_flagged_but_scopes_are_not(self):
+        daemon = self.start_writerd()
+        actor = self.actor()
+        actor.do('scope outer; begin work')
+        self.tracebus('disable', 'work')
+        actor.do('end work; begin work')
+        self.tracebus('enable', 'work')
+        actor.do('end work; leave; begin work; end work')
+        actor.finish()
+        self.stop_writerd(daemon)
+        self.assertEqual(len(self.events('--name', 'work')), 4)
+        for filters in (), ('--pid', actor.process.pid, '--name', 'outer,work'):
+            self.assertEqual(self.counts('spans', *filters), {'outer': (1, 0), 'work': (1, 1)})
+
+
 class LimitTest(ScriptedTest):
     def test_begins_that_never_end_are_flagged_and_do_not_hide_later_spans(self):
         extra = MOST_OPEN + 500
