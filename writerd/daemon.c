@@ -27,9 +27,10 @@ static void recover(struct daemon *daemon)
     daemon->recovery_pending =
         recover_folder(&daemon->folder, &daemon->clocks, note_stored, daemon) != 0;
     roster_rewind(&daemon->roster, daemon->output.vanished);
-    if (daemon->output.error)
+    if (daemon->output.error) {
         notices_rewind(&daemon->notices);
-    scheduler_rewind(daemon->output.scheduler);
+        scheduler_rewind(daemon->output.scheduler);
+    }
     /* A full disk must not fill the memory too. */
     if (daemon->output.error && settings_consume(daemon->settings) && !daemon->settings->once)
         roster_evict(&daemon->roster, daemon->host.fd);

@@ -13,7 +13,7 @@
 
 /* In switches. */
 enum {
-    MOST_UNTRACED = 256, /* enough for a process whose region is about to be found */
+    ALWAYS_HELD = 256,
     MOST_IN_HISTORY = 32 << 10,
     MOST_WAITING = 256 << 10,
     MOST_IN_ALL = 1 << 20,
@@ -28,8 +28,9 @@ static struct task *latest(const struct tasks *tasks, pid_t tid)
     return map_get(&tasks->latest, (uint64_t)tid, 0);
 }
 
-static void drop_oldest(struct tasks *tasks, struct task *task, size_t count)
+void tasks_pass(struct tasks *tasks, struct task *task, size_t count)
 {
+    task->passed += count;
     task->switches.count -= count;
     if (task->switches.count > 0) {
         memmove(task->switches.items, task->switches.items + count,
@@ -40,12 +41,6 @@ static void drop_oldest(struct tasks *tasks, struct task *task, size_t count)
     free(task->switches.items);
     task->switches.items = NULL;
     task->switches.capacity = 0;
-}
-
-void tasks_pass(struct tasks *tasks, struct task *task, size_t count)
-{
-    task->passed += count;
-    drop_oldest(tasks, task, count);
 }
 
 static bool is_traced(const struct tasks *tasks, const struct task *task)
@@ -59,12 +54,12 @@ static bool is_traced(const struct tasks *tasks, const struct task *task)
 static void make_room(struct tasks *tasks, struct task *task)
 {
     size_t count = task->switches.count;
-    if (count < MOST_UNTRACED)
+    if (count < ALWAYS_HELD)
         return;
-    if (!is_traced(tasks, task))
-        drop_oldest(tasks, task, count / 2);
-    else if (count >= (tasks->keeps_history ? MOST_IN_HISTORY : MOST_WAITING) ||
-             tasks->room + count > MOST_IN_ALL)
+    /* Any task may turn out to be traced, but those that are known to be come first. */
+    size_t most_in_all = is_traced(tasks, task) ? MOST_IN_ALL : MOST_IN_ALL / 4;
+    if (count >= (tasks->keeps_history ? MOST_IN_HISTORY : MOST_WAITING) ||
+        tasks->room + count > most_in_all)
         tasks_pass(tasks, task, count / 4);
 }
 
@@ -195,7 +190,7 @@ static void free_task(struct tasks *tasks, struct task *task)
     uint64_t pid = (uint64_t)task->id.pid, own_tid = (uint64_t)task->own_tid;
     if (map_get(&tasks->by_own_tid, pid, own_tid) == task)
         map_remove(&tasks->by_own_tid, pid, own_tid);
-    drop_oldest(tasks, task, task->switches.count);
+    tasks_pass(tasks, task, task->switches.count);
     free(task->thread);
     free(task);
 }
@@ -216,8 +211,11 @@ static bool tidy_task(struct tasks *tasks, struct task *task, int64_t now)
         task->ended = tgkill(task->id.pid, task->id.tid, 0) != 0 && errno == ESRCH;
     if (tasks->keeps_history && is_traced(tasks, task))
         return !task->ended || task->heard_at >= tasks->forgotten_until;
-    if (!task->thread)
-        drop_oldest(tasks, task, count_before(task, now - PATIENCE));
+    size_t unclaimed = task->thread ? 0 : count_before(task, now - PATIENCE);
+    if (unclaimed > 0) {
+        tasks_pass(tasks, task, unclaimed);
+        task->passed = 0; /* it was not a traced thread then, so nothing is lost */
+    }
     return !task->ended || task->heard_at >= now - PATIENCE || task->switches.count > 0;
 }
 
