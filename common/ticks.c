@@ -9,6 +9,19 @@ enum {
     SAMPLE_ATTEMPTS = 4
 };
 
+/* There and back, so that every clock's mean falls in the middle, however slow the readings. */
+static void read_clocks(struct clock_sample *sample)
+{
+    static const clockid_t ids[CLOCK_COUNT] = {[COLUMN_MONOTONIC] = CLOCK_MONOTONIC,
+                                               [COLUMN_RAW] = CLOCK_MONOTONIC_RAW,
+                                               [COLUMN_BOOT] = CLOCK_BOOTTIME,
+                                               [COLUMN_REAL] = CLOCK_REALTIME};
+    for (int column = COLUMN_MONOTONIC; column <= COLUMN_REAL; column++)
+        sample->at[column] = tbus_clock_ns(ids[column]);
+    for (int column = COLUMN_BOOT; column >= COLUMN_MONOTONIC; column--)
+        sample->at[column] += (tbus_clock_ns(ids[column]) - sample->at[column]) / 2;
+}
+
 /* Keeps the narrowest bracket, which is the attempt that no interrupt or cache miss stretched. */
 struct clock_sample tbus_clock_sample(void)
 {
@@ -17,10 +30,7 @@ struct clock_sample tbus_clock_sample(void)
     for (int attempt = 0; attempt < SAMPLE_ATTEMPTS; attempt++) {
         struct clock_sample sample;
         uint64_t before = tbus_counter_ordered();
-        sample.at[COLUMN_BOOT] = tbus_clock_ns(CLOCK_BOOTTIME);
-        sample.at[COLUMN_RAW] = tbus_clock_ns(CLOCK_MONOTONIC_RAW);
-        sample.at[COLUMN_MONOTONIC] = tbus_clock_ns(CLOCK_MONOTONIC);
-        sample.at[COLUMN_REAL] = tbus_clock_ns(CLOCK_REALTIME);
+        read_clocks(&sample);
         uint64_t width = tbus_counter_ordered() - before;
         sample.at[COLUMN_TICKS] = (int64_t)(before + width / 2);
         if (width <= narrowest) {

@@ -196,6 +196,7 @@ struct tbus_region {
     uint64_t table_size; /* the rings start after it */
     struct clock_sample opened;
     char name[64];
+    int64_t time_offset; /* with TBUS_REGION_MONOTONIC: what its time namespace adds to its ticks */
 
     TBUS_APART _Atomic uint32_t ring_count;
     _Atomic uint32_t closed;  /* by tbus_close() or exit() */

@@ -238,6 +238,7 @@ static void describe_process(struct tbus_presence *process, bool forked)
         (tbus_program.monotonic ? TBUS_REGION_MONOTONIC : 0) | (forked ? TBUS_REGION_FORKED : 0);
     region->table_size = process->table_size;
     region->opened = tbus_program.opened = tbus_clock_sample();
+    region->time_offset = tbus_program.monotonic ? tbus_time_namespace_offset() : 0;
     memcpy(region->name, tbus_program.config.name, sizeof region->name);
 }
 

@@ -40,7 +40,8 @@ static void append(struct clocks *clocks, const struct clock_sample *sample)
 
 void clocks_start(struct clocks *clocks)
 {
-    *clocks = (struct clocks){.started = tbus_clock_sample()};
+    *clocks = (struct clocks){.time_offset = tbus_time_namespace_offset()};
+    clocks->started = tbus_clock_sample();
     clockmap_add(&clocks->history, &clocks->started);
     struct clock_sample sample;
     do {
@@ -89,8 +90,11 @@ static bool continue_epoch(struct clocks *clocks, struct clock_sample *sample)
     return false;
 }
 
-/* Whether the newest sample of the history says nothing that `next` does not. */
-static bool latest_is_redundant(const struct clocks *clocks, const struct clock_sample *next)
+/*
+ * Whether the newest sample of the history says nothing that `next` does not. Each one that goes
+ * moves the line a little further from those that went before, so the deviations add up.
+ */
+static bool latest_is_redundant(struct clocks *clocks, const struct clock_sample *next)
 {
     const struct clock_sample *latest =
         &clocks->history.samples.items[clocks->history.samples.count - 1];
@@ -99,10 +103,12 @@ static bool latest_is_redundant(const struct clocks *clocks, const struct clock_
         return false;
     double share =
         (double)since(latest, before, COLUMN_TICKS) / (double)since(next, before, COLUMN_TICKS);
-    for (int column = COLUMN_MONOTONIC; column < CLOCK_COUNT; column++)
-        if (magnitude(share * (double)since(next, before, column) -
-                      (double)since(latest, before, column)) > STRAIGHT_WITHIN_NS)
+    for (int column = COLUMN_MONOTONIC; column < CLOCK_COUNT; column++) {
+        clocks->bend[column] +=
+            share * (double)since(next, before, column) - (double)since(latest, before, column);
+        if (magnitude(clocks->bend[column]) > STRAIGHT_WITHIN_NS)
             return false;
+    }
     return true;
 }
 
@@ -131,6 +137,8 @@ const char *clocks_observe(struct clocks *clocks, struct clock_sample sample)
         return broke;
     if (!broke && latest_is_redundant(clocks, &sample))
         clocks->history.samples.count--;
+    else
+        memset(clocks->bend, 0, sizeof clocks->bend);
     if (clocks->history.samples.count >= MAX_HISTORY)
         thin_older_half(&clocks->history);
     append(clocks, &sample);
@@ -149,24 +157,42 @@ void clocks_adopt(struct clocks *clocks, const struct clock_sample *sample)
         clockmap_add(&clocks->history, sample);
 }
 
-bool clocks_place(const struct clocks *clocks, struct batch *batch)
+static bool lies_within(const struct clocks *clocks, const struct batch *batch, int64_t first,
+                        uint64_t last)
 {
-    if (batch->flags & BATCH_MONOTONIC)
-        return batch->last_ticks < INT64_MAX / 2; /* a time namespace may put it anywhere */
-
     uint64_t slack = clocks->history.ticks_per_second;
-    for (size_t i = clocks->epochs.count; i-- > 0;) {
-        const struct epoch *epoch = &clocks->epochs.items[i];
-        bool current = i + 1 == clocks->epochs.count;
-        if ((int64_t)batch->first_ticks >= epoch->first &&
-            (batch->last_ticks <= (uint64_t)epoch->last + slack ||
-             (current && batch->last_ticks <= tbus_counter() + slack))) {
-            batch->first_ticks += (uint64_t)epoch->shift;
-            batch->last_ticks += (uint64_t)epoch->shift;
-            return true;
-        }
+    return (int64_t)batch->first_ticks >= first && batch->last_ticks <= last + slack;
+}
+
+static const struct epoch *epoch_of(const struct clocks *clocks, const struct batch *batch)
+{
+    const struct epoch *epochs = clocks->epochs.items;
+    for (size_t i = clocks->epochs.count; i-- > 0;)
+        if (lies_within(clocks, batch, epochs[i].first, (uint64_t)epochs[i].last))
+            return &epochs[i];
+    /* We may have been held up since the last sample. */
+    const struct epoch *current = &epochs[clocks->epochs.count - 1];
+    return lies_within(clocks, batch, current->first, tbus_counter()) ? current : NULL;
+}
+
+static void shift_batch(struct batch *batch, uint64_t shift)
+{
+    batch->first_ticks += shift;
+    batch->last_ticks += shift;
+}
+
+bool clocks_place(const struct clocks *clocks, struct batch *batch, int64_t time_offset)
+{
+    if (batch->flags & BATCH_MONOTONIC) {
+        shift_batch(batch, (uint64_t)clocks->time_offset - (uint64_t)time_offset);
+        /* Without /proc, a time namespace may still put it anywhere. */
+        return batch->first_ticks <= batch->last_ticks && batch->last_ticks < INT64_MAX / 2;
     }
-    return false;
+
+    const struct epoch *epoch = epoch_of(clocks, batch);
+    if (epoch)
+        shift_batch(batch, (uint64_t)epoch->shift);
+    return epoch != NULL;
 }
 
 void clocks_free(struct clocks *clocks)

@@ -15,7 +15,9 @@ struct clocks {
     struct clockmap history;
     struct clock_sample started;
     struct clock_sample latest;
-    bool latest_is_used; /* by a segment, so it stays in the history */
+    int64_t time_offset;      /* of our time namespace */
+    bool latest_is_used;      /* by a segment, so it stays in the history */
+    double bend[CLOCK_COUNT]; /* of the samples left out just before the latest, in nanoseconds */
     ARRAY(struct epoch) epochs;
 };
 
@@ -28,8 +30,11 @@ const char *clocks_observe(struct clocks *clocks, struct clock_sample sample);
 /* Adds another process's sample from before we started, if it is believable. */
 void clocks_adopt(struct clocks *clocks, const struct clock_sample *sample);
 
-/* Moves a batch's ticks into the history's. Returns false if they lie in the future. */
-bool clocks_place(const struct clocks *clocks, struct batch *batch);
+/*
+ * Moves a batch's ticks into the history's. Returns false if they lie in the future. `time_offset`
+ * is that of the batch's region.
+ */
+bool clocks_place(const struct clocks *clocks, struct batch *batch, int64_t time_offset);
 
 void clocks_free(struct clocks *clocks);
 

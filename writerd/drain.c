@@ -141,7 +141,8 @@ static bool store(struct drainer *drainer, struct stream *stream, struct batch *
     batch->stream = stream->number;
     batch->flags |= is_monotonic(stream) ? BATCH_MONOTONIC : 0;
     /* Ticks from the future were taken before the counter was reset, or are garbage. */
-    if (batch->last_ticks == 0 || !clocks_place(drainer->output->clocks, batch)) {
+    if (batch->last_ticks == 0 ||
+        !clocks_place(drainer->output->clocks, batch, stream->producer->view.header.time_offset)) {
         uint64_t length = batch->last_ticks - batch->first_ticks;
         if (batch->slot_count == 0 || batch->flags & BATCH_MONOTONIC)
             stamp_now(batch);

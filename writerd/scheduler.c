@@ -160,7 +160,7 @@ static int64_t time_of(const struct scheduler *scheduler, const struct producer 
     const struct clocks *clocks = scheduler->roster->clocks;
     struct batch moment = {.first_ticks = ticks, .last_ticks = ticks};
     moment.flags = producer->view.header.flags & TBUS_REGION_MONOTONIC ? BATCH_MONOTONIC : 0;
-    clocks_place(clocks, &moment);
+    clocks_place(clocks, &moment, producer->view.header.time_offset);
     return clockmap_convert(&clocks->history, batch_column(&moment), COLUMN_MONOTONIC,
                             (int64_t)moment.first_ticks);
 }

@@ -2,8 +2,7 @@
 #include "tests/unit/unit.h"
 #include "writerd/clocks.h"
 
-/* Beyond the real counter, which clocks_place() consults for ticks newer than every sample. */
-#define FIRST_TICKS (INT64_C(1) << 60)
+#define FIRST_TICKS (3000 * SECOND)
 
 enum {
     TICKS_PER_NANOSECOND = 3
@@ -51,7 +50,7 @@ static void assert_placed(const struct machine *machine, struct clock_sample mom
 {
     struct batch batch = {0};
     batch.first_ticks = batch.last_ticks = (uint64_t)moment.at[COLUMN_TICKS];
-    assert_true(clocks_place(&machine->clocks, &batch));
+    assert_true(clocks_place(&machine->clocks, &batch, 0));
     int64_t time = clockmap_convert(&machine->clocks.history, COLUMN_TICKS, COLUMN_MONOTONIC,
                                     (int64_t)batch.first_ticks);
     assert_in_range(time, moment.at[COLUMN_MONOTONIC] - MICROSECOND,
@@ -70,6 +69,19 @@ static void drift_that_changes_is_no_break(void **state)
     }
     for (size_t i = 0; i < ARRAY_SIZE(moments); i++)
         assert_placed(machine, moments[i]);
+}
+
+/* No single sample strays far from the line here, but together they do. */
+static void a_bend_survives_frequent_samples(void **state)
+{
+    struct machine *machine = *state;
+    for (machine->drift = -500; machine->drift <= 500; machine->drift += 250) {
+        struct clock_sample bend = machine->now;
+        for (int i = 0; i < 1500; i++)
+            run_for(machine, 100 * MICROSECOND);
+        assert_placed(machine, bend);
+    }
+    assert_in_range(machine->clocks.history.samples.count, 1, 100);
 }
 
 static void break_and_check(struct machine *machine, enum clock_column column, int64_t jump,
@@ -118,6 +130,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(drift_that_changes_is_no_break, boot, halt),
+        cmocka_unit_test_setup_teardown(a_bend_survives_frequent_samples, boot, halt),
         cmocka_unit_test_setup_teardown(the_counter_jumps_ahead, boot, halt),
         cmocka_unit_test_setup_teardown(the_counter_is_reset, boot, halt),
         cmocka_unit_test_setup_teardown(the_wall_clock_steps, boot, halt),
