@@ -21,6 +21,8 @@ system_tests = [
   'model',
   'usage',
   'export',
+  'sched',
+  'clock',
   'spans',
   'stats',
   'explain',
