@@ -249,7 +249,9 @@ static void drain_batches(struct drainer *drainer, struct stream *stream, bool c
                                                                       &drainer->packer, &batch)
                                                         : next_ringless(stream, &batch);
         stream->corrupt = result == CURSOR_CORRUPT;
-        scheduler_note_thread(drainer->output->scheduler, stream);
+        bool has_events = result == CURSOR_BATCH && !batch.loss;
+        scheduler_note_thread(drainer->output->scheduler, stream,
+                              has_events ? drainer->packer.state.cpu : PACK_NO_CPU);
         if (result == CURSOR_EMPTY && consume)
             release_passed(drainer, stream);
         if (result != CURSOR_BATCH)

@@ -195,16 +195,21 @@ bool scheduler_listen(struct scheduler *scheduler)
     return scheduler->perf.pressed;
 }
 
-static struct task *task_of(struct scheduler *scheduler, const struct producer *producer, pid_t tid,
-                            int64_t time)
+static struct task *task_of(const struct scheduler *scheduler, const struct stream *stream,
+                            int64_t synced_at, uint32_t cpu)
 {
-    struct tasks *tasks = &scheduler->tasks;
-    struct task_id id = {producer->local_pid, tid};
-    if (is_foreign(scheduler, producer)) {
-        const struct task *known = map_get(&tasks->by_own_tid, (uint64_t)id.pid, (uint64_t)tid);
-        return known ? tasks_find(tasks, known->id, time) : NULL;
-    }
-    return tasks_find(tasks, id, time);
+    const struct producer *producer = stream->producer;
+    const struct tasks *tasks = &scheduler->tasks;
+    struct task_id id = {producer->local_pid, (pid_t)stream->cursor.sync.tid};
+    if (!is_foreign(scheduler, producer))
+        return tasks_find(tasks, id, synced_at);
+    const struct task *known = map_get(&tasks->by_own_tid, (uint64_t)id.pid, (uint64_t)id.tid);
+    if (known)
+        return tasks_find(tasks, known->id, synced_at);
+    /* It ended before /proc could translate its id, but only one task was where its event was. */
+    if (cpu == PACK_NO_CPU || !may_claim(producer, NOT_FOUND))
+        return NULL;
+    return tasks_find_runner(tasks, cpu, time_of(scheduler, producer, stream->cursor.at.ticks));
 }
 
 /* A thread that opens the bus again, or has two copies of libbus, goes by its latest number. */
@@ -214,11 +219,11 @@ static bool supersedes(const struct traced_thread *thread, const struct traced_t
                                              : thread->seen_at > known->seen_at;
 }
 
-void scheduler_note_thread(struct scheduler *scheduler, const struct stream *stream)
+void scheduler_note_thread(struct scheduler *scheduler, const struct stream *stream, uint32_t cpu)
 {
     const struct producer *producer = stream->producer;
     const struct tbus_sync *sync = &stream->cursor.sync;
-    if (!scheduler || producer->local_pid <= 0 || sync->thread == 0)
+    if (!scheduler || sync->thread == 0)
         return;
     struct traced_thread thread = {producer->source.process, producer->source.pid, sync->tid,
                                    sync->thread, time_of(scheduler, producer, sync->ticks)};
@@ -226,7 +231,7 @@ void scheduler_note_thread(struct scheduler *scheduler, const struct stream *str
     memcpy(thread.process_name, producer->view.header.name, sizeof thread.process_name);
 
     pthread_mutex_lock(&scheduler->lock);
-    struct task *task = task_of(scheduler, producer, (pid_t)sync->tid, thread.seen_at);
+    struct task *task = task_of(scheduler, stream, thread.seen_at, cpu);
     if (task && !task->thread)
         task->thread = xmemdup(&thread, sizeof thread);
     else if (task && supersedes(&thread, task->thread))

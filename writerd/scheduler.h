@@ -19,8 +19,11 @@ struct scheduler *scheduler_start(const struct settings *settings, struct roster
  */
 bool scheduler_listen(struct scheduler *scheduler);
 
-/* Learns which thread a stream's cursor is at. Any drain thread may call it. */
-void scheduler_note_thread(struct scheduler *scheduler, const struct stream *stream);
+/*
+ * Learns which thread a stream's cursor is at. `cpu` is that of the event that it has just read, or
+ * PACK_NO_CPU. Any drain thread may call it.
+ */
+void scheduler_note_thread(struct scheduler *scheduler, const struct stream *stream, uint32_t cpu);
 
 /* Stores the switches of the threads that are known. A flight recorder keeps them as well. */
 void scheduler_store(struct scheduler *scheduler, struct drainer *drainer);

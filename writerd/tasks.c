@@ -19,8 +19,10 @@ enum {
     MOST_IN_ALL = 1 << 20,
 };
 
+/* In tasks. */
 enum {
-    MOST_ENDED_IN_HISTORY = 4096
+    MOST_ENDED_IN_HISTORY = 4096,
+    MOST_SEARCHED = 4096, /* or a flood of brief threads would take quadratic time */
 };
 
 static struct task *latest(const struct tasks *tasks, pid_t tid)
@@ -108,6 +110,34 @@ struct task *tasks_find(const struct tasks *tasks, struct task_id id, int64_t ti
     return task;
 }
 
+static size_t count_before(const struct task *task, int64_t time)
+{
+    size_t count = 0;
+    while (count < task->switches.count && task->switches.items[count].time < time)
+        count++;
+    return count;
+}
+
+static bool ran(const struct task *task, uint32_t cpu, int64_t time)
+{
+    size_t before = count_before(task, time);
+    return before > 0 && before < task->switches.count &&
+           task->switches.items[before - 1].news == PERF_CAME &&
+           task->switches.items[before - 1].cpu == cpu;
+}
+
+struct task *tasks_find_runner(const struct tasks *tasks, uint32_t cpu, int64_t time)
+{
+    if (tasks->latest.count > MOST_SEARCHED)
+        return NULL;
+    map_for_each (entry, &tasks->latest)
+        for (struct task *task = entry->value; task; task = task->earlier)
+            if (task->ended && !task->thread && task->born_at <= time && time <= task->heard_at &&
+                ran(task, cpu, time))
+                return task;
+    return NULL;
+}
+
 /* The kernel reports no last switch, but the thread has left its CPU for good. */
 static void end_life(struct tasks *tasks, struct task *task, const struct perf_record *record)
 {
@@ -193,14 +223,6 @@ static void free_task(struct tasks *tasks, struct task *task)
     tasks_pass(tasks, task, task->switches.count);
     free(task->thread);
     free(task);
-}
-
-static size_t count_before(const struct task *task, int64_t time)
-{
-    size_t count = 0;
-    while (count < task->switches.count && task->switches.items[count].time < time)
-        count++;
-    return count;
 }
 
 /* Returns whether the task is still of use. */

@@ -67,6 +67,9 @@ struct task *tasks_meet(struct tasks *tasks, struct task_id id);
 /* The task that had this id at that time, or NULL. */
 struct task *tasks_find(const struct tasks *tasks, struct task_id id, int64_t time);
 
+/* The ended task, of no known thread, that was on this CPU at that time; or NULL. */
+struct task *tasks_find_runner(const struct tasks *tasks, uint32_t cpu, int64_t time);
+
 /* Learns which tid the task knows itself by. */
 void tasks_translate(struct tasks *tasks, struct task *task);
 

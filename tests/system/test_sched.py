@@ -33,9 +33,9 @@ class Switches:
         super().setUp()
         self.env['TRACEBUS_RING_SIZE'] = '64K'
 
-    def run_recorded(self, *acts, flags=()):
+    def run_recorded(self, *acts, flags=(), through=()):
         done = self.execute(*self.prefix, TRACEBUS, 'record', '--sched', '-o', self.dir, *flags,
-                            '--', SWITCHING, *acts)
+                            '--', *through, SWITCHING, *acts)
         self.skip_if_refused(done.stderr)
         return self.events()
 
@@ -143,6 +143,13 @@ class Switches:
         events = self.run_family(through=['unshare', '--pid', '--kill-child'])
         self.assertEqual({(event['pid'], event['tid']) for event in events},
                          {(1, 1), (1, 2), (1, 3), (4, 4)})
+
+    def test_brief_lives_in_another_pid_namespace(self):
+        unshare = ['unshare', '--user', '--pid', '--fork']
+        if not works(*self.prefix, *unshare, 'true'):
+            self.skipTest('cannot make a user namespace')
+        events = self.run_recorded(40, 'brief', through=unshare)
+        self.assert_whole(events, *['thread', 'process'] * 40)
 
     def test_time_namespaces_do_not_move_switches(self):
         has_entered = 'cd /proc/$$/ns && [ time -ef time_for_children ]'
