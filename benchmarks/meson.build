@@ -4,3 +4,4 @@ executable('load-shared', 'load.c', include_directories: project_include, depend
   c_args: '-fPIC')
 executable('load-fprintf', 'load.c', include_directories: project_include, c_args: '-DWITH_FPRINTF')
 executable('setup', 'setup.c', include_directories: project_include, dependencies: bus_static)
+executable('calls', 'calls.c', dependencies: bus_functions)

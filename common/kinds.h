@@ -8,7 +8,7 @@
 
 enum {
     TBUS_MAX_WORDS = 34,       /* the fields and up to two operands */
-    TBUS_MAX_BLOB = 32 << 10,  /* only a stack snapshot comes near it */
+    TBUS_MAX_BLOB = 32 << 10,  /* what the format allows; libbus keeps well below it */
     TBUS_MAX_NAME = 255,       /* of an event, a field or a source file */
     TBUS_THREAD_NAME_SIZE = 48 /* with its NUL */
 };

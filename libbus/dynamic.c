@@ -44,11 +44,10 @@ static struct dynamic_site *copy_site(const struct tbus_site *wanted, uint64_t h
     return made;
 }
 
-/* Reserves now what the site's first event will need, here and in every child. */
-static void reserve_room_for(const struct tbus_site *site)
+void tbus_table_reserve(size_t payload_size)
 {
     atomic_fetch_add(&tbus_program.dynamic_table_need,
-                     sizeof(struct tbus_entry) + tbus_site_payload_size(site) + TBUS_ENTRY_UNIT);
+                     sizeof(struct tbus_entry) + payload_size + TBUS_ENTRY_UNIT);
     struct tbus_presence *process = tbus_ready_process();
     if (!process)
         return;
@@ -82,6 +81,6 @@ struct tbus_site *tbus_site_new(enum tbus_kind kind, const char *name,
             return NULL;
         made->next = first;
     } while (!atomic_compare_exchange_strong(bucket, &first, made));
-    reserve_room_for(&made->site);
+    tbus_table_reserve(tbus_site_payload_size(&made->site));
     return &made->site;
 }

@@ -83,23 +83,11 @@ static uint64_t measure_text(const struct tbus_value *value, enum tbus_type type
     return size << TBUS_TEXT_SIZE_SHIFT | TBUS_TEXT_CUT;
 }
 
-/* How many bytes of text an event of this site may carry. */
-static uint32_t text_room(const struct tbus_writer *self, const struct tbus_site *site)
-{
-    uint64_t size = TBUS_MAX_EVENT_SIZE;
-    if (site->kind == TBUS_KIND_STACK) {
-        uint64_t records = tbus_chunk_records(self->mask + 1) - TBUS_SYNC_RECORDS - 1;
-        size = records * sizeof(struct tbus_record);
-        size = size < TBUS_MAX_BLOB ? size : TBUS_MAX_BLOB;
-    }
-    return (uint32_t)(size - site->field_count * sizeof(uint64_t));
-}
-
 /* Gives each text field its word, and returns the size of them all. */
 static uint32_t measure_texts(const struct tbus_site *site, const struct tbus_value *values,
-                              uint32_t room, uint64_t *words)
+                              uint64_t *words)
 {
-    uint32_t size = 0;
+    uint32_t size = 0, room = TBUS_MAX_EVENT_SIZE - site->field_count * (uint32_t)sizeof *words;
     for (uint32_t i = 0, count = site->field_count; i < count; i++) {
         enum tbus_type type = site->fields[i].type;
         if (!tbus_type_is_text(type))
@@ -151,8 +139,7 @@ static void write_event(struct tbus_writer *self, const struct tbus_site *site, 
     enum tbus_kind kind = closing ? TBUS_KIND_END : site->kind;
     uint32_t count = closing ? 0 : site->field_count;
     uint64_t text_words[TBUS_MAX_WORDS];
-    uint32_t blob_size =
-        has_text ? measure_texts(site, values, text_room(self, site), text_words) : 0;
+    uint32_t blob_size = has_text ? measure_texts(site, values, text_words) : 0;
     uint32_t records = tbus_event_records(count, blob_size);
     if (!likely(self->head + records <= self->limit) && !tbus_ring_make_room(self, records)) {
         tbus_count_loss(self, kind);
@@ -173,12 +160,7 @@ static void write_event(struct tbus_writer *self, const struct tbus_site *site, 
     tbus_publish(self, head + records);
 }
 
-/*
- * Stores the event or counts it, whatever state the thread and the process are in. `closing` is 0,
- * or the shape bits of a scope's end, which has no values.
- */
-static uint64_t emit_anyhow(struct tbus_site *site, uint32_t closing,
-                            const struct tbus_value *values)
+uint64_t tbus_emit_anyhow(struct tbus_site *site, uint32_t closing, const struct tbus_value *values)
 {
     struct tbus_writer *self = &tbus_self;
     enum tbus_kind kind = closing ? TBUS_KIND_END : site->kind;
@@ -209,11 +191,13 @@ static uint64_t emit_anyhow(struct tbus_site *site, uint32_t closing,
 
 uint64_t tbus_emit(struct tbus_site *site, const struct tbus_value *values)
 {
+    if (!likely(site->kind != TBUS_KIND_STACK))
+        return tbus_emit_stack(site, values, __builtin_return_address(0));
     struct tbus_writer *self = &tbus_self;
     const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE); /* see point_at() */
     uint32_t state = __atomic_load_n(gate, __ATOMIC_RELAXED);
     if (!likely(is_plainly_on(state) && values && !self->busy && is_current(self, gate)))
-        return tbus_enabled(site) ? emit_anyhow(site, 0, values) : 0;
+        return tbus_enabled(site) ? tbus_emit_anyhow(site, 0, values) : 0;
     enter(self);
     write_event(self, site, state & ~TBUS_GATE_FAST, values);
     leave(self);
@@ -244,7 +228,7 @@ __attribute__((noinline)) static void end_scope_slowly(struct tbus_site *site, u
     if (token == 0)
         return;
     bool stray = token != tbus_self.token || !tbus_thread_is_attached();
-    emit_anyhow(site, stray ? TBUS_SHAPE_CLOSE | TBUS_SHAPE_STRAY : TBUS_SHAPE_CLOSE, NULL);
+    tbus_emit_anyhow(site, stray ? TBUS_SHAPE_CLOSE | TBUS_SHAPE_STRAY : TBUS_SHAPE_CLOSE, NULL);
 }
 
 void tbus_scope_end(struct tbus_site *site, uint64_t token)

@@ -35,25 +35,32 @@ static size_t round_up(size_t size, size_t unit)
     return (size + unit - 1) & ~(unit - 1);
 }
 
-static void read_notes(struct findings *found, const struct dl_phdr_info *module,
-                       const ElfW(Phdr) * segment)
+const ElfW(Nhdr) * tbus_find_note(uintptr_t bias, const ElfW(Phdr) * segment, const char *name,
+                                  size_t name_size, uint32_t type, const void **contents)
 {
     size_t unit = segment->p_align == 8 ? 8 : 4;
-    const char *at = (const char *)(module->dlpi_addr + segment->p_vaddr);
+    const char *at = (const char *)(bias + segment->p_vaddr);
     const char *end = at + segment->p_memsz;
-    while (at + sizeof(ElfW(Nhdr)) <= end) {
+    while (segment->p_type == PT_NOTE && at + sizeof(ElfW(Nhdr)) <= end) {
         const ElfW(Nhdr) *note = (const void *)at;
         const char *description = at + round_up(sizeof *note + note->n_namesz, unit);
         at = description + round_up(note->n_descsz, unit);
-        if (at > end || note->n_type != 1 || note->n_namesz != sizeof NOTE_NAME ||
-            memcmp(note + 1, NOTE_NAME, sizeof NOTE_NAME) != 0)
-            continue;
-        struct tbus_identity *_Atomic *link = (void *)(description + *(const int32_t *)description);
-        if (link == &tbus_identity_link)
-            found->own_path = module->dlpi_name;
-        if (!found->identity)
-            found->identity = atomic_load(link);
+        if (at <= end && note->n_type == type && note->n_namesz == name_size &&
+            memcmp(note + 1, name, name_size) == 0) {
+            *contents = description;
+            return note;
+        }
     }
+    return NULL;
+}
+
+static void meet_copy(struct findings *found, const char *path, const int32_t *distance)
+{
+    struct tbus_identity *_Atomic *link = (void *)((const char *)distance + *distance);
+    if (link == &tbus_identity_link)
+        found->own_path = path;
+    if (!found->identity)
+        found->identity = atomic_load(link);
 }
 
 static int visit_module(struct dl_phdr_info *module, size_t size, void *context)
@@ -62,8 +69,9 @@ static int visit_module(struct dl_phdr_info *module, size_t size, void *context)
     int64_t data_size = 0;
     for (int i = 0; i < module->dlpi_phnum; i++) {
         const ElfW(Phdr) *segment = &module->dlpi_phdr[i];
-        if (segment->p_type == PT_NOTE)
-            read_notes(found, module, segment);
+        const void *note;
+        if (tbus_find_note(module->dlpi_addr, segment, NOTE_NAME, sizeof NOTE_NAME, 1, &note))
+            meet_copy(found, module->dlpi_name, note);
         else if (segment->p_type == PT_LOAD && segment->p_flags & PF_W)
             data_size += (int64_t)segment->p_filesz;
         else if (segment->p_type == PT_GNU_RELRO)
@@ -78,6 +86,8 @@ static int settle_identity(struct dl_phdr_info *module, size_t size, void *conte
 {
     struct findings *found = context;
     dl_iterate_phdr(visit_module, found);
+    if (!atomic_load(&tbus_identity_link))
+        tbus_note_paths();
     if (!found->identity)
         found->identity = tbus_map_unforked(sizeof *found->identity);
     atomic_store(&tbus_identity_link, found->identity);

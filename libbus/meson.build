@@ -2,14 +2,19 @@
 bus_shared_sources = files('leftovers.c', 'shm.c', 'survey.c')
 
 bus_sources = files(
+  'cfi.c',
   'clock.c',
   'config.c',
   'dynamic.c',
+  'jit.c',
+  'leftovers.c',
   'loader.c',
+  'modules.c',
   'open.c',
   'region.c',
   'setup.c',
   'site.c',
+  'stack.c',
   'table.c',
   'thread.c',
   'trigger.c',
@@ -51,3 +56,11 @@ pkgconfig.generate(libbus,
   filebase: 'libbus',
   description: 'Emit events onto a tracebus shared-memory trace bus',
 )
+
+# The adapters.
+subdir('calls')
+subdir('functions')
+if host_machine.cpu_family() == 'x86_64'
+  subdir('xray')
+endif
+subdir('ghc')

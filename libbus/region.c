@@ -265,6 +265,7 @@ int tbus_region_create(struct tbus_presence *process)
     atomic_store_explicit(&process->region->magic, TBUS_REGION_MAGIC, memory_order_release);
     atomic_store_explicit(&process->table, (uint8_t *)process->region + TBUS_TABLE_OFFSET,
                           memory_order_release);
+    tbus_repeat_code_names();
     atomic_fetch_add(&tbus_program.config.bus.control->regions_made, 1);
     tbus_ring_doorbell(tbus_program.config.bus.control);
     return 0;

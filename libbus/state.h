@@ -2,6 +2,7 @@
 #ifndef LIBBUS_STATE_H
 #define LIBBUS_STATE_H
 
+#include <link.h>
 #include <pthread.h>
 #include <signal.h>
 #include <tracebus/bus.h>
@@ -48,6 +49,14 @@ struct tbus_lane {
 enum {
     TBUS_TABLE_BUCKETS = 1 << 14,
     TBUS_WATCH_DEPTH = 8,
+    TBUS_KNOWN_MODULES = 32,
+};
+
+/* A module that is in the table and cannot be unloaded. */
+struct tbus_known_module {
+    uintptr_t start;
+    _Atomic uintptr_t size;
+    uint64_t shift; /* from an address to its code id */
 };
 
 /* In memory that fork wipes, which is how a child knows that it needs a region of its own. */
@@ -64,7 +73,9 @@ struct tbus_presence {
     uint64_t budget;
     uint64_t spent;
     uint32_t lane_count;
-    _Atomic uint32_t buckets[TBUS_TABLE_BUCKETS]; /* offsets of entries, by hash */
+    _Atomic uint32_t module_count;
+    struct tbus_known_module modules[TBUS_KNOWN_MODULES + 1]; /* a size of 0 ends them */
+    _Atomic uint32_t buckets[TBUS_TABLE_BUCKETS];             /* offsets of entries, by hash */
     struct tbus_lane lanes[TBUS_MAX_RINGS];
 };
 
@@ -180,6 +191,29 @@ void *tbus_map_unforked(size_t size);
 /* loader.c: finds the identity, sizes the table for the loaded code, and keeps this copy loaded. */
 int tbus_survey_modules(void);
 extern struct tbus_identity *_Atomic tbus_identity_link;
+/* Returns a note of the segment, if it has such a one, and points `*contents` at what it holds. */
+const ElfW(Nhdr) * tbus_find_note(uintptr_t bias, const ElfW(Phdr) * segment, const char *name,
+                                  size_t name_size, uint32_t type, const void **contents);
+
+/* modules.c: asks the kernel, once, for what an event could not. */
+void tbus_note_paths(void);
+
+/* jit.c: enters every name so far into a new table. */
+void tbus_repeat_code_names(void);
+
+/*
+ * emit.c: stores the event or counts it, whatever state the thread and the process are in.
+ * `closing` is 0, or the shape bits of a scope's end, which has no values.
+ */
+uint64_t tbus_emit_anyhow(struct tbus_site *site, uint32_t closing,
+                          const struct tbus_value *values);
+
+/* stack.c: emits with the stack as operand, from the frame that `caller` returns to. */
+uint64_t tbus_emit_stack(struct tbus_site *site, const struct tbus_value *values,
+                         const void *caller);
+
+/* dynamic.c: reserves room for one more entry, here and in every child. This is set-up. */
+void tbus_table_reserve(size_t payload_size);
 
 /* region.c. The last three need the process's set-up lock. */
 int tbus_process_attach(void);

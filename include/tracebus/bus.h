@@ -48,6 +48,8 @@ extern "C" {
 #define TBUS_FLOW_BEGIN(/* name, id, */...) TBUS_WITH_(TBUS_KIND_FLOW_BEGIN, TBUS_ID_, __VA_ARGS__)
 #define TBUS_FLOW_STEP(/* name, id, */...) TBUS_WITH_(TBUS_KIND_FLOW_STEP, TBUS_ID_, __VA_ARGS__)
 #define TBUS_FLOW_END(/* name, id, */...) TBUS_WITH_(TBUS_KIND_FLOW_END, TBUS_ID_, __VA_ARGS__)
+/* A mark with the caller's stack, which readers turn into functions, files and lines. */
+#define TBUS_STACK(/* name, */...) TBUS_STACK_(__VA_ARGS__)
 /* A mark that also asks the flight recorder for a snapshot. */
 #define TBUS_TRIGGER(/* name, */...) TBUS_EVENT_(TBUS_KIND_TRIGGER, 0, __VA_ARGS__)
 
@@ -142,6 +144,25 @@ uint64_t tbus_emit_pair(struct tbus_site *site, uint64_t first, uint64_t second)
 /* Ends the span that a begin site started, even if the site has been disabled since. */
 void tbus_scope_end(struct tbus_site *site, uint64_t token);
 
+/*
+ * The value of a TBUS_TYPE_FUNCTION field for this address, whose module must stay loaded during
+ * the call. As cheap and as safe as an event. After a fork, ask again.
+ */
+uint64_t tbus_function_id(const void *code);
+
+/*
+ * Names generated code from now until it is named again; NULL takes the name away. Returns 0 or
+ * -errno. This is set-up: it allocates and may make system calls.
+ */
+int tbus_name_code(const void *start, size_t size, const char *name);
+
+/*
+ * Has a thread of this process, known by its gettid(), emit its stack as "stack.requested". For
+ * that it installs a handler for the signal and sends it. Returns 0 or -errno: -EBUSY if the
+ * program handles or ignores that signal itself.
+ */
+int tbus_request_stack(int tid, int signal_number);
+
 #pragma GCC visibility pop
 #endif
 
@@ -164,6 +185,11 @@ TBUS_INLINE_ uint64_t tbus_emit(struct tbus_site *site, const struct tbus_value 
 TBUS_INLINE_ uint64_t tbus_emit_pair(struct tbus_site *site, uint64_t first, uint64_t second)
 { (void)site; (void)first; (void)second; return 0; }
 TBUS_INLINE_ void tbus_scope_end(struct tbus_site *site, uint64_t token) { (void)site; (void)token; }
+TBUS_INLINE_ uint64_t tbus_function_id(const void *code) { return tbus_ptr_(code); }
+TBUS_INLINE_ int tbus_name_code(const void *start, size_t size, const char *name)
+{ (void)start; (void)size; (void)name; return 0; }
+TBUS_INLINE_ int tbus_request_stack(int tid, int signal_number)
+{ (void)tid; (void)signal_number; return 0; }
 /* clang-format on */
 #endif
 

@@ -14,7 +14,7 @@ enum tbus_kind {
     TBUS_KIND_FLOW_BEGIN = 8,
     TBUS_KIND_FLOW_STEP = 9,
     TBUS_KIND_FLOW_END = 10,
-    TBUS_KIND_STACK = 11,   /* operand: the snapshot, BYTES, which libbus fills in */
+    TBUS_KIND_STACK = 11,   /* operand: the frames, BYTES, which libbus fills in */
     TBUS_KIND_TRIGGER = 12, /* readers see a mark */
     /* Programs cannot emit the rest. */
     TBUS_KIND_SWITCH_IN = 13,
@@ -30,7 +30,7 @@ enum tbus_type {
     TBUS_TYPE_PTR = 5,
     TBUS_TYPE_STR = 6,
     TBUS_TYPE_BYTES = 7,
-    /* A code address. As the first field of a begin, end or span, its symbol names the event. */
+    /* From tbus_function_id(). As the first field of a begin, end or span, it names the event. */
     TBUS_TYPE_FUNCTION = 8
 };
 

@@ -209,6 +209,11 @@ TBUS_INLINE_ void tbus_leave_(const struct tbus_scope_ *scope)
 #define TBUS_ID_(id) TBUS_U64("id", id)
 #define TBUS_LEVEL_(value) TBUS_NUMBER_("value", value)
 
+#define TBUS_STACK_(...) TBUS_JOIN_(TBUS_STACK_, TBUS_FORM_1_(0, __VA_ARGS__), _)(__VA_ARGS__)
+#define TBUS_FRAMES_ ("stack", TBUS_TYPE_BYTES, 0, 0)
+#define TBUS_STACK_BARE_(name) TBUS_EVENT_(TBUS_KIND_STACK, 1, name, TBUS_FRAMES_)
+#define TBUS_STACK_MORE_(name, ...) TBUS_EVENT_(TBUS_KIND_STACK, 1, name, TBUS_FRAMES_, __VA_ARGS__)
+
 #define TBUS_SPAN_(name, start, ...)                           \
     TBUS_JOIN_(TBUS_SPAN_, TBUS_FORM_1_(name, __VA_ARGS__), _) \
     (name, TBUS_U64("start", start), __VA_ARGS__)

@@ -1,0 +1,134 @@
+/* Turns addresses into code ids, and describes each module in the table at its first use. */
+#include "libbus/modules.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include "common/code.h"
+#include "libbus/state.h"
+
+#define GNU_NOTE_NAME "GNU"
+
+/* The loader knows neither: the program has no name there, and a plugin's may be relative. */
+static char program_path[PATH_MAX], start_folder[PATH_MAX];
+static uintptr_t loader_base;
+
+void tbus_note_paths(void)
+{
+    loader_base = getauxval(AT_BASE);
+    if (readlink("/proc/self/exe", program_path, sizeof program_path - 1) < 0)
+        strncpy(program_path, program_invocation_name, sizeof program_path - 1);
+    if (getcwd(start_folder, sizeof start_folder - 1))
+        start_folder[strlen(start_folder)] = '/';
+}
+
+/* Returns the build id's size, or 0. */
+static uint32_t find_build_id(const struct dl_find_object *module, const void **id)
+{
+    const struct link_map *map = module->dlfo_link_map;
+    const ElfW(Ehdr) *header = module->dlfo_map_start;
+    const ElfW(Phdr) * segments;
+    size_t count;
+    if (!*map->l_name) {
+        segments = (const void *)getauxval(AT_PHDR);
+        count = getauxval(AT_PHNUM);
+    } else if (memcmp(header->e_ident, ELFMAG, SELFMAG) == 0) {
+        segments = (const void *)((const char *)header + header->e_phoff);
+        count = header->e_phnum;
+    } else {
+        return 0;
+    }
+    for (size_t i = 0; i < count; i++) {
+        const ElfW(Nhdr) *note = tbus_find_note(map->l_addr, &segments[i], GNU_NOTE_NAME,
+                                                sizeof GNU_NOTE_NAME, NT_GNU_BUILD_ID, id);
+        if (note && note->n_descsz <= TBUS_MAX_BUILD_ID)
+            return note->n_descsz;
+    }
+    return 0;
+}
+
+/* Returns the module's number, or 0 if the table is full. */
+static uint32_t describe_module(const struct dl_find_object *module)
+{
+    const char *name = module->dlfo_link_map->l_name;
+    const char *path = *name ? name : program_path;
+    const void *id = path;
+    uint32_t id_size = find_build_id(module, &id);
+    uint64_t hash = id_size ? tbus_hash(0, id, id_size) : tbus_hash(0, path, strlen(path));
+    struct tbus_module_annotation fixed = {(uint32_t)hash | TBUS_MODULE_BIT, id_size};
+    if (tbus_table_find(hash))
+        return fixed.number;
+
+    const char *folder = *path != '/' && strchr(path, '/') ? start_folder : "";
+    struct tbus_entry *entry =
+        tbus_table_claim(hash, sizeof fixed + id_size + strlen(folder) + strlen(path) + 1);
+    if (!entry)
+        return 0;
+    char *out = mempcpy(mempcpy(entry->payload, &fixed, sizeof fixed), id, id_size);
+    stpcpy(stpcpy(out, folder), path);
+    tbus_table_publish(entry, TBUS_ANNOTATION_MODULE);
+    return fixed.number;
+}
+
+/* Plugins join the end of the loader's list, so whatever precedes the loader came at the start. */
+static bool is_permanent(const struct link_map *map)
+{
+    struct dl_find_object loader;
+    const struct link_map *early =
+        tbus_find_module(loader_base, &loader) ? loader.dlfo_link_map : NULL;
+    while (early && early != map)
+        early = early->l_prev;
+    return early || !*map->l_name;
+}
+
+static void remember(struct tbus_presence *process, const struct dl_find_object *module,
+                     uint64_t shift)
+{
+    if (atomic_load(&process->module_count) >= TBUS_KNOWN_MODULES)
+        return;
+    uint32_t index = atomic_fetch_add(&process->module_count, 1);
+    if (index >= TBUS_KNOWN_MODULES)
+        return;
+    struct tbus_known_module *known = &process->modules[index];
+    known->start = (uintptr_t)module->dlfo_map_start;
+    known->shift = shift;
+    /* Release: the partner is the acquire in tbus_function_id(). */
+    atomic_store_explicit(&known->size, (uintptr_t)module->dlfo_map_end - known->start,
+                          memory_order_release);
+}
+
+/* A plugin comes this way every time, as another may have taken its place since the last. */
+__attribute__((noinline)) static uint64_t look_up(uintptr_t address)
+{
+    struct dl_find_object module;
+    if (atomic_load(&tbus_program.opens) > 0)
+        tbus_process_attach();
+    if (!tbus_table() || !tbus_find_module(address, &module))
+        return address;
+    const struct link_map *map = module.dlfo_link_map;
+    bool fits = (uintptr_t)module.dlfo_map_end - map->l_addr <= UINT32_MAX;
+    uint64_t number = fits ? describe_module(&module) : 0;
+    if (!number)
+        return address;
+    uint64_t shift = (number << 32) - map->l_addr;
+    if (is_permanent(map))
+        remember(tbus_process(), &module, shift);
+    return address + shift;
+}
+
+uint64_t tbus_function_id(const void *code)
+{
+    uintptr_t address = (uintptr_t)code, size;
+    struct tbus_presence *process = tbus_process();
+    if (!process)
+        return address;
+    /* Acquire: the partner is the release in remember(). */
+    for (struct tbus_known_module *known = process->modules;
+         (size = atomic_load_explicit(&known->size, memory_order_acquire)); known++)
+        if (__builtin_expect(address - known->start < size, 1))
+            return address + known->shift;
+    return look_up(address);
+}

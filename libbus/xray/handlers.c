@@ -1,0 +1,127 @@
+/* libbus-xray: the handlers. They run between two instructions of the traced function. */
+#include <cpuid.h>
+#include <stdlib.h>
+
+#include "libbus/xray/xray.h"
+
+enum {
+    WIDE_HALVES = 1 << 2 | 1 << 6, /* XSAVE's bits for all but the low 128 of ymm and zmm 0-15 */
+    CPUID_XSAVE_LEAF = 0xd,
+    CPUID_TELLS_USE = 1 << 2,
+};
+
+struct xsave_area {
+    _Alignas(64) uint8_t legacy[512];
+    uint64_t header[8];
+    uint8_t components[1088];
+};
+
+static uintptr_t *functions; /* by XRay's id; asking XRay takes a lock */
+static int32_t function_count;
+static uintptr_t trampoline_size[XRAY_EVENT_COUNT]; /* from a handler's CFA to the return address */
+static uint32_t wide_halves;                        /* those that this machine has */
+static bool cpu_tells_use;
+static __thread uint32_t patchings_seen __attribute__((tls_model("initial-exec")));
+
+static uint32_t read_xcr(uint32_t number)
+{
+    uint32_t low, high;
+    __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(number));
+    return low;
+}
+
+TBUS_HOT void trace(uintptr_t function, enum xray_event event, uintptr_t place,
+                    const uint64_t *argument)
+{
+    uint32_t patchings = atomic_load_explicit(&tbus_xray_patchings, memory_order_relaxed);
+    if (__builtin_expect(patchings != patchings_seen, 0)) {
+        tbus_calls_disown();
+        patchings_seen = patchings;
+    }
+    if (event == XRAY_EXIT || event == XRAY_TAIL_EXIT)
+        tbus_calls_leave(function, place + sizeof place, true);
+    else
+        tbus_calls_enter(
+            (struct tbus_arrival){function, place, *(uintptr_t *)place, place, argument});
+}
+
+/* The trampolines save only 128 bits of each vector, and libc's string functions clear the rest. */
+__attribute__((noinline)) static void trace_among_vectors(uintptr_t function, enum xray_event event,
+                                                          uintptr_t place, const uint64_t *argument)
+{
+    struct xsave_area area;
+    for (volatile uint64_t *word = area.header; word < area.header + 8; word++)
+        *word = 0;
+    __asm__ volatile("xsave %0" : "+m"(area) : "a"(wide_halves), "d"(0) : "memory");
+    trace(function, event, place, argument);
+    __asm__ volatile("xrstor %0" : : "m"(area), "a"(wide_halves), "d"(0) : "memory");
+}
+
+TBUS_HOT void dispatch(int32_t id, enum xray_event event, void *cfa, const uint64_t *argument)
+{
+    if (id < 1 || id > function_count || event >= XRAY_EVENT_COUNT)
+        return;
+    uintptr_t place = (uintptr_t)cfa + trampoline_size[event];
+    if (wide_halves && (!cpu_tells_use || read_xcr(1) & wide_halves))
+        trace_among_vectors(functions[id], event, place, argument);
+    else
+        trace(functions[id], event, place, argument);
+}
+
+/* Not every trampoline keeps the stack aligned. */
+#define HANDLER __attribute__((force_align_arg_pointer, noinline)) static void
+
+HANDLER handle(int32_t id, enum xray_event event)
+{
+    dispatch(id, event, __builtin_dwarf_cfa(), NULL);
+}
+
+HANDLER handle_with_argument(int32_t id, enum xray_event event, uint64_t argument)
+{
+    dispatch(id, XRAY_ENTRY_WITH_ARGUMENT, __builtin_dwarf_cfa(), &argument);
+}
+
+static volatile uintptr_t probed_cfa;
+
+HANDLER probe(void)
+{
+    probed_cfa = (uintptr_t)__builtin_dwarf_cfa();
+}
+
+/* The trampolines' frames differ between releases, so each is run once and measured. */
+static void measure_trampolines(void)
+{
+    static void (*const trampolines[])(void) = {__xray_FunctionEntry, __xray_FunctionExit,
+                                                __xray_FunctionTailExit, __xray_ArgLoggerEntry};
+    __xray_set_handler((void (*)(int32_t, enum xray_event))probe);
+    __xray_set_handler_arg1((void (*)(int32_t, enum xray_event, uint64_t))probe);
+    probe();
+    uintptr_t sp = probed_cfa;
+    for (int event = 0; event < XRAY_EVENT_COUNT; event++) {
+        trampolines[event]();
+        /* A sled calls the others, but jumps to this one in place of returning. */
+        trampoline_size[event] = sp - probed_cfa - (event == XRAY_EXIT ? sizeof sp : 0);
+    }
+}
+
+static void survey_cpu(void)
+{
+    uint32_t a, b, c, d;
+    if (!__get_cpuid(1, &a, &b, &c, &d) || !(c & bit_OSXSAVE))
+        return;
+    wide_halves = read_xcr(0) & WIDE_HALVES;
+    cpu_tells_use = __get_cpuid_count(CPUID_XSAVE_LEAF, 1, &a, &b, &c, &d) && a & CPUID_TELLS_USE;
+}
+
+bool tbus_xray_install_handlers(void)
+{
+    function_count = (int32_t)__xray_max_function_id();
+    functions = function_count ? calloc((size_t)function_count + 1, sizeof *functions) : NULL;
+    if (!functions)
+        return false;
+    for (int32_t id = 1; id <= function_count; id++)
+        functions[id] = __xray_function_address(id);
+    survey_cpu();
+    measure_trampolines();
+    return __xray_set_handler(handle) && __xray_set_handler_arg1(handle_with_argument);
+}
