@@ -259,6 +259,12 @@ const struct timeline_site *timeline_name_function(struct tbus_reader *reader,
     return names_function_site(&reader->reading.names, like, name, file, line);
 }
 
+void timeline_annotate(struct tbus_reader *reader, const struct timeline_process *process,
+                       const struct annotation *annotation)
+{
+    names_annotate(&reader->reading.names, (struct known_process *)process, annotation);
+}
+
 struct timeline_stored timeline_stored(const struct tbus_reader *reader)
 {
     const struct cursor *cursor = reader->lane->head;

@@ -102,6 +102,10 @@ const struct timeline_site *timeline_name_function(struct tbus_reader *reader,
                                                    const char *name, const char *file,
                                                    uint32_t line);
 
+/* Adds a copy of an annotation to those of a process, unless it has that one. */
+void timeline_annotate(struct tbus_reader *reader, const struct timeline_process *process,
+                       const struct annotation *annotation);
+
 /* The latest event of tbus_reader_next() as it was stored, for copying it. */
 struct timeline_stored {
     const struct timeline_event *event;

@@ -117,14 +117,19 @@ static const struct known_site *find_site(struct printer *printer, const struct 
     return &printer->sites[index];
 }
 
-static void print_event(struct printer *printer, const struct tbus_event *event)
+static void print_event(struct printer *printer, struct input *input,
+                        const struct tbus_event *event)
 {
     const struct known_thread *thread = find_thread(printer, timeline_thread(event));
     const struct known_site *site = find_site(printer, event);
     struct line line = {event, &thread->labels, &site->labels};
     struct output *out = &printer->dump.out;
-    char *at =
-        output_room(out, thread->room + site->room + escape_room(timeline_event(event)->blob_size));
+    size_t room = thread->room + site->room + escape_room(timeline_event(event)->blob_size);
+    if (event->kind == TBUS_KIND_STACK) {
+        line.stack = input_stack(input, event);
+        room += stack_room(line.stack);
+    }
+    char *at = output_room(out, room);
     output_commit(out, printer->format->put_line(&printer->dump, at, &line));
 }
 
@@ -175,7 +180,7 @@ int dump_main(int argc, char **argv)
     for (;;) {
         const struct tbus_event *event = input_next(input);
         if (event)
-            print_event(&printer, event);
+            print_event(&printer, input, event);
         else if (settings.input.follow)
             wait_for_more(&printer.dump.out);
         else

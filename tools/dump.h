@@ -5,6 +5,7 @@
 #include "libsegment/timeline.h"
 #include "tools/label.h"
 #include "tools/output.h"
+#include "tools/stack_text.h"
 
 struct thread_labels {
     struct label ids, names;
@@ -19,6 +20,7 @@ struct line {
     const struct tbus_event *event;
     const struct thread_labels *thread;
     const struct site_labels *site;
+    const struct stack *stack; /* of a stack event */
 };
 
 struct dump {

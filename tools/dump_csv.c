@@ -7,7 +7,7 @@
 static void start(struct dump *dump)
 {
     output_text(&dump->out, "ts,host,process,thread,pid,tid,process_name,thread_name,cpu,kind,name,"
-                            "start,dur,value,id,preempted,count,reason,fields\n");
+                            "start,dur,value,id,preempted,count,reason,frames,fields\n");
 }
 
 static void label_thread(struct dump *dump, const struct tbus_thread *thread,
@@ -80,6 +80,16 @@ static char *put_operands(char *at, const struct tbus_event *event)
     }
 }
 
+/* The cell starts with a bracket, and so is no formula. A cut stack ends in null. */
+static char *put_frames(char *at, const struct stack *stack)
+{
+    char *frames = put_text(at, "\"");
+    at = put_json_stack(frames, stack);
+    if (stack->cut)
+        at = put_text(at - 1, stack->frames.count ? ",null]" : "null]");
+    return put_text(double_quotes(frames, at), "\"");
+}
+
 static char *put_line(struct dump *dump, char *at, const struct line *line)
 {
     const struct tbus_event *event = line->event;
@@ -88,6 +98,7 @@ static char *put_line(struct dump *dump, char *at, const struct line *line)
     if (event->cpu >= 0)
         at = put_u64(at, (uint64_t)event->cpu);
     at = put_operands(put_label(at, &line->site->title), event);
+    at = put_text(line->stack ? put_frames(at, line->stack) : at, ",");
     /* There is room to double the quotes: \"" is shorter than the longest escape. */
     char *fields = put_text(at, "\"");
     bool any_cut = false;

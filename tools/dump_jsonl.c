@@ -54,9 +54,9 @@ char *put_json_fields(char *at, const struct line *line, bool *any_cut)
     return at;
 }
 
-static char *put_cut_names(char *at, const struct tbus_event *event)
+static char *put_cut_names(char *at, const struct tbus_event *event, bool stack_cut)
 {
-    at = put_text(at, ",\"cut\":[");
+    at = put_text(at, stack_cut ? ",\"cut\":[\"frames\"," : ",\"cut\":[");
     for (uint32_t i = 0; i < event->site->field_count; i++) {
         struct tbus_field_value value = tbus_event_field(event, i);
         if (value.cut)
@@ -105,11 +105,13 @@ static char *put_line(struct dump *dump, char *at, const struct line *line)
     if (event->cpu >= 0)
         at = put_u64(put_text(at, ",\"cpu\":"), (uint64_t)event->cpu);
     at = put_operands(put_label(at, &line->site->title), event);
-    bool any_cut = false;
+    if (line->stack)
+        at = put_json_stack(put_text(at, ",\"frames\":"), line->stack);
+    bool stack_cut = line->stack && line->stack->cut, any_cut = stack_cut;
     if (event->kind != TBUS_KIND_LOST)
         at = put_json_fields(put_text(at, ",\"fields\":"), line, &any_cut);
     if (any_cut)
-        at = put_cut_names(at, event);
+        at = put_cut_names(at, event, stack_cut);
     return put_label(at, &line->thread->names);
 }
 

@@ -203,6 +203,8 @@ static char *put_line(struct dump *dump, char *at, const struct line *line)
         struct tbus_field_value value = tbus_event_field(event, i);
         at = put_text_value(put_label(at, &line->site->keys[i]), &value);
     }
+    if (line->stack)
+        at = put_text_stack(put_text(at, " at "), line->stack, " < ");
     return put_text(at == details ? title_end : at, "\n");
 }
 

@@ -21,8 +21,11 @@ static const struct format {
     {{"*.folded"}, export_folded},
 };
 
+static const struct format folded_stacks = {.write = export_folded_stacks};
+
 struct settings {
     int format;
+    bool stacks;
     const char *path;
 };
 
@@ -31,6 +34,8 @@ static const struct option_spec export_options[] = {
      offsetof(struct settings, path), 'o'},
     {"format", "perfetto|chrome|ctf|folded", "by default from OUT: .pftrace, .json, .ctf, .folded",
      option_choice, offsetof(struct settings, format)},
+    {"stacks", NULL, "for folded: count stack events, even if there are spans", option_flag,
+     offsetof(struct settings, stacks)},
     {0},
 };
 
@@ -139,6 +144,11 @@ int export_main(int argc, char **argv)
     if (!settings.path || !*settings.path)
         die(STATUS_USAGE, "no output named; add -o trace.pftrace, or -o - for stdout");
     const struct format *format = choose_format(&settings);
+    if (settings.stacks && format->write != export_folded)
+        die(STATUS_USAGE, "--stacks is for --format folded; the other formats always show stacks");
+    format = settings.stacks ? &folded_stacks : format;
+    reading.pairs = !settings.stacks;
+    reading.nameless = settings.stacks;
 
     reading.streams = strcmp(settings.path, "-") == 0 || strcmp(settings.path, "/dev/stdout") == 0;
     if (reading.streams && !format->write)

@@ -8,6 +8,7 @@
 #include "common/glob.h"
 #include "common/ticks.h"
 #include "tools/moment.h"
+#include "tools/symbols/symbols.h"
 #include "tools/values.h"
 
 enum {
@@ -34,9 +35,11 @@ struct input {
     struct tbus_reader *reader;
     uint32_t until_glance;
     bool filters; /* some event may be rejected */
+    bool names_functions;
     bool any_selected;
     bool ended;
     struct input_settings settings;
+    struct symbols *symbols;
     struct name_filter names, hosts;
     int64_t from, to;
     int64_t progress_due; /* 0 if no progress is shown */
@@ -143,14 +146,31 @@ static void reach_end(struct input *input)
         explain_silence(input);
 }
 
+static inline const struct tbus_event *with_name(struct input *input,
+                                                 const struct tbus_event *event)
+{
+    if (timeline_site(event)->function && input->names_functions)
+        return symbols_name_event(input->symbols, event);
+    return event;
+}
+
+const struct stack *input_stack(struct input *input, const struct tbus_event *event)
+{
+    return symbols_stack(input->symbols, event);
+}
+
 __attribute__((noinline)) static const struct tbus_event *
 next_slowly(struct input *input, const struct tbus_event *event)
 {
     for (; event; event = tbus_reader_next(input->reader)) {
         if (--input->until_glance == 0)
             show_progress(input);
-        if (!input->filters || event_passes(input, event))
-            return event;
+        const struct tbus_event *named = with_name(input, event);
+        if (input->filters && !event_passes(input, named))
+            continue;
+        if (input->settings.embeds)
+            symbols_embed(input->symbols, event);
+        return named;
     }
     reach_end(input);
     return NULL;
@@ -159,10 +179,10 @@ next_slowly(struct input *input, const struct tbus_event *event)
 const struct tbus_event *input_next(struct input *input)
 {
     const struct tbus_event *event = tbus_reader_next(input->reader);
-    if (!event || input->filters || input->until_glance == 1)
+    if (!event || input->filters || input->settings.embeds || input->until_glance == 1)
         return next_slowly(input, event);
     input->until_glance--;
-    return event;
+    return with_name(input, event);
 }
 
 static int64_t add_clamped(int64_t a, int64_t b)
@@ -252,6 +272,9 @@ struct input *input_open(const struct input_settings *settings, char *const *pat
     };
     if (tbus_reader_open(&input->reader, (const char *const *)paths, (size_t)path_count, &options))
         exit(STATUS_FAILURE); /* report() has said why */
+    input->names_functions = !settings->nameless || settings->names;
+    input->symbols = symbols_new(input->reader, settings->symbol_folders.items,
+                                 settings->symbol_folders.count, settings->quiet);
     set_window(input);
     return input;
 }
@@ -277,6 +300,7 @@ enum exit_status input_close(struct input *input)
     if (refused_loss && !input->settings.quiet)
         say("--strict: %s%s events were lost; record with a larger --ring-size or --on-full wait",
             totals->unknown_losses ? "more than " : "", count_text(totals->lost).text);
+    symbols_free(input->symbols);
     tbus_reader_close(input->reader);
     free(input->names.verdicts);
     free(input->hosts.verdicts);

@@ -6,6 +6,7 @@
 #include "common/message.h"
 #include "common/options.h"
 #include "libsegment/timeline.h"
+#include "tools/symbols/frame.h"
 
 /* The options that reading commands share. Zero is the default. */
 struct input_settings {
@@ -15,14 +16,17 @@ struct input_settings {
     const char *hosts;
     ARRAY(uint32_t) pids, tids;
     ARRAY(struct tbus_host_offset) offsets;
+    ARRAY(const char *) symbol_folders;
     enum tbus_timebase clock;
     bool strict;
 
     /* Set by the command, not by an option. */
     bool follow;
-    bool pairs;   /* it pairs spans: pass on any name, and begins and ends before the window */
-    bool streams; /* it prints as it reads, so a progress line would get in the way */
-    bool quiet;   /* a second pass: repeat no warning */
+    bool pairs;    /* it pairs spans: pass on any name, and begins and ends before the window */
+    bool streams;  /* it prints as it reads, so a progress line would get in the way */
+    bool quiet;    /* a second pass: repeat no warning */
+    bool nameless; /* it shows no names, so functions need theirs only for --name */
+    bool embeds;   /* it copies annotations, and those are to hold the selected events' symbols */
 };
 
 extern const struct option_spec input_options[];
@@ -34,6 +38,9 @@ struct input *input_open(const struct input_settings *settings, char *const *pat
 
 /* The next event that passes the filters, or NULL. Keeps the progress line on a terminal. */
 const struct tbus_event *input_next(struct input *input);
+
+/* The frames of a stack event, valid until the next call. */
+const struct stack *input_stack(struct input *input, const struct tbus_event *event);
 
 /* Whether --name selects this site. With `pairs`, its events arrive even if it does not. */
 bool input_selects(struct input *input, const struct tbus_site_info *site);

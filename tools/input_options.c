@@ -1,11 +1,13 @@
 /* The options that reading commands share. */
 #include <string.h>
+#include <unistd.h>
 
 #include "tools/input.h"
 #include "tools/moment.h"
 
 typedef __typeof__((struct input_settings){0}.pids) id_list;
 typedef __typeof__((struct input_settings){0}.offsets) offset_list;
+typedef __typeof__((struct input_settings){0}.symbol_folders) folder_list;
 
 static void option_moment(const struct option_spec *spec, const char *text, void *target)
 {
@@ -57,6 +59,13 @@ static void option_offset(const struct option_spec *spec, const char *text, void
     option_keep(((offset_list *)target)->items);
 }
 
+static void option_folder(const struct option_spec *spec, const char *text, void *target)
+{
+    if (access(text, R_OK) != 0)
+        option_refuse(spec, text, "give a folder that exists and holds binaries or debug files");
+    *array_push((folder_list *)target) = text;
+}
+
 #define SETTING(member) offsetof(struct input_settings, member)
 
 const struct option_spec input_options[] = {
@@ -73,6 +82,8 @@ const struct option_spec input_options[] = {
      SETTING(offsets)},
     {"clock", "mono|raw|boot|real", "the clock of all times (mono; real across boots)",
      option_choice, SETTING(clock)},
+    {"symbols", "DIR", "also look here for binaries and debug files", option_folder,
+     SETTING(symbol_folders)},
     {"strict", NULL, "exit with 3 also if events were lost", option_flag, SETTING(strict)},
     {0},
 };

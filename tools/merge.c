@@ -25,6 +25,8 @@ static const struct option_spec merge_options[] = {
      offsetof(struct merge_settings, segment_size)},
     {"compress", "none|zstd", "how to store the events (none)", option_choice,
      offsetof(struct merge_settings, compress)},
+    {"symbolize", NULL, "embed the names of functions, so that the copy needs no binaries",
+     option_flag, offsetof(struct merge_settings, input.embeds)},
     {0},
 };
 
@@ -53,7 +55,7 @@ static uint64_t renumbering_of(const struct input_settings *settings, struct inp
 
 int merge_main(int argc, char **argv)
 {
-    struct merge_settings settings = {.segment_size = DEFAULT_SEGMENT_SIZE};
+    struct merge_settings settings = {.segment_size = DEFAULT_SEGMENT_SIZE, .input.nameless = true};
     const struct option_group groups[] = {
         {merge_options, &settings}, {input_options, &settings.input}, {0}};
     int path_count = options_parse(argc, argv, &usage, groups);

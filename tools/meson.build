@@ -30,6 +30,7 @@ tool_sources = files(
   'export/draft.c',
   'export/flame.c',
   'export/folded.c',
+  'export/folded_stacks.c',
   'export/nesting.c',
   'export/perfetto.c',
   'export/tracks.c',
@@ -49,6 +50,7 @@ tool_sources = files(
   'snapshot.c',
   'spans.c',
   'spans_keyed.c',
+  'stack_text.c',
   'stats.c',
   'stats_collect.c',
   'stats_data.c',
@@ -58,11 +60,19 @@ tool_sources = files(
   'status.c',
   'status_data.c',
   'top.c',
+  'symbols/binary.c',
+  'symbols/code_names.c',
+  'symbols/demangle.c',
+  'symbols/files.c',
+  'symbols/modules.c',
+  'symbols/ranges.c',
+  'symbols/symbols.c',
   'values.c',
   'verify.c',
 )
 
 tool_needs = [control, cc.find_library('m')]
+tool_needs = [segment, dependency('libdw'), dependency('libelf'), cc.find_library('m')]
 
 # All but main(), so that unit tests can link it too.
 tools = declare_dependency(

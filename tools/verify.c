@@ -61,7 +61,7 @@ static void print_text(const struct tbus_reader_totals *totals)
 
 int verify_main(int argc, char **argv)
 {
-    struct verify_settings settings = {0};
+    struct verify_settings settings = {.input.nameless = true};
     const struct option_group groups[] = {
         {verify_options, &settings}, {input_options, &settings.input}, {0}};
     int path_count = options_parse(argc, argv, &usage, groups);

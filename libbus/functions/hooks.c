@@ -47,7 +47,8 @@ __attribute__((constructor(102))) static void start(void)
 #ifdef GLIBC_VERSION
 #define ALSO_AS_GLIBCS(name)                                       \
     __asm__(".globl glibc" name "\n.set glibc" name ", " name "\n" \
-            ".symver glibc" name ", " name "@" GLIBC_VERSION)
+            ".symver glibc" name ", " name "@" GLIBC_VERSION "\n"  \
+            ".symver " name ", " name "@@@TBUS_1.0")
 ALSO_AS_GLIBCS("__cyg_profile_func_enter");
 ALSO_AS_GLIBCS("__cyg_profile_func_exit");
 #endif

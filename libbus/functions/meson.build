@@ -30,6 +30,6 @@ pkgconfig.generate(
   name: 'libbus-functions',
   description: 'Trace every function call onto a tracebus bus, through -finstrument-functions',
   extra_cflags: '-finstrument-functions',
-  libraries: ['-L${libdir}', '-lbus-functions', '-Wl,--build-id'],
+  libraries: [libbus_functions, '-Wl,--build-id'],
   requires: 'libbus',
 )

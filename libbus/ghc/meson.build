@@ -25,6 +25,6 @@ install_headers('../../include/tracebus/ghc.h', subdir: 'tracebus')
 pkgconfig.generate(
   name: 'libbus-ghc',
   description: 'Trace GHC\'s garbage collections onto a tracebus bus',
-  libraries: ['-L${libdir}', '-lbus-ghc'],
+  libraries: libbus_ghc,
   requires: 'libbus',
 )

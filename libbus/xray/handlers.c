@@ -68,22 +68,19 @@ TBUS_HOT void dispatch(int32_t id, enum xray_event event, void *cfa, const uint6
         trace(functions[id], event, place, argument);
 }
 
-/* Not every trampoline keeps the stack aligned. */
-#define HANDLER __attribute__((force_align_arg_pointer, noinline)) static void
-
-HANDLER handle(int32_t id, enum xray_event event)
+static void handle(int32_t id, enum xray_event event)
 {
     dispatch(id, event, __builtin_dwarf_cfa(), NULL);
 }
 
-HANDLER handle_with_argument(int32_t id, enum xray_event event, uint64_t argument)
+static void handle_with_argument(int32_t id, enum xray_event event, uint64_t argument)
 {
     dispatch(id, XRAY_ENTRY_WITH_ARGUMENT, __builtin_dwarf_cfa(), &argument);
 }
 
 static volatile uintptr_t probed_cfa;
 
-HANDLER probe(void)
+__attribute__((noinline)) static void probe(void)
 {
     probed_cfa = (uintptr_t)__builtin_dwarf_cfa();
 }

@@ -12,7 +12,7 @@ pkgconfig.generate(
   extra_cflags: ['-fxray-instrument', '-fxray-instruction-threshold=1'],
   libraries: [
     '-fxray-instrument', '-fxray-modes=none', '-Wl,--build-id,--undefined=tbus_xray_start',
-    '-L${libdir}', '-lbus-xray',
+    libbus_xray,
   ],
   requires: 'libbus',
 )

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "tools/stack_text.h"
+
 void arguments_add_number(struct arguments *list, const char *name, enum tbus_type type,
                           uint64_t bits)
 {
@@ -18,6 +20,13 @@ void arguments_add_fields(struct arguments *list, const struct tbus_event *event
 {
     for (size_t i = 0; i < event->site->field_count; i++)
         list->items[list->count++] = tbus_event_field(event, i);
+}
+
+void arguments_add_stack(struct arguments *list, const struct stack *stack)
+{
+    char *text = (char *)buffer_room(&list->frames, stack_room(stack));
+    *put_text_stack(text, stack, "\n") = '\0';
+    arguments_add_text(list, "frames", text);
 }
 
 static bool has_field(const struct tbus_site_info *site, const char *name)
@@ -68,4 +77,5 @@ void arguments_free(struct arguments *list)
     map_for_each (entry, &list->end_names)
         free(entry->value);
     map_free(&list->end_names);
+    buffer_free(&list->frames);
 }

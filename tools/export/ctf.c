@@ -47,6 +47,7 @@ struct stream {
 };
 
 struct ctf {
+    struct input *input;
     struct output metadata;
     struct map classes; /* by site and variant: the id, from 1 */
     struct stream streams[STREAM_COUNT];
@@ -163,6 +164,8 @@ static void write_event(struct ctf *ctf, const struct tbus_event *event, bool at
 {
     ctf->fields.count = 0;
     add_operands(&ctf->fields, event);
+    if (event->kind == TBUS_KIND_STACK)
+        arguments_add_stack(&ctf->fields, input_stack(ctf->input, event));
     if (at_edge)
         arguments_add_number(&ctf->fields, "cut_by_window", TBUS_TYPE_BOOL, true);
     else
@@ -238,6 +241,7 @@ void export_ctf(struct input *input)
 {
     const struct tbus_reader *reader = input_reader(input);
     struct ctf *ctf = xcalloc(1, sizeof *ctf);
+    ctf->input = input;
     int64_t start = export_start(input);
     draft_add_file("metadata", &ctf->metadata);
     ctf_describe_trace(&ctf->metadata, tbus_reader_totals(reader)->clock,
@@ -252,5 +256,6 @@ void export_ctf(struct input *input)
     }
     output_close(&ctf->metadata);
     map_free(&ctf->classes);
+    arguments_free(&ctf->fields);
     free(ctf);
 }

@@ -76,3 +76,11 @@ void flame_write(struct flame *root, struct output *out)
     write_children(root, &path, out);
     buffer_free(&path);
 }
+
+void flame_free(struct flame *flame)
+{
+    map_for_each (entry, &flame->children)
+        flame_free(entry->value);
+    map_free(&flame->children);
+    free(flame);
+}

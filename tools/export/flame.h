@@ -26,4 +26,6 @@ void flame_adopt(struct flame *parent, struct flame *child);
 /* Writes a line for each frame with weight, sorted by name and without the root. Frees the tree. */
 void flame_write(struct flame *root, struct output *out);
 
+void flame_free(struct flame *flame);
+
 #endif

@@ -4,8 +4,7 @@
  */
 #include <xxhash.h>
 
-#include "tools/export/flame.h"
-#include "tools/export/formats.h"
+#include "tools/export/folded_stacks.h"
 #include "tools/spans.h"
 
 enum {
@@ -32,6 +31,9 @@ struct brood {
 
 struct folded {
     struct flame *root;
+    struct flame *stacks; /* of stack events, in case there is no span */
+    struct input *input;
+    bool any_span, any_stack;
     ARRAY(struct brood) threads; /* by slot */
 };
 
@@ -132,6 +134,7 @@ static void closed(void *context, struct span *span, const struct tbus_event *en
     if (span->type != SPAN_NESTED && span->type != SPAN_BACKDATED)
         return;
     const struct timeline_site *site = span->site;
+    ((struct folded *)context)->any_span = true;
     struct brood *siblings = brood_of(context, span->parent, span->thread);
     struct orphan orphan = {flame_new(site->info.name, site->name_index, (uint64_t)span->self),
                             span->start, span->end, .spans = 1};
@@ -146,6 +149,11 @@ static void closed(void *context, struct span *span, const struct tbus_event *en
 
 static void note_event(void *context, const struct tbus_event *event, const struct span *inside)
 {
+    struct folded *folded = context;
+    if (event->kind == TBUS_KIND_STACK)
+        folded->any_stack = true;
+    if (event->kind == TBUS_KIND_STACK && !folded->any_span)
+        fold_stack(folded->stacks, folded->input, event);
     if (event->kind == TBUS_KIND_LOST && event->as.lost.reason != TBUS_LOSS_KERNEL)
         brood_of(context, inside, timeline_thread(event))->lost = true;
 }
@@ -167,12 +175,16 @@ static void thread_ended(void *context, const struct timeline_thread *thread)
 
 void export_folded(struct input *input, struct output *out)
 {
-    struct folded folded = {.root = flame_new("", 0, 0)};
+    struct folded folded = {flame_new("", 0, 0), flame_new("", 0, 0), input};
     spans_run(input,
               &(struct span_consumer){&folded, opened, NULL, closed, note_event, thread_ended});
-    flame_write(folded.root, out);
+    bool of_stacks = folded.any_stack && !folded.any_span;
+    flame_write(of_stacks ? folded.stacks : folded.root, out);
+    flame_free(of_stacks ? folded.root : folded.stacks);
     if (out->written == 0 && out->at == out->start)
-        say("no span to fold; a flame graph needs TBUS_SCOPE, TBUS_BEGIN, TBUS_SPAN or traced "
-            "functions");
+        say("no span to fold; a flame graph needs TBUS_SCOPE, TBUS_BEGIN, TBUS_SPAN, TBUS_STACK or "
+            "traced functions");
+    else if (folded.any_stack && folded.any_span)
+        say("folded the spans; add --stacks to fold the stack events instead");
     free(folded.threads.items);
 }

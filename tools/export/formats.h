@@ -1,4 +1,5 @@
-/* The export formats. Each reads all of an input that was opened with `pairs` set. */
+/* The export formats. Each reads all of an input that was opened with `pairs` set, if it shows
+ * spans. */
 #ifndef TOOLS_EXPORT_FORMATS_H
 #define TOOLS_EXPORT_FORMATS_H
 
@@ -18,6 +19,7 @@ static inline int64_t export_start(const struct input *input)
 void export_perfetto(struct input *input, struct output *out);
 void export_chrome(struct input *input, struct output *out);
 void export_folded(struct input *input, struct output *out);
+void export_folded_stacks(struct input *input, struct output *out);
 
 /* Fills the draft folder of tools/export/draft.h. */
 void export_ctf(struct input *input);

@@ -210,6 +210,8 @@ static void draw_mark(struct layout *layout, const struct tbus_event *event, con
 {
     struct figure figure = instant_of(layout, event);
     figure.name = name;
+    if (event->kind == TBUS_KIND_STACK)
+        arguments_add_stack(&layout->arguments, input_stack(layout->input, event));
     arguments_add_fields(&layout->arguments, event);
     draw(layout, &figure);
 }

@@ -1,0 +1,64 @@
+"""Builds the programs of tests/programs/code as a user would: with flags from pkg-config."""
+import atexit
+import functools
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+from harness import BUILD, SOURCE
+
+CODE = SOURCE / 'tests' / 'programs' / 'code'
+FOLDER = Path(tempfile.mkdtemp(prefix='tracebus-test-'))
+atexit.register(shutil.rmtree, FOLDER)
+
+
+def output_of(*command, **options):
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True,
+                          **options)
+    assert done.returncode == 0, f'{done.args}\n{done.stderr}'
+    return done.stdout
+
+
+@functools.cache
+def flags_of(package):
+    """Those of the build folder, and run paths that stand in for an installation."""
+    if not (BUILD / 'meson-uninstalled' / f'{package}-uninstalled.pc').exists():
+        raise unittest.SkipTest(f'{package} is not built on this machine')
+    env = {**os.environ, 'PKG_CONFIG_PATH': str(BUILD / 'meson-uninstalled')}
+    flags = shlex.split(output_of('pkg-config', '--cflags', '--libs', package, env=env))
+    return flags + [f'-Wl,-rpath,{flag[2:]}' for flag in flags if flag.startswith('-L')]
+
+
+@functools.cache
+def compiled(compiler, source, package, *flags):
+    """Returns the binary, which has the source's name and a folder to itself."""
+    if not shutil.which(compiler):
+        raise unittest.SkipTest(f'{compiler} is not installed')
+    binary = Path(tempfile.mkdtemp(dir=FOLDER)) / Path(source).stem
+    output_of(compiler, '-O2', '-g', '-D_GNU_SOURCE', '-o', binary, CODE / source,
+              *(flags_of(package) if package else []), *flags)
+    return binary
+
+
+def line_of(source, label):
+    """The number of the line that ends in the comment `line: LABEL`."""
+    lines = (CODE / source).read_text().splitlines()
+    number, = [i + 1 for i, line in enumerate(lines) if line.endswith(f'/* line: {label} */')]
+    return number
+
+
+def call_tree(events):
+    """Begins and ends, which must nest, as text such as 'main{a{b} c}'."""
+    text, opened = '', []
+    for event in events:
+        if event['kind'] == 'begin':
+            opened.append(event['name'])
+            text += f' {event["name"]}{{'
+        elif event['kind'] == 'end':
+            assert opened and opened.pop() == event['name'], f'{event} after {text[-200:]}'
+            text += '}'
+    return text.replace('{ ', '{').replace('{}', '').strip()
