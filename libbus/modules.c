@@ -106,7 +106,8 @@ __attribute__((noinline)) static uint64_t look_up(uintptr_t address)
     struct dl_find_object module;
     if (atomic_load(&tbus_program.opens) > 0)
         tbus_process_attach();
-    if (!tbus_table() || !tbus_find_module(address, &module))
+    struct tbus_presence *process = tbus_ready_process();
+    if (!process || !tbus_find_module(address, &module))
         return address;
     const struct link_map *map = module.dlfo_link_map;
     bool fits = (uintptr_t)module.dlfo_map_end - map->l_addr <= UINT32_MAX;
@@ -115,7 +116,7 @@ __attribute__((noinline)) static uint64_t look_up(uintptr_t address)
         return address;
     uint64_t shift = (number << 32) - map->l_addr;
     if (is_permanent(map))
-        remember(tbus_process(), &module, shift);
+        remember(process, &module, shift);
     return address + shift;
 }
 

@@ -28,12 +28,7 @@ class Adapter:
         self.check('jumping', 'skipped{jump} skipped{jump} roomy')
 
     def test_longjmp_within_a_recursion(self):
-        tree = call_tree(self.trace('jumping_in_recursion'))
-        # The outermost catch_at calls leaf last, which XRay shows as a tail call.
-        self.assertIn('catch_at{catch_at{catch_at{catch_at{jump}}}' + self.last_call('leaf'), tree)
-
-    def last_call(self, name):
-        return f' {name}}}'
+        self.check('jumping_in_recursion', 'catch_at{catch_at{catch_at{catch_at{jump}}} leaf}')
 
     def test_signal_handlers_nest_on_either_stack(self):
         self.check('signalling', ' '.join(['interrupted{handler{leaf} leaf}'] * 2))
@@ -155,9 +150,6 @@ class Gcc(Instrumented, BusTest):
 
 class XRay(Adapter, BusTest):
     cc, cxx, package = 'clang', 'clang++', 'libbus-xray'
-
-    def last_call(self, name):
-        return f'}} {name}'
 
     def check(self, case, inside):
         """A case's last call may be a tail call, and is then not within it."""
