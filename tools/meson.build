@@ -71,8 +71,7 @@ tool_sources = files(
   'verify.c',
 )
 
-tool_needs = [control, cc.find_library('m')]
-tool_needs = [segment, dependency('libdw'), dependency('libelf'), cc.find_library('m')]
+tool_needs = [control, dependency('libdw'), dependency('libelf'), cc.find_library('m')]
 
 # All but main(), so that unit tests can link it too.
 tools = declare_dependency(
