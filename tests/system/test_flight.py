@@ -83,7 +83,7 @@ class Flight(PilotTest):
             wait_for(lambda: {'n': trigger} in self.fields('alarm'), 'the trigger to be stored')
             self.check_lead_up(self.events(), trigger)
             self.await_serving()
-        self.stop_writerd(daemon)
+        self.snapshot()
         self.assertEqual(self.account(self.events()), [600003])
 
     def test_a_ring_s_first_lap_does_not_erase_an_early_trigger(self):

@@ -161,6 +161,18 @@ class Collecting(PilotTest):
         self.assertIn('recorded no events', done.stderr)
         self.assertEqual(self.shared_memory(), [])
 
+    def test_mistakes(self):
+        for arguments, message in [
+            ([], 'add -o DIR'),
+            (['-o', self.dir, '--for', '5'], 'with its unit'),
+            (['-o', self.dir, '--for', '0'], 'above zero'),
+            (['-o', self.dir, '--max-size', '1K'], 'at least 16K'),
+            (['-o', self.dir, 'sleep'], 'tracebus record'),
+            (['-o', self.dir, '--bus', 'a/b'], 'cannot name a bus'),
+        ]:
+            with self.subTest(arguments=arguments):
+                self.assertIn(message, self.tracebus('collect', *arguments, status=2).stderr)
+
     def test_a_second_is_refused(self):
         self.collect()
         self.assertIn('another collect', self.tracebus('collect', '-o', self.dir, status=1).stderr)
