@@ -13,7 +13,7 @@ struct dynamic_site {
 };
 
 enum {
-    BUCKETS = 1 << 12
+    BUCKETS = 1 << 17
 };
 
 /* Lock-free lists, so that a fork at any moment leaves them usable. */

@@ -47,7 +47,7 @@ struct tbus_lane {
 };
 
 enum {
-    TBUS_TABLE_BUCKETS = 1 << 14,
+    TBUS_TABLE_BUCKETS = 1 << 16,
     TBUS_WATCH_DEPTH = 8,
     TBUS_KNOWN_MODULES = 32,
 };
