@@ -43,7 +43,7 @@ static void remove_segments(void)
 
 static void stop(void)
 {
-    daemon_stop(&writerd);
+    daemon_stop(&writerd, &(sig_atomic_t){0});
     rmdir(folder);
 }
 

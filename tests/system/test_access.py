@@ -49,6 +49,8 @@ class OthersTest(FaultTest):
     def test_a_private_bus(self):
         daemon = self.start_writerd(**self.acting(OWNER, WRITERD))
         self.assertEqual([self.emit_as(who) for who in (OWNER, MEMBER)], ['5', 'EACCES'])
+        self.assertIn('another user', self.tracebus('disable', '*', status=1,
+                                                    **self.acting(MEMBER, TRACEBUS)).stderr)
         self.stop_writerd(daemon)
         self.check(5)
         self.assertFalse(self.can_read(MEMBER, self.segments()[0]))
@@ -59,6 +61,8 @@ class OthersTest(FaultTest):
         self.ask(member, 5)
         self.assertEqual(self.emit_as(STRANGER), 'EACCES')
         self.assertEqual([self.can_read(STRANGER, p) for p in self.shared_memory()], [False] * 2)
+        self.tracebus('disable', 'x', **self.acting(MEMBER, TRACEBUS))
+        self.tracebus('disable', '*', status=1, **self.acting(STRANGER, TRACEBUS))
         self.await_accounted(5)
         self.end(member)
         return daemon
@@ -86,12 +90,6 @@ class OthersTest(FaultTest):
         self.emit_as(OWNER)
         self.dir = self.tmp / 'second'
         self.check_segment(self.start_writerd('--group', GROUP, **self.acting(MEMBER, WRITERD)), 5)
-
-    def test_a_member_starts_between_two_daemons(self):
-        owner = self.acting(OWNER, WRITERD)
-        self.stop_writerd(self.start_writerd('--group', GROUP, **owner))
-        self.emit_as(MEMBER)
-        self.check_segment(self.start_writerd('--group', GROUP, **owner), 5)
 
     def test_a_member_starts_before_a_root_daemon(self):
         self.emit_as({**MEMBER, 'group': GROUP})

@@ -66,6 +66,7 @@ static void shared_memory(void **state)
     AT(tbus_region, table_size, 32);
     AT(tbus_region, opened, 40);
     AT(tbus_region, name, 80);
+    AT(tbus_region, time_offset, 144);
     AT(tbus_region, ring_count, 256);
     AT(tbus_region, closed, 260);
     AT(tbus_region, trigger, 264);
@@ -115,6 +116,7 @@ static void notes(void **state)
     AT(daemon_note, write_error, 4100);
     AT(daemon_note, bytes_written, 4104);
     AT(daemon_note, snapshots, 4112);
+    AT(daemon_note, seen_at, 4120);
     AT(snapshot_result, requests, 0);
     AT(snapshot_result, first_segment, 8);
     AT(snapshot_result, end_segment, 16);
@@ -189,6 +191,8 @@ static void constants(void **state)
     IS(TBUS_REGION_MONOTONIC, 1);
     IS(TBUS_REGION_FORKED, 2);
     IS(TBUS_TRIGGER_SLOW, 0x80000000);
+    IS(TBUS_GATE_ASK, 0);
+    IS(TBUS_GATE_OFF, 1);
     IS(TBUS_SHAPE_SITE_MASK, 0x3fffff);
     IS(TBUS_SHAPE_WORDS_SHIFT, 22);
     IS(TBUS_SHAPE_BLOB, 0x10000000);
