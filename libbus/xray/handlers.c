@@ -1,34 +1,14 @@
 /* libbus-xray: the handlers. They run between two instructions of the traced function. */
-#include <cpuid.h>
 #include <stdlib.h>
 
+#include "libbus/xray/vectors.h"
 #include "libbus/xray/xray.h"
-
-enum {
-    WIDE_HALVES = 1 << 2 | 1 << 6, /* XSAVE's bits for all but the low 128 of ymm and zmm 0-15 */
-    CPUID_XSAVE_LEAF = 0xd,
-    CPUID_TELLS_USE = 1 << 2,
-};
-
-struct xsave_area {
-    _Alignas(64) uint8_t legacy[512];
-    uint64_t header[8];
-    uint8_t components[1088];
-};
 
 static uintptr_t *functions; /* by XRay's id; asking XRay takes a lock */
 static int32_t function_count;
 static uintptr_t trampoline_size[XRAY_EVENT_COUNT]; /* from a handler's CFA to the return address */
-static uint32_t wide_halves;                        /* those that this machine has */
-static bool cpu_tells_use;
+static struct vector_unit vectors;
 static __thread uint32_t patchings_seen __attribute__((tls_model("initial-exec")));
-
-static uint32_t read_xcr(uint32_t number)
-{
-    uint32_t low, high;
-    __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(number));
-    return low;
-}
 
 TBUS_HOT void trace(uintptr_t function, enum xray_event event, uintptr_t place,
                     const uint64_t *argument)
@@ -49,12 +29,10 @@ TBUS_HOT void trace(uintptr_t function, enum xray_event event, uintptr_t place,
 __attribute__((noinline)) static void trace_among_vectors(uintptr_t function, enum xray_event event,
                                                           uintptr_t place, const uint64_t *argument)
 {
-    struct xsave_area area;
-    for (volatile uint64_t *word = area.header; word < area.header + 8; word++)
-        *word = 0;
-    __asm__ volatile("xsave %0" : "+m"(area) : "a"(wide_halves), "d"(0) : "memory");
+    struct saved_vectors saved;
+    vectors_save(&vectors, &saved);
     trace(function, event, place, argument);
-    __asm__ volatile("xrstor %0" : : "m"(area), "a"(wide_halves), "d"(0) : "memory");
+    vectors_restore(&vectors, &saved);
 }
 
 TBUS_HOT void dispatch(int32_t id, enum xray_event event, void *cfa, const uint64_t *argument)
@@ -62,7 +40,7 @@ TBUS_HOT void dispatch(int32_t id, enum xray_event event, void *cfa, const uint6
     if (id < 1 || id > function_count || event >= XRAY_EVENT_COUNT)
         return;
     uintptr_t place = (uintptr_t)cfa + trampoline_size[event];
-    if (wide_halves && (!cpu_tells_use || read_xcr(1) & wide_halves))
+    if (vectors_are_wide(&vectors))
         trace_among_vectors(functions[id], event, place, argument);
     else
         trace(functions[id], event, place, argument);
@@ -101,15 +79,6 @@ static void measure_trampolines(void)
     }
 }
 
-static void survey_cpu(void)
-{
-    uint32_t a, b, c, d;
-    if (!__get_cpuid(1, &a, &b, &c, &d) || !(c & bit_OSXSAVE))
-        return;
-    wide_halves = read_xcr(0) & WIDE_HALVES;
-    cpu_tells_use = __get_cpuid_count(CPUID_XSAVE_LEAF, 1, &a, &b, &c, &d) && a & CPUID_TELLS_USE;
-}
-
 bool tbus_xray_install_handlers(void)
 {
     function_count = (int32_t)__xray_max_function_id();
@@ -118,7 +87,7 @@ bool tbus_xray_install_handlers(void)
         return false;
     for (int32_t id = 1; id <= function_count; id++)
         functions[id] = __xray_function_address(id);
-    survey_cpu();
+    vectors = vectors_survey();
     measure_trampolines();
     return __xray_set_handler(handle) && __xray_set_handler_arg1(handle_with_argument);
 }
