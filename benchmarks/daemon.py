@@ -46,11 +46,15 @@ def all_busy(bench: Bench, size: int) -> Figures:
             producers = [Load([LOAD, 'mean', 'mark', bench.count(5e7 / size)], recorder.env)
                          for _ in range(size)]
             before = cpu_seconds(recorder.process.pid)
-            results = [producer.result() for producer in [each.go() for each in producers]]
+            results = [producer.figures() for producer in [each.go() for each in producers]]
+            time.sleep(0.15)  # past the next flush
+            busy = cpu_seconds(recorder.process.pid) - before
+            for producer in producers:
+                producer.close()
         emitted = sum(result['emitted'] for result in results)
         rdtsc = min(result['rdtsc'] for result in results)
         return {'mark ×': sum(result['cpu_ns'] for result in results) / size / rdtsc,
-                'writerd ×': (recorder.cpu - before) * 1e9 / emitted / rdtsc,
+                'writerd ×': busy * 1e9 / emitted / rdtsc,
                 'lost': emitted - recorder.totals()['events']}
 
 

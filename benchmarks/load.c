@@ -5,8 +5,8 @@
  *   tail   every iteration between two ordered reads of the counter
  *   cold   the same, with the caches emptied before each
  *
- * It waits for a line of input before it starts, and prints JSON. "rdtsc" is the time of a bare
- * loop of counter reads, taken in this process just before and just after.
+ * It waits for a line of input, prints JSON, and waits for the input to end. "rdtsc" is the time
+ * of a bare loop of counter reads, taken in this process just before and just after.
  */
 #include <string.h>
 
@@ -228,5 +228,7 @@ int main(int argc, char **argv)
         measure_tail(work, count, strcmp(argv[1], "cold") == 0);
     double after = nanoseconds_each(rdtsc_loop, reads);
     printf("\"rdtsc\": %.4f, \"emitted\": %" PRIu64 "}\n", before < after ? before : after, events);
+    fflush(stdout);
+    getchar();
     return 0;
 }

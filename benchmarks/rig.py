@@ -108,10 +108,14 @@ class Load:
         print(file=self.input, flush=True)
         return self
 
+    def figures(self) -> Figures:
+        figures: Figures = json.loads(self.output.readline())
+        return figures
+
     def result(self) -> Figures:
-        text = self.output.read()
+        """The figures, once the process has ended."""
+        figures = self.figures()
         self.close()
-        figures: Figures = json.loads(text)
         return figures
 
     def close(self) -> None:
