@@ -26,7 +26,7 @@ extern "C" {
 #define TBUS_U64(name, value) (name, TBUS_TYPE_U64, TBUS_INTEGER_(value), 0)
 #define TBUS_F64(name, value) (name, TBUS_TYPE_F64, TBUS_FLOAT_(value), 0)
 #define TBUS_BOOL(name, value) (name, TBUS_TYPE_BOOL, TBUS_INTEGER_((value) ? 1 : 0), 0)
-#define TBUS_PTR(name, pointer) (name, TBUS_TYPE_PTR, tbus_ptr_(pointer), 0)
+#define TBUS_PTR(name, pointer) (name, TBUS_TYPE_PTR, TBUS_POINTER_(pointer), 0)
 #define TBUS_STR(name, text) (name, TBUS_TYPE_STR, tbus_str_(text), TBUS_UNTIL_NUL)
 #define TBUS_STRN(name, text, size) (name, TBUS_TYPE_STR, tbus_str_(text), TBUS_INTEGER_(size))
 #define TBUS_BYTES(name, data, size) (name, TBUS_TYPE_BYTES, tbus_ptr_(data), TBUS_INTEGER_(size))

@@ -20,7 +20,8 @@
 #define TBUS_ASSERT_ _Static_assert
 #endif
 
-#define TBUS_INLINE_ static inline __attribute__((always_inline, no_instrument_function, unused))
+#define TBUS_INLINE_ \
+    static inline __attribute__((__always_inline__, __no_instrument_function__, __unused__))
 
 /* These take their argument by type, so that a value of the wrong sort is a compiler error. */
 TBUS_INLINE_ uint64_t tbus_f64_(double value)
@@ -40,6 +41,17 @@ TBUS_INLINE_ uint64_t tbus_ptr_(const volatile void *pointer)
     return TBUS_ADDRESS_(pointer);
 }
 
+/* Pointers to functions are welcome too. */
+#ifdef __cplusplus
+extern "C++" {
+template <typename T> TBUS_INLINE_ uint64_t tbus_ptr_(T *pointer)
+{
+    return TBUS_ADDRESS_(pointer);
+}
+}
+#endif
+#define TBUS_POINTER_(pointer) __extension__ tbus_ptr_(pointer)
+
 #define TBUS_INTEGER_(value) TBUS_CAST_(uint64_t, value)
 #define TBUS_FLOAT_(value) tbus_f64_(TBUS_CAST_(double, value))
 
@@ -50,8 +62,10 @@ template <typename T> constexpr tbus_type tbus_number_type_()
 {
     return T(1) / T(2) > T(0) ? TBUS_TYPE_F64 : T(-1) > T(0) ? TBUS_TYPE_U64 : TBUS_TYPE_I64;
 }
+template <typename T> auto tbus_promoted_(const T &value, int) -> decltype(+value);
+template <typename T> int64_t tbus_promoted_(const T &scoped_enum, long);
 }
-#define TBUS_NUMBER_TYPE_(value) tbus_number_type_<decltype(+(value))>()
+#define TBUS_NUMBER_TYPE_(value) tbus_number_type_<decltype(tbus_promoted_(value, 0))>()
 #else
 /* clang-format off */
 #define TBUS_NUMBER_TYPE_(value) \
@@ -166,60 +180,88 @@ TBUS_INLINE_ void tbus_leave_(const struct tbus_scope_ *scope)
                                           kind,                                                \
                                           TBUS_COUNT_(__VA_ARGS__)}
 
-#define TBUS_VALUES_(...) \
-    const struct tbus_value tbus_values_[] = {TBUS_EACH_(TBUS_VALUE_, __VA_ARGS__){0, 0}, {0, 0}}
+#ifdef __cplusplus
+extern "C++" {
+template <size_t N> TBUS_INLINE_ const tbus_value *tbus_array_(const tbus_value (&values)[N])
+{
+    return values;
+}
+}
+#define TBUS_ARRAY_(...) tbus_array_({__VA_ARGS__})
+#else
+#define TBUS_ARRAY_(...) ((const struct tbus_value[]){__VA_ARGS__})
+#endif
 
-/* The condition is a constant: up to two numbers travel in registers. */
-#define TBUS_CALL_(...)                                                            \
-    (TBUS_EACH_(TBUS_IS_NUMBER_, __VA_ARGS__) TBUS_COUNT_(__VA_ARGS__) <= 2        \
-         ? tbus_emit_pair(&tbus_site_, tbus_values_[0].bits, tbus_values_[1].bits) \
+/*
+ * One expression, so that a temporary, as in name().c_str(), lives until its text is copied. The
+ * condition is a constant: up to two numbers travel in registers.
+ */
+#define TBUS_CALL_(...)                                                              \
+    (tbus_values_ = TBUS_ARRAY_(TBUS_EACH_(TBUS_VALUE_, __VA_ARGS__){0, 0}, {0, 0}), \
+     TBUS_EACH_(TBUS_IS_NUMBER_, __VA_ARGS__) TBUS_COUNT_(__VA_ARGS__) <= 2          \
+         ? tbus_emit_pair(&tbus_site_, tbus_values_[0].bits, tbus_values_[1].bits)   \
          : tbus_emit(&tbus_site_, tbus_values_))
 
-#define TBUS_EVENT_(kind, operands, ...)         \
-    do {                                         \
-        TBUS_SITE_(kind, operands, __VA_ARGS__); \
-        if (tbus_is_on_(&tbus_site_)) {          \
-            TBUS_VALUES_(__VA_ARGS__);           \
-            (void)TBUS_CALL_(__VA_ARGS__);       \
-        }                                        \
+#define TBUS_EVENT_(kind, operands, ...)           \
+    do {                                           \
+        TBUS_SITE_(kind, operands, __VA_ARGS__);   \
+        if (tbus_is_on_(&tbus_site_)) {            \
+            const struct tbus_value *tbus_values_; \
+            (void)TBUS_CALL_(__VA_ARGS__);         \
+        }                                          \
     } while (0)
 
-#define TBUS_SCOPE_(unique, ...)                                                       \
-    __attribute__((cleanup(tbus_leave_))) struct tbus_scope_ unique = {TBUS_NULL_, 0}; \
-    do {                                                                               \
-        TBUS_SITE_(TBUS_KIND_BEGIN, 0, __VA_ARGS__);                                   \
-        if (tbus_is_on_(&tbus_site_)) {                                                \
-            TBUS_VALUES_(__VA_ARGS__);                                                 \
-            (unique).token = TBUS_CALL_(__VA_ARGS__);                                  \
-            (unique).site = &tbus_site_;                                               \
-        }                                                                              \
+/*
+ * gcc lets C jump past a variable with a cleanup, and then runs that on garbage. It refuses a jump
+ * past a variably modified type, which costs nothing.
+ */
+#if defined(__cplusplus) || defined(__clang__)
+#define TBUS_BAR_JUMPS_(unique)
+#else
+/* clang-format off */
+#define TBUS_BAR_JUMPS_(unique) \
+    _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wvla\"") \
+    typedef char unique##needs_a_block[1 + !(unique).site] __attribute__((__unused__)); \
+    _Pragma("GCC diagnostic pop")
+/* clang-format on */
+#endif
+
+#define TBUS_SCOPE_(unique, ...)                                                           \
+    struct tbus_scope_ unique __attribute__((__cleanup__(tbus_leave_))) = {TBUS_NULL_, 0}; \
+    TBUS_BAR_JUMPS_(unique)                                                                \
+    do {                                                                                   \
+        TBUS_SITE_(TBUS_KIND_BEGIN, 0, __VA_ARGS__);                                       \
+        if (tbus_is_on_(&tbus_site_)) {                                                    \
+            const struct tbus_value *tbus_values_;                                         \
+            (unique).token = TBUS_CALL_(__VA_ARGS__);                                      \
+            (unique).site = &tbus_site_;                                                   \
+        }                                                                                  \
     } while (0)
 
 #endif
 
 /* Operands become leading fields. ISO C wants a separate form for when no other field follows. */
-#define TBUS_FORM_1_(...)                                                                          \
-    TBUS_PICK_(__VA_ARGS__, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE,      \
-               MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, \
-               MORE, MORE, MORE, MORE, MORE, MORE, MORE, MORE, BARE, BARE, 0)
+#define TBUS_HAS_FIELDS_(...)                                                                    \
+    TBUS_PICK_(__VA_ARGS__, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, \
+               1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0)
 #define TBUS_WITH_(kind, wrap, ...) \
-    TBUS_JOIN_(TBUS_WITH_, TBUS_FORM_1_(__VA_ARGS__), _)(kind, wrap, __VA_ARGS__)
-#define TBUS_WITH_BARE_(kind, wrap, name, x) TBUS_EVENT_(kind, 1, name, wrap(x))
-#define TBUS_WITH_MORE_(kind, wrap, name, x, ...) TBUS_EVENT_(kind, 1, name, wrap(x), __VA_ARGS__)
+    TBUS_JOIN_(TBUS_WITH_, TBUS_HAS_FIELDS_(__VA_ARGS__), _)(kind, wrap, __VA_ARGS__)
+#define TBUS_WITH_0_(kind, wrap, name, x) TBUS_EVENT_(kind, 1, name, wrap(x))
+#define TBUS_WITH_1_(kind, wrap, name, x, ...) TBUS_EVENT_(kind, 1, name, wrap(x), __VA_ARGS__)
 #define TBUS_ID_(id) TBUS_U64("id", id)
 #define TBUS_LEVEL_(value) TBUS_NUMBER_("value", value)
 
-#define TBUS_STACK_(...) TBUS_JOIN_(TBUS_STACK_, TBUS_FORM_1_(0, __VA_ARGS__), _)(__VA_ARGS__)
+#define TBUS_STACK_(...) TBUS_JOIN_(TBUS_STACK_, TBUS_HAS_FIELDS_(0, __VA_ARGS__), _)(__VA_ARGS__)
 #define TBUS_FRAMES_ ("stack", TBUS_TYPE_BYTES, 0, 0)
-#define TBUS_STACK_BARE_(name) TBUS_EVENT_(TBUS_KIND_STACK, 1, name, TBUS_FRAMES_)
-#define TBUS_STACK_MORE_(name, ...) TBUS_EVENT_(TBUS_KIND_STACK, 1, name, TBUS_FRAMES_, __VA_ARGS__)
+#define TBUS_STACK_0_(name) TBUS_EVENT_(TBUS_KIND_STACK, 1, name, TBUS_FRAMES_)
+#define TBUS_STACK_1_(name, ...) TBUS_EVENT_(TBUS_KIND_STACK, 1, name, TBUS_FRAMES_, __VA_ARGS__)
 
-#define TBUS_SPAN_(name, start, ...)                           \
-    TBUS_JOIN_(TBUS_SPAN_, TBUS_FORM_1_(name, __VA_ARGS__), _) \
+#define TBUS_SPAN_(name, start, ...)                               \
+    TBUS_JOIN_(TBUS_SPAN_, TBUS_HAS_FIELDS_(name, __VA_ARGS__), _) \
     (name, TBUS_U64("start", start), __VA_ARGS__)
-#define TBUS_SPAN_BARE_(name, start, end) \
+#define TBUS_SPAN_0_(name, start, end) \
     TBUS_EVENT_(TBUS_KIND_SPAN, 2, name, start, TBUS_U64("end", end))
-#define TBUS_SPAN_MORE_(name, start, end, ...) \
+#define TBUS_SPAN_1_(name, start, end, ...) \
     TBUS_EVENT_(TBUS_KIND_SPAN, 2, name, start, TBUS_U64("end", end), __VA_ARGS__)
 
 #endif

@@ -3,6 +3,7 @@ python = find_program('python3')
 # Each test_NAME.py.
 system_tests = [
   'api',
+  'macros',
   'writerd',
   'handover',
   'torture',
