@@ -12,7 +12,8 @@ enum {
     NO_REGISTER = UINT16_MAX,
 
     OP_DEREF = 0x06,
-    OP_FP_PLUS = 0x70 + TBUS_DWARF_FP,
+    OP_PLUS_CONSTANT = 0x23,
+    OP_REGISTER_PLUS = 0x70, /* plus its number */
 };
 
 enum instruction {
@@ -84,17 +85,30 @@ static int32_t read_unsigned(struct interpreter *in)
     return read_number(in, false);
 }
 
-/* Understands `fp + offset`, with or without a load from there, and skips anything else. */
-static bool read_expression(struct interpreter *in, bool with_load, int32_t *offset)
+/* Understands `register + offset` and `*(register + offset) + addend`, and skips anything else. */
+static struct tbus_address read_expression(struct interpreter *in)
 {
     int32_t size = read_unsigned(in);
     const uint8_t *end = in->at + size;
-    bool understood = size > 1 && *in->at++ == OP_FP_PLUS;
-    if (understood)
-        *offset = read_number(in, true);
-    understood = understood && in->at + with_load == end && (!with_load || *in->at == OP_DEREF);
+    struct tbus_address address = {(uint8_t)(*in->at++ - OP_REGISTER_PLUS)};
+    if (size > 1)
+        address.offset = read_number(in, true);
+    address.in_memory = in->at < end && *in->at == OP_DEREF;
+    in->at += address.in_memory;
+    if (address.in_memory && in->at + 1 < end && *in->at == OP_PLUS_CONSTANT) {
+        in->at++;
+        address.addend = read_unsigned(in);
+    }
+    address.base = in->at == end ? address.base : NO_REGISTER;
     in->at = end;
-    return understood;
+    return address;
+}
+
+static struct tbus_saved_register saved_at(struct tbus_address address)
+{
+    bool plain = address.base == TBUS_DWARF_FP && !address.in_memory;
+    return (struct tbus_saved_register){plain ? TBUS_SAVED_AT_FP : TBUS_SAVED_OBSCURELY,
+                                        address.offset};
 }
 
 /* Returns false for an instruction that is not one of those about a saved register. */
@@ -114,10 +128,10 @@ static bool describe_register(struct interpreter *in, uint8_t code)
         saved.how = TBUS_SAVED_NOT;
     else if (code == CFA_REGISTER)
         read_unsigned(in);
-    else if (code != CFA_EXPRESSION)
+    else if (code == CFA_EXPRESSION)
+        saved = saved_at(read_expression(in));
+    else
         return false;
-    else if (read_expression(in, false, &saved.offset))
-        saved.how = TBUS_SAVED_AT_FP;
 
     if (is_fp)
         in->rule.fp = saved;
@@ -134,14 +148,13 @@ static bool execute(struct interpreter *in, uint8_t code)
     } else if (code >= CFA_ADVANCE_1 && code <= CFA_ADVANCE_4) {
         in->distance -= (int64_t)read_fixed(in, 1U << (code - CFA_ADVANCE_1)) * in->code_unit;
     } else if (code >= CFA_DEFINE && code <= CFA_DEFINE_OFFSET) {
-        rule->cfa_in_memory = false;
+        rule->cfa.in_memory = false;
         if (code != CFA_DEFINE_OFFSET)
-            rule->cfa_register = (uint32_t)read_unsigned(in);
+            rule->cfa.base = (uint16_t)read_unsigned(in);
         if (code != CFA_DEFINE_REGISTER)
-            rule->cfa_offset = read_unsigned(in);
+            rule->cfa.offset = read_unsigned(in);
     } else if (code == CFA_DEFINE_EXPRESSION) {
-        rule->cfa_in_memory = read_expression(in, true, &rule->cfa_offset);
-        rule->cfa_register = rule->cfa_in_memory ? TBUS_DWARF_FP : NO_REGISTER;
+        rule->cfa = read_expression(in);
     } else if (code == CFA_REMEMBER_STATE) {
         if (in->depth == MAX_REMEMBERED)
             return false;
@@ -225,7 +238,7 @@ bool tbus_cfi_find(const void *index, uintptr_t pc, struct tbus_frame_rule *rule
     int32_t extras = read_unsigned(&in);
     in.at += extras;
     if (!run_to_end(&in, record))
-        in.rule = (struct tbus_frame_rule){NO_REGISTER};
+        in.rule = (struct tbus_frame_rule){{NO_REGISTER}};
     *rule = in.rule;
     return true;
 }

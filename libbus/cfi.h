@@ -17,11 +17,17 @@ struct tbus_saved_register {
     int32_t offset;
 };
 
+/* A register plus an offset. A frame that was realigned keeps its CFA in memory there. */
+struct tbus_address {
+    uint16_t base;
+    bool in_memory;
+    int32_t offset;
+    int32_t addend; /* to what is in memory */
+};
+
 /* How to find a frame's caller. The CFA is the caller's stack pointer. */
 struct tbus_frame_rule {
-    uint32_t cfa_register;
-    int32_t cfa_offset;
-    bool cfa_in_memory; /* register plus offset is its address, as in a frame that was realigned */
+    struct tbus_address cfa;
     struct tbus_saved_register fp, return_address;
 };
 

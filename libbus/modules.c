@@ -1,7 +1,6 @@
 /* Turns addresses into code ids, and describes each module in the table at its first use. */
 #include "libbus/modules.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -12,6 +11,16 @@
 
 #define GNU_NOTE_NAME "GNU"
 
+enum {
+    SMALLEST_PAGE = 4096,
+    PLUGIN_HINTS = 64,
+};
+
+/* Where a plugin that starts at some address last had its build id, within its first page. */
+static _Atomic struct hint {
+    uint16_t offset, size;
+} hints[PLUGIN_HINTS];
+
 /* The loader knows neither: the program has no name there, and a plugin's may be relative. */
 static char program_path[PATH_MAX], start_folder[PATH_MAX];
 static uintptr_t loader_base;
@@ -19,8 +28,9 @@ static uintptr_t loader_base;
 void tbus_note_paths(void)
 {
     loader_base = getauxval(AT_BASE);
-    if (readlink("/proc/self/exe", program_path, sizeof program_path - 1) < 0)
-        strncpy(program_path, program_invocation_name, sizeof program_path - 1);
+    /* With no base, the file that the kernel ran may be the loader, given the program's name. */
+    if (!loader_base || readlink("/proc/self/exe", program_path, sizeof program_path - 1) < 0)
+        strncpy(program_path, (const char *)getauxval(AT_EXECFN), sizeof program_path - 1);
     if (getcwd(start_folder, sizeof start_folder - 1))
         start_folder[strlen(start_folder)] = '/';
 }
@@ -50,14 +60,22 @@ static uint32_t find_build_id(const struct dl_find_object *module, const void **
     return 0;
 }
 
-/* Returns the module's number, or 0 if the table is full. */
-static uint32_t describe_module(const struct dl_find_object *module)
+/* A build id is a hash already, so its two ends tell it from any other. */
+static uint64_t hash_build_id(const char *id, uint32_t size)
 {
-    const char *name = module->dlfo_link_map->l_name;
+    uint64_t first, last;
+    if (size < sizeof first)
+        return tbus_hash(0, id, size);
+    memcpy(&first, id, sizeof first);
+    memcpy(&last, id + size - sizeof last, sizeof last);
+    return tbus_mix(tbus_mix(first) + last);
+}
+
+/* Returns the module's number, or 0 if the table is full. */
+static uint32_t describe_module(const char *name, const void *id, uint32_t id_size)
+{
     const char *path = *name ? name : program_path;
-    const void *id = path;
-    uint32_t id_size = find_build_id(module, &id);
-    uint64_t hash = id_size ? tbus_hash(0, id, id_size) : tbus_hash(0, path, strlen(path));
+    uint64_t hash = id_size ? hash_build_id(id, id_size) : tbus_hash(0, path, strlen(path));
     struct tbus_module_annotation fixed = {(uint32_t)hash | TBUS_MODULE_BIT, id_size};
     if (tbus_table_find(hash))
         return fixed.number;
@@ -100,24 +118,46 @@ static void remember(struct tbus_presence *process, const struct dl_find_object 
                           memory_order_release);
 }
 
+static uint64_t shift_of(uint32_t number, const struct link_map *map)
+{
+    return ((uint64_t)number << 32) - map->l_addr;
+}
+
+/* Returns what turns the module's addresses into code ids; 0 if they have to stay bare. */
+static uint64_t meet_module(struct tbus_presence *process, const struct dl_find_object *module)
+{
+    const struct link_map *map = module->dlfo_link_map;
+    const char *start = module->dlfo_map_start;
+    _Atomic struct hint *slot = &hints[(uintptr_t)start / SMALLEST_PAGE % PLUGIN_HINTS];
+    struct hint hint = atomic_load_explicit(slot, memory_order_relaxed);
+    /* A stale hint leads to bytes that are no build id in the table. */
+    uint64_t hash = hint.size && *map->l_name ? hash_build_id(start + hint.offset, hint.size) : 0;
+    if (hash && tbus_table_find(hash))
+        return shift_of((uint32_t)hash | TBUS_MODULE_BIT, map);
+
+    const void *id = start;
+    uint32_t id_size = find_build_id(module, &id);
+    bool fits = (uintptr_t)module->dlfo_map_end - map->l_addr <= UINT32_MAX;
+    uint32_t number = fits ? describe_module(map->l_name, id, id_size) : 0;
+    if (!number)
+        return 0;
+    size_t offset = (size_t)((const char *)id - start);
+    if (is_permanent(map))
+        remember(process, module, shift_of(number, map));
+    else if (offset <= SMALLEST_PAGE - TBUS_MAX_BUILD_ID)
+        atomic_store(slot, ((struct hint){(uint16_t)offset, (uint16_t)id_size}));
+    return shift_of(number, map);
+}
+
 /* A plugin comes this way every time, as another may have taken its place since the last. */
 __attribute__((noinline)) static uint64_t look_up(uintptr_t address)
 {
     struct dl_find_object module;
-    if (atomic_load(&tbus_program.opens) > 0)
+    if (!tbus_table() && atomic_load(&tbus_program.opens) > 0)
         tbus_process_attach();
     struct tbus_presence *process = tbus_ready_process();
-    if (!process || !tbus_find_module(address, &module))
-        return address;
-    const struct link_map *map = module.dlfo_link_map;
-    bool fits = (uintptr_t)module.dlfo_map_end - map->l_addr <= UINT32_MAX;
-    uint64_t number = fits ? describe_module(&module) : 0;
-    if (!number)
-        return address;
-    uint64_t shift = (number << 32) - map->l_addr;
-    if (is_permanent(map))
-        remember(process, &module, shift);
-    return address + shift;
+    bool found = process && tbus_find_module(address, &module);
+    return found ? address + meet_module(process, &module) : address;
 }
 
 uint64_t tbus_function_id(const void *code)

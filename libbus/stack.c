@@ -33,7 +33,7 @@ extern void *__libc_stack_end;
 
 /* For code that has no rule, as a JIT's has not. */
 static const struct tbus_frame_rule frame_pointer_rule = {
-    TBUS_DWARF_FP, 16, false, {TBUS_SAVED_AT_CFA, -16}, {TBUS_SAVED_AT_CFA, -8}};
+    {TBUS_DWARF_FP, .offset = 16}, {TBUS_SAVED_AT_CFA, -16}, {TBUS_SAVED_AT_CFA, -8}};
 
 /* Whether a frame could reach from `sp` to there. A thread's descriptor tops its stack. */
 static bool is_within_reach(uintptr_t sp, uintptr_t end, uintptr_t reach)
@@ -54,13 +54,14 @@ static uintptr_t restore(const struct tbus_saved_register *saved, uintptr_t cfa,
 static enum step follow_rule(struct walk *walk, const struct tbus_frame_rule *rule, uintptr_t reach)
 {
     struct tbus_registers *at = &walk->at;
-    bool by_fp = rule->cfa_register == TBUS_DWARF_FP;
-    if (by_fp || rule->fp.how == TBUS_SAVED_AT_FP ? !is_within_reach(at->sp, at->fp, reach)
-                                                  : rule->cfa_register != TBUS_DWARF_SP)
+    bool by_fp = rule->cfa.base == TBUS_DWARF_FP;
+    bool needs_fp = by_fp || rule->fp.how == TBUS_SAVED_AT_FP;
+    if ((!by_fp && rule->cfa.base != TBUS_DWARF_SP) ||
+        (needs_fp && !is_within_reach(at->sp, at->fp, reach)))
         return STEP_IMPOSSIBLE;
-    uintptr_t cfa = (by_fp ? at->fp : at->sp) + rule->cfa_offset;
-    if (rule->cfa_in_memory)
-        cfa = *(const uintptr_t *)cfa;
+    uintptr_t cfa = (by_fp ? at->fp : at->sp) + rule->cfa.offset;
+    if (rule->cfa.in_memory)
+        cfa = *(const uintptr_t *)cfa + rule->cfa.addend;
     if (!is_within_reach(at->sp, cfa, reach))
         return STEP_IMPOSSIBLE;
 
@@ -119,9 +120,11 @@ uint64_t tbus_emit_stack(struct tbus_site *site, const struct tbus_value *values
     struct walk walk = {0};
     tbus_read_registers(&walk.at);
     for (int i = 0; i < MAX_OWN_FRAMES && walk.at.pc != (uintptr_t)caller; i++)
-        step(&walk);
+        if (step(&walk) != STEP_TAKEN)
+            break;
+    /* With no table even for libbus itself, the caller is all that is known. */
     if (walk.at.pc != (uintptr_t)caller)
-        walk = (struct walk){{(uintptr_t)caller}, .returns = true, .sp_unknown = true};
+        walk = (struct walk){{(uintptr_t)caller, walk.at.sp}, .returns = true, .sp_unknown = true};
     return emit_walk(site, values, &walk);
 }
 

@@ -68,13 +68,26 @@ static void close_skipped_calls(const struct tbus_call *kept)
         tbus_calls_pop(tbus_calls.top);
 }
 
+/* Whether a hook was at work on this slot when a handler came that has since been jumped out of. */
+static bool was_abandoned(const struct tbus_call *call, const struct tbus_call *caller)
+{
+    return call == caller && call < tbus_calls.top && call > outermost_slot() && !call->place &&
+           call[1].is_handler;
+}
+
 /* Returns the innermost call that is still running, or NULL if this arrival is on another stack. */
 static const struct tbus_call *find_caller(const struct tbus_arrival *arrival)
 {
     const struct tbus_call *call = tbus_calls.top, *caller = call;
     if (tbus_returns_from_signal(arrival->return_address))
         return NULL;
-    for (; !tbus_call_is_above(call, arrival->place); call--) {
+    for (;; call--) {
+        if (was_abandoned(call, caller)) {
+            caller--;
+            continue;
+        }
+        if (tbus_call_is_above(call, arrival->place))
+            return caller;
         bool may_be_host =
             call->return_address == arrival->return_address && call->visit != arrival->visit;
         caller = may_be_host ? caller : call - 1;
@@ -83,7 +96,6 @@ static const struct tbus_call *find_caller(const struct tbus_arrival *arrival)
         bool far = arrival->place - call->place > OTHER_STACK_DISTANCE;
         return far && !may_be_host && tbus_calls.top < tbus_calls.last ? NULL : caller;
     }
-    return caller;
 }
 
 /* A thread's first call is set-up. Calls that the set-up itself makes find a stack with no room. */

@@ -10,11 +10,10 @@ enum {
 HOOK void __cyg_profile_func_enter(void *function, void *return_address);
 HOOK void __cyg_profile_func_exit(void *function, void *return_address);
 
-/* The caller's stack pointer. On aarch64 it may be a little less, which does no harm. */
-#if defined(__x86_64__)
-#define CALLERS_SP() ((uintptr_t *)__builtin_dwarf_cfa())
+#if defined(__aarch64__) && defined(__clang__)
+#define CALLERS_SP() ((uintptr_t *)__builtin_sponentry())
 #else
-#define CALLERS_SP() ((uintptr_t *)__builtin_frame_address(0) + 2)
+#define CALLERS_SP() ((uintptr_t *)__builtin_dwarf_cfa())
 #endif
 
 void __cyg_profile_func_enter(void *function, void *return_address)

@@ -48,6 +48,8 @@ class Adapter:
     def test_tracing_goes_on_after_jumps_out_of_a_handler(self):
         self.record(self.program(), 'timeouts')
         self.assertEqual(self.verify_name('roomy'), 2)
+        folded = self.tracebus('export', '--format', 'folded', '-o', '-', self.dir).stdout
+        self.assertRegex(folded, r'(?m)^calls;main;(timeouts;)?roomy ')
 
     def test_threads_and_children_have_whole_calls_of_their_own(self):
         threads = collections.defaultdict(list)

@@ -57,6 +57,13 @@ class Gcc(Walks, BusTest):
     def test_it_makes_no_system_call(self):
         self.check_whole('without_system_calls', [*HERE, 'compare', 'through_libc'])
 
+    def test_a_static_program_needs_the_index_of_its_tables(self):
+        self.flags = ('-static', '-Wl,--no-eh-frame-hdr')
+        event, = self.stacks('through_libc')
+        self.assertEqual((functions(event), event['cut']), (HERE, ['frames']))
+        self.flags, self.dir = ('-static', '-Wl,--eh-frame-hdr'), self.tmp / 'indexed'
+        self.check_whole('through_libc', [*HERE, 'compare'])
+
     def test_a_coroutine_s_stack_ends_with_it(self):
         event, = self.stacks('in_coroutine')
         self.assertEqual(own_functions(event), HERE)

@@ -61,6 +61,11 @@ class Files(BusTest):
         (self.elsewhere / 'loop').symlink_to(self.elsewhere)
         self.check(OFFSETS, '--symbols', self.elsewhere, warning='my program')
 
+    def test_a_program_that_is_run_through_its_loader(self):
+        loader = re.search(rb'/lib[^\0]*/ld-linux[^\0]*', calls().read_bytes())[0].decode()
+        self.record(loader, calls(), 'recursion')
+        self.check(TREE)
+
     def test_separate_debug_files(self):
         self.require('objcopy')
         self.run_copy(calls())

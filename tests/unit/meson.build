@@ -15,6 +15,7 @@ unit_tests = {
   'open_spans': fabric,
   'quantity': common,
   'reader': fabric,
+  'symbols': tools,
   'ring': [bus_static, control],
 }
 
