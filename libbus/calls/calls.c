@@ -98,7 +98,8 @@ static const struct tbus_call *find_caller(const struct tbus_arrival *arrival)
     }
 }
 
-/* A thread's first call is set-up. Calls that the set-up itself makes find a stack with no room. */
+/* A thread's first call is set-up. Calls that it makes itself go untraced, as do all if it fails.
+ */
 static bool make_stack(void)
 {
     static __thread bool under_way __attribute__((tls_model("initial-exec")));
@@ -129,7 +130,8 @@ static void enter_beyond(const struct tbus_arrival *arrival)
         *++tbus_calls.top = (struct tbus_call){arrival->place, 0, arrival->return_address};
     }
     tbus_calls.beyond++;
-    tbus_calls_begin(arrival->function, arrival->argument);
+    if (!tbus_call_sites.min_ticks)
+        tbus_calls_emit_begin(tbus_function_id((const void *)arrival->function), arrival->argument);
 }
 
 static void leave_beyond(uintptr_t function)

@@ -23,7 +23,7 @@ struct tbus_arrival {
     const uint64_t *argument; /* or NULL */
 };
 
-/* A free slot has no place and no function, so a signal handler leaves a half-made one alone. */
+/* A free slot has no place, function or id, so a signal handler leaves a half-made one alone. */
 struct tbus_call {
     uintptr_t place, function, return_address, visit;
     uint64_t id; /* 0 if its end is not to be reported */
@@ -71,23 +71,28 @@ TBUS_HOT bool tbus_call_is_above(const struct tbus_call *call, uintptr_t address
 }
 
 /* Returns the function's id, or 0 if the filter is against it. */
-TBUS_HOT uint64_t tbus_calls_begin(uintptr_t function, const uint64_t *argument)
+TBUS_HOT uint64_t tbus_calls_id(uintptr_t function)
 {
-    const struct tbus_call_sites *sites = &tbus_call_sites;
-    struct tbus_site *begin = atomic_load_explicit(&sites->begin, memory_order_relaxed);
-    if (!tbus_is_on_(begin))
-        return 0;
-    uint64_t id = tbus_function_id((const void *)function);
-    if (!sites->min_ticks)
-        tbus_emit_pair(argument ? sites->begin_with_argument : begin, id, argument ? *argument : 0);
-    return id;
+    struct tbus_site *begin = atomic_load_explicit(&tbus_call_sites.begin, memory_order_relaxed);
+    return tbus_is_on_(begin) ? tbus_function_id((const void *)function) : 0;
 }
 
+TBUS_HOT void tbus_calls_emit_begin(uint64_t id, const uint64_t *argument)
+{
+    if (argument)
+        tbus_emit_pair(tbus_call_sites.begin_with_argument, id, *argument);
+    else
+        tbus_emit_pair(atomic_load_explicit(&tbus_call_sites.begin, memory_order_relaxed), id, 0);
+}
+
+/*
+ * A slot has its id from before the begin until after the end. A handler that jumps away in between
+ * may so cause an end too many, which readers flag, but leaves no call open.
+ */
 TBUS_HOT void tbus_calls_push(const struct tbus_arrival *arrival, bool changes_stack)
 {
     struct tbus_call *call = ++tbus_calls.top;
     atomic_signal_fence(memory_order_seq_cst);
-    call->id = 0;
     call->function = arrival->function;
     call->return_address = arrival->return_address;
     call->visit = arrival->visit;
@@ -95,24 +100,26 @@ TBUS_HOT void tbus_calls_push(const struct tbus_arrival *arrival, bool changes_s
     call->changes_stack = changes_stack;
     atomic_signal_fence(memory_order_seq_cst);
     call->place = arrival->place;
-    uint64_t id = tbus_calls_begin(arrival->function, arrival->argument);
-    if (tbus_call_sites.min_ticks && id)
+    uint64_t id = tbus_calls_id(arrival->function);
+    bool timed = tbus_call_sites.min_ticks;
+    if (id && timed)
         tbus_call_start_timing(call, arrival->argument);
-    atomic_signal_fence(memory_order_seq_cst);
     call->id = id;
+    if (id && !timed)
+        tbus_calls_emit_begin(id, arrival->argument);
 }
 
 TBUS_HOT void tbus_calls_pop(struct tbus_call *call)
 {
-    uint64_t id = call->id;
-    bool timed = tbus_call_sites.min_ticks;
-    if (timed && id)
+    if (call->id && tbus_call_sites.min_ticks)
         tbus_call_end_timing(call);
-    call->place = call->function = call->id = 0;
+    else if (call->id)
+        tbus_emit_pair(tbus_call_sites.end, call->id, 0);
+    call->id = 0;
+    atomic_signal_fence(memory_order_seq_cst);
+    call->place = call->function = 0;
     atomic_signal_fence(memory_order_seq_cst);
     tbus_calls.top = call - 1;
-    if (!timed && id)
-        tbus_emit_pair(tbus_call_sites.end, id, 0);
 }
 
 TBUS_HOT void tbus_calls_enter(struct tbus_arrival arrival)

@@ -12,9 +12,8 @@ enum {
 
 static uint64_t below(uint64_t limit)
 {
-    static uint64_t state = 1;
-    state = state * UINT64_C(6364136223846793005) + 1;
-    return (state >> 33) % limit;
+    static uint64_t seed = 1;
+    return next_random(&seed) % limit;
 }
 
 static void the_latest_name_that_covers_an_address_holds(void **state)
