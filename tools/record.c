@@ -18,7 +18,7 @@
 struct recording {
     const char *dir;
     struct command_line writerd;
-    bool flight, chose_on_full;
+    bool flight, chose_on_full, hands_over;
     pid_t writerd_pid; /* 0 once it has ended */
 };
 
@@ -52,6 +52,7 @@ static void pass_on(const struct option_spec *spec, const char *text, void *targ
     command_line_add(&recording->writerd, "--%s%s%s", spec->name, text ? "=" : "",
                      text ? text : "");
     recording->flight |= strcmp(spec->name, "flight") == 0;
+    recording->hands_over |= strcmp(spec->name, "on-rotate") == 0;
     recording->chose_on_full |= strcmp(spec->name, "on-full") == 0;
 }
 
@@ -161,6 +162,9 @@ static bool finish_trace(struct recording *recording)
 
 static const char *why_empty(const struct recording *recording)
 {
+    if (recording->hands_over)
+        return "no events are left in the folder; either --on-rotate moved them, or there were "
+               "none";
     if (recording->flight)
         return "recorded no events, as nothing asked for a snapshot; add TBUS_TRIGGER() to the "
                "program, or leave out --flight";

@@ -51,6 +51,12 @@ class Handover(BusTest):
         self.assertEqual(self.verify(self.out)['events'], 5000)
         self.assertEqual(sorted(self.dir.iterdir()), self.segments())
 
+    def test_the_command_may_move_the_segment(self):
+        done = self.record(API, 'count', 10, flags=['--on-rotate', 'mv "$1" "$OUT"'])
+        self.assertIn('--on-rotate moved them', done.stderr)
+        self.assertEqual(self.verify(self.out)['events'], 10)
+        self.assertEqual(list(self.dir.iterdir()), [])
+
     def test_the_path_is_one_argument_and_never_shell_text(self):
         self.dir = self.tmp / '''a b;touch x;$(touch x)`touch x`'"*é'''
         for command, expected in [
