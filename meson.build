@@ -43,3 +43,7 @@ if with_tools
   subdir('benchmarks')
   subdir('tests')
 endif
+
+if not meson.is_subproject()
+  subdir('packaging')
+endif

@@ -23,6 +23,13 @@ def program(name):
     return BUILD / 'tests' / 'programs' / name
 
 
+def recipe(page, words):
+    """The one block of code in docs/PAGE.md that has these words."""
+    text = (SOURCE / 'docs' / f'{page}.md').read_text()
+    block, = [block for block in text.split('```')[1::2] if words in block]
+    return block.partition('\n')[2]
+
+
 def wait_for(condition, what):
     """Polls until the condition gives something true, and returns that."""
     deadline = time.monotonic() + PATIENCE
