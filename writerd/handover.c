@@ -35,12 +35,14 @@ struct handover {
 /* Whether the shell would expand its first argument somewhere in the command. */
 static bool uses_argument(const char *command)
 {
-    char quote = 0;
+    bool in_single = false, in_double = false;
     for (const char *at = command; *at; at++) {
-        if (quote ? *at == quote : *at == '\'' || *at == '"')
-            quote ^= *at;
-        else if (quote == '\'')
+        if (*at == '\'' && !in_double)
+            in_single = !in_single;
+        else if (in_single)
             continue;
+        else if (*at == '"')
+            in_double = !in_double;
         else if (*at == '\\' && at[1])
             at++;
         else if (*at == '$' && strspn(at + 1 + (at[1] == '{'), "1@*") > 0)
