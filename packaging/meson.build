@@ -4,12 +4,15 @@ install_subdir('../docs', install_dir: datadir / 'doc/tracebus', strip_directory
 install_data('../LICENSE', install_dir: datadir / 'doc/tracebus')
 
 # Each with its summary, and the pages of docs/ that it is made from.
-manuals = {'libbus.3': ['emit events onto a shared-memory trace bus', ['api']]}
+manuals = {
+  'libbus.3': ['emit events onto a shared-memory trace bus',
+    ['api', 'stacks', 'functions', 'runtimes']],
+}
 
 if with_tools
   manuals += {
     'tracebus.1': ['record, read and explain traces',
-      ['commands', 'stats', 'explain', 'export', 'live']],
+      ['commands', 'stats', 'explain', 'export', 'live', 'symbols']],
     'writerd.1': ['drain a trace bus into segments', ['writerd', 'flight', 'scheduler', 'service']],
     'libbus-reader.3': ['read tracebus segments as one timeline', ['reader']],
     'tracebus-segment.5': ['the format of .tbs files', ['format']],
