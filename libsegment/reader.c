@@ -269,8 +269,12 @@ struct timeline_stored timeline_stored(const struct tbus_reader *reader)
 {
     const struct cursor *cursor = reader->lane->head;
     const struct batch *batch = &cursor->found->batch;
-    struct timeline_stored stored = {&cursor->at->event, batch, &cursor->found->catalog->clock,
-                                     reader->lane->end, batch->from.written};
+    struct timeline_stored stored = {&cursor->at->event,
+                                     batch,
+                                     &cursor->found->catalog->clock,
+                                     reader->lane->end,
+                                     cursor->at->time,
+                                     batch->from.written};
     if (!batch->loss) {
         stored.written = batch->to.written - cursor_left(cursor) - 1;
         stored.shape = cursor->at->slot->shape;

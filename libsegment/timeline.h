@@ -112,6 +112,7 @@ struct timeline_stored {
     const struct batch *batch;
     const struct clockmap *clock;
     int64_t origin_last; /* no event of its boot is later */
+    int64_t monotonic;   /* its time on that clock, whichever is the reader's */
     uint64_t written;    /* the events of its stream before it */
     uint32_t shape;      /* unless it is a loss */
 };

@@ -13,6 +13,7 @@ enum {
 
 struct dump_settings {
     int format; /* the place in `formats` */
+    bool sequence;
     struct input_settings input;
 };
 
@@ -47,6 +48,8 @@ static const struct option_spec dump_options[] = {
      offsetof(struct dump_settings, format)},
     {"follow", NULL, "keep printing events as they are recorded", option_flag,
      offsetof(struct dump_settings, input.follow), 'f'},
+    {"sequence", NULL, "add to JSON each event's identity, and what pairs spans", option_flag,
+     offsetof(struct dump_settings, sequence)},
     {0},
 };
 
@@ -170,10 +173,14 @@ int dump_main(int argc, char **argv)
     int path_count = options_parse(argc, argv, &usage, groups);
     if (settings.input.follow && settings.input.to)
         die(STATUS_USAGE, "--follow never ends and --to does; leave out one");
+    if (settings.sequence && formats[settings.format] != &dump_jsonl)
+        die(STATUS_USAGE, "--sequence adds keys to JSON lines; add --format jsonl");
 
     struct input *input = input_open(&settings.input, argv, path_count);
     struct printer printer = {.dump.totals = tbus_reader_totals(input_reader(input)),
                               .format = formats[settings.format]};
+    if (settings.sequence)
+        printer.dump.sequence = input_reader(input);
     output_open(&printer.dump.out, "-");
     if (printer.format->start)
         printer.format->start(&printer.dump);

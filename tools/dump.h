@@ -26,7 +26,8 @@ struct line {
 struct dump {
     struct output out;
     const struct tbus_reader_totals *totals;
-    void *state; /* the format's */
+    const struct tbus_reader *sequence; /* with --sequence: knows where the event was stored */
+    void *state;                        /* the format's */
 };
 
 struct dump_format {

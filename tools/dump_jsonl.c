@@ -97,6 +97,24 @@ static char *put_operands(char *at, const struct tbus_event *event)
     }
 }
 
+static char *put_sequence(char *at, const struct tbus_reader *reader)
+{
+    struct timeline_stored stored = timeline_stored(reader);
+    const struct timeline_event *event = stored.event;
+    at = put_u64(put_text(at, ",\"stream\":\""), stored.batch->source);
+    at = put_u64(put_text(at, "."), stored.batch->stream);
+    at = put_u64(put_text(at, "\",\"seq\":"), stored.written + stored.batch->from.dropped);
+    at = put_i64(put_text(at, ",\"mono\":"), stored.monotonic);
+    if (event->lost_ends)
+        at = put_u64(put_text(at, ",\"lost_ends\":"), event->lost_ends);
+    if (event->lost_begins)
+        at = put_u64(put_text(at, ",\"lost_begins\":"), event->lost_begins);
+    const struct timeline_site *site = timeline_site(&event->info);
+    if (site->scoped || site->stray)
+        at = put_text(at, site->stray ? ",\"scope\":\"stray\"" : ",\"scope\":\"own\"");
+    return at;
+}
+
 static char *put_line(struct dump *dump, char *at, const struct line *line)
 {
     const struct tbus_event *event = line->event;
@@ -112,6 +130,8 @@ static char *put_line(struct dump *dump, char *at, const struct line *line)
         at = put_json_fields(put_text(at, ",\"fields\":"), line, &any_cut);
     if (any_cut)
         at = put_cut_names(at, event, stack_cut);
+    if (dump->sequence)
+        at = put_sequence(at, dump->sequence);
     return put_label(at, &line->thread->names);
 }
 

@@ -89,6 +89,20 @@ class LossTest(ScriptedTest):
         self.assertEqual(self.counts('flows'), {'reused': (150, 1), 'unique': (151, 0)})
         self.assertEqual(self.counts('async'), {'io': (0, 1)})
 
+    def test_dump_can_tell_other_programs_what_a_loss_did(self):
+        self.lose('scope outer; begin work', 'end work; begin a; begin b', 'mark resumed; leave')
+        dump = ('--sequence', '--name', '-tracebus.*')
+        events = self.events(*dump)
+        *_, loss, resumed, end = events
+        self.assertEqual([event['seq'] - events[0]['seq'] for event in events],
+                         [*range(len(events) - 2), 5005, 5006])
+        self.assertEqual(loss['seq'] + loss['count'], resumed['seq'])
+        self.assertEqual((resumed['lost_ends'], resumed['lost_begins'], end['scope']),
+                         (1, 2, 'own'))
+        alone = self.events(*dump, '--clock', 'real', path=self.segments()[-1])[-1]
+        self.assertEqual((alone['stream'], alone['seq'], alone['mono']),
+                         (events[0]['stream'], end['seq'], end['ts']))
+
     def test_nothing_is_paired_across_a_missing_segment(self):
         actor = self.actor()
         for lines in ('begin work', 'end work; begin work', 'end work; begin work; end work'):

@@ -10,6 +10,7 @@ MISTAKES = [
     ('dump --colour .', "unknown option '--colour'; 'tracebus dump --help'"),
     ('dump -x .', "unknown option '-x'"),
     ('dump . --format', '--format needs a value: --format text|jsonl|csv'),
+    ('dump --sequence .', '--sequence adds keys to JSON lines; add --format jsonl'),
     ('dump --format xml .', "--format cannot be 'xml'; choose from text|jsonl|csv"),
     ('dump --strict=yes .', "--strict takes no value; leave out 'yes'"),
     ('dump --from noon .', "--from cannot be 'noon'; give a time"),
