@@ -238,7 +238,6 @@ static atomic_long signals;
 
 static void emit_in_handler(int unused)
 {
-    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): that it is safe is under test */
     TBUS_MARK("signal", TBUS_U64("count", counted((uint64_t)++signals)),
               TBUS_STR("text", "handler"));
 }
@@ -262,7 +261,7 @@ static void signalled(void)
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, NULL);
-    signal(SIGALRM, emit_in_handler);
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = emit_in_handler}, NULL);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 100}, {0, 100}}, NULL);
     while (signals < number(0))
         pthread_join(start(emit_under_signals, 0), NULL);
@@ -325,19 +324,17 @@ static sigjmp_buf escape;
 
 static void spring_trap(int unused)
 {
-    /* NOLINTBEGIN(bugprone-signal-handler,cert-sig30-c) */
     if (is(0, "jump"))
         siglongjmp(escape, 1);
     raise(SIGSTOP);
     mprotect(trap, PAGE, PROT_READ);
-    /* NOLINTEND(bugprone-signal-handler,cert-sig30-c) */
 }
 
 /* stop|jump. The event faults when half of it is in the ring. */
 static void interrupted(void)
 {
     trap = mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    signal(SIGSEGV, spring_trap);
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = spring_trap}, NULL);
     emit(1);
     if (sigsetjmp(escape, 1) == 0) {
         TBUS_MARK("count", TBUS_U64("n", next), TBUS_BYTES("data", trap, 100));

@@ -44,7 +44,7 @@ class StartTest(FaultTest):
         self.hazard('count', 5)
         Path(f'/dev/shm/tracebus.{self.bus}.{"1" * 16}').write_bytes(b'something to speak of')
         held = self.producer()
-        self.execute('sh', '-c', 'exec "$@" <&- >&- 2>&-', 'sh', WRITERD, '--once', '--io',
+        self.execute('sh', '-c', 'exec "$@" >&- 2>&-', 'sh', WRITERD, '--once', '--io',
                      'pwrite', '--dir', self.dir)
         self.assertEqual(self.verify()['events'], 5)
         self.assertEqual(self.hazard('count', 1) + self.ask(held, 1), 2)

@@ -27,6 +27,7 @@ VICTIM, CHECKER, KILLER = (BUILD / 'tests/torture' / name
 UNSHARE = ['unshare', '--mount', *(['--map-root-user'] if os.geteuid() else [])]
 PR_SET_CHILD_SUBREAPER = 36
 VICTIMS_AT_ONCE = 4
+MAX_ROUNDS = 200
 KILLED_INSIDE, KILLED_ON_RETURN, UNSUPPORTED = 0, 3, 77
 
 # The step's name, who is killed, in which function, and at each of what.
@@ -83,12 +84,20 @@ class Rig:
                 os.utime(self.dir / name, (0, 0))
                 self.archived.add(name)
 
+    def catch_up(self):
+        """A backlog may be larger than the disk, which retention then empties between rounds."""
+        for _ in range(MAX_ROUNDS):
+            status = self.run(*self.writerd, '--once', allowed=(0, 1))
+            self.collect()
+            if status == 0:
+                return
+        raise Failure('writerd cannot store its backlog')
+
     def shared_memory(self):
         return list(Path('/dev/shm').glob(f'tracebus.{self.bus}.*'))
 
     def check(self):
-        self.run(*self.writerd, '--once')
-        self.collect()
+        self.catch_up()
         if left := self.shared_memory() + list(self.dir.glob('*.open')):
             raise Failure(f'left behind: {left[0]} and {len(left) - 1} more')
         self.counts['segments retired'] = len(self.archived) - len(os.listdir(self.dir))
@@ -119,19 +128,21 @@ class Storm:
         """Its children live on until the next one's turn."""
         victim = self.victims.pop(self.dice.randrange(len(self.victims)))
         self.kill_orphans()
-        victim.kill()
-        if victim.wait() != -signal.SIGKILL:
-            raise Failure(f'a producer ended by itself, with status {victim.returncode}')
-        self.orphans.append(victim.pid)
+        os.kill(victim.pid, signal.SIGKILL)
+        self.orphans.append(victim)
         self.rig.counts['producer kills'] += 1
 
     def kill_orphans(self):
+        """Their leader is reaped only now, so that its number cannot have gone to a stranger."""
         while self.orphans:
-            group = self.orphans.pop()
-            with contextlib.suppress(ProcessLookupError, ChildProcessError):
-                os.killpg(group, signal.SIGKILL)
+            leader = self.orphans.pop()
+            if leader.returncode is None:
+                os.killpg(leader.pid, signal.SIGKILL)
+            if leader.wait() != -signal.SIGKILL:
+                raise Failure(f'a producer ended by itself, with status {leader.returncode}')
+            with contextlib.suppress(ChildProcessError):
                 while True:
-                    status = os.waitstatus_to_exitcode(os.waitpid(-group, 0)[1])
+                    status = os.waitstatus_to_exitcode(os.waitpid(-leader.pid, 0)[1])
                     if status not in (0, -signal.SIGKILL):
                         raise Failure(f'a forked producer ended with status {status}')
 
@@ -190,12 +201,10 @@ class Storm:
             self.rig.collect()
 
     def calm(self):
-        for process in self.victims + [self.daemon] * bool(self.daemon):
-            process.kill()
-            process.wait()
-            self.orphans.append(process.pid)
+        if self.daemon:
+            self.kill_writerd()
+        self.orphans += self.victims
         self.kill_orphans()
-        self.daemon = None
         self.set_disk_full(False)
 
 
@@ -226,7 +235,7 @@ def kill_at_step(rig, name, program, offset, unit, count):
 def kill_at_steps(rig, seed, stride):
     dice = random.Random(seed)
     for name, program, function, unit in STEPS:
-        rig.run(*rig.writerd, '--once')
+        rig.catch_up()
         offset = offset_of(program, function)
         for count in itertools.count(dice.randrange(min(stride, 8)), stride):
             status = kill_at_step(rig, name, program, offset, unit, count)
