@@ -70,13 +70,19 @@ static int apply_option(char **words, const struct usage *usage, const struct op
         usage->command);
 }
 
+static bool is_operand(const char *word, const struct usage *usage)
+{
+    return word[0] != '-' || word[1] == '\0' ||
+           (usage->takes_globs && word[1] != '-' && strcmp(word, "-h") != 0);
+}
+
 int options_parse(int argc, char **argv, const struct usage *usage,
                   const struct option_group *groups)
 {
     int operands = 0;
     bool options_ended = false;
     for (int i = 1; i < argc; i++) {
-        if (options_ended || argv[i][0] != '-' || argv[i][1] == '\0') {
+        if (options_ended || is_operand(argv[i], usage)) {
             argv[operands++] = argv[i];
             options_ended |= usage->stops_at_operand;
         } else if (strcmp(argv[i], "--") == 0) {
@@ -109,6 +115,14 @@ void option_flag(const struct option_spec *spec, const char *text, void *target)
 void option_text(const struct option_spec *spec, const char *text, void *target)
 {
     *(const char **)target = text;
+}
+
+void option_globs(const struct option_spec *spec, const char *text, void *target)
+{
+    char **filter = target, *earlier = *filter;
+    if (text[strspn(text, ", \t")] == '\0')
+        option_refuse(spec, text, "give a name or a pattern, such as 'db.*'");
+    *filter = option_keep(earlier ? xasprintf("%s,%s", earlier, text) : xstrdup(text));
 }
 
 void option_count(const struct option_spec *spec, const char *text, void *target)

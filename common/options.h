@@ -27,6 +27,7 @@ struct usage {
     const char *summary;
     const char *example;
     bool stops_at_operand; /* what follows the first operand is another program's */
+    bool takes_globs;      /* so a word with one dash, -h apart, is an operand */
 };
 
 /*
@@ -47,6 +48,8 @@ void option_text(const struct option_spec *spec, const char *text, void *target)
 void option_count(const struct option_spec *spec, const char *text, void *target);    /* uint64_t */
 void option_size(const struct option_spec *spec, const char *text, void *target);     /* uint64_t */
 void option_duration(const struct option_spec *spec, const char *text, void *target); /* int64_t */
+/* char *: a filter, to which a repeated option adds. */
+void option_globs(const struct option_spec *spec, const char *text, void *target);
 /* An int or enum: the place of `text` among the spec's "a|b|c", counted from 1. */
 void option_choice(const struct option_spec *spec, const char *text, void *target);
 

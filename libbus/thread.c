@@ -12,6 +12,10 @@
 
 __thread struct tbus_writer tbus_self __attribute__((tls_model("initial-exec")));
 
+enum {
+    KERNEL_NAME_LENGTH = 15
+};
+
 static pthread_key_t exit_key;
 static bool exit_key_made;
 
@@ -88,6 +92,14 @@ static void resume(struct tbus_writer *self, bool recount)
     self->wants_sync = true;
 }
 
+/* The kernel's name, unless that only repeats the program's: then the process's. */
+static void take_default_name(struct tbus_lane *lane)
+{
+    prctl(PR_GET_NAME, lane->name);
+    if (strncmp(lane->name, program_invocation_short_name, KERNEL_NAME_LENGTH) == 0)
+        memcpy(lane->name, tbus_program.config.name, sizeof lane->name);
+}
+
 static void settle_in(struct tbus_writer *self, struct tbus_lane *lane, const char *name)
 {
     self->lane = lane;
@@ -103,7 +115,7 @@ static void settle_in(struct tbus_writer *self, struct tbus_lane *lane, const ch
     if (name)
         strncpy(lane->name, name, sizeof lane->name - 1);
     else
-        prctl(PR_GET_NAME, lane->name);
+        take_default_name(lane);
     if (exit_key_made)
         pthread_setspecific(exit_key, self);
 

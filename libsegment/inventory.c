@@ -101,6 +101,29 @@ static int find_segments(struct inventory *inventory)
     return 0;
 }
 
+static bool has_host(const struct inventory *inventory, const char *host)
+{
+    for (size_t i = 0; i < inventory->lanes.count; i++)
+        if (strcmp(inventory->lanes.items[i]->origin.host, host) == 0)
+            return true;
+    return false;
+}
+
+static void warn_of_idle_offsets(const struct inventory *inventory)
+{
+    struct reading *reading = inventory->walk.reading;
+    for (size_t i = 0; i < inventory->offsets.count && inventory->lanes.count > 0; i++) {
+        const char *host = inventory->offsets.items[i].host;
+        if (reading->totals.clock != TBUS_TIME_REAL)
+            reading_say(reading,
+                        "warning: the offset for '%s' has no effect; choose the real clock", host);
+        else if (!has_host(inventory, host))
+            reading_say(reading,
+                        "warning: the offset for '%s' matches no host; name one such as '%s'", host,
+                        inventory->lanes.items[0]->origin.host);
+    }
+}
+
 int inventory_open(struct inventory *inventory, struct reading *reading, const char *const *paths,
                    size_t path_count, const struct tbus_reader_options *options)
 {
@@ -112,13 +135,17 @@ int inventory_open(struct inventory *inventory, struct reading *reading, const c
             xstrdup(options->offsets[i].host), options->offsets[i].nanoseconds};
 
     int error = find_segments(inventory);
+    if (!error)
+        warn_of_idle_offsets(inventory);
     if (error || inventory->segments.count > 0 || (reading->follow && path_count > 0))
         return error;
     if (reading->totals.damaged_blocks > 0)
         return -EMEDIUMTYPE;
-    reading_say(reading,
-                "no segments in %s; give the folder that writerd or tracebus record wrote to",
-                path_count == 1 ? paths[0] : "the paths given");
+    reading_say(
+        reading,
+        "no segments in %s; either nothing has been recorded, or writerd or tracebus record "
+        "wrote to another folder",
+        path_count == 1 ? paths[0] : "the paths given");
     return -ENODATA;
 }
 

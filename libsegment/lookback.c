@@ -23,17 +23,19 @@ static double bytes_within(const struct inventory *inventory, struct period peri
     return bytes;
 }
 
-static int64_t replay_start(const struct inventory *inventory, int64_t window_start)
+/* The time between `edge` and `far`, which may lie to either side, that is worth REPLAYED_BYTES. */
+static int64_t replay_limit(const struct inventory *inventory, int64_t edge, int64_t far)
 {
-    int64_t early = -TIME_LIMIT, late = window_start;
-    while (late - early > TIME_SLACK) {
-        int64_t middle = early + (late - early) / 2;
-        if (bytes_within(inventory, (struct period){middle, window_start}) > REPLAYED_BYTES)
-            early = middle;
+    int64_t near = edge = time_bounded(edge);
+    while (llabs(far - near) > TIME_SLACK) {
+        int64_t middle = near + (far - near) / 2;
+        struct period between = {time_min(edge, middle), time_max(edge, middle)};
+        if (bytes_within(inventory, between) > REPLAYED_BYTES)
+            far = middle;
         else
-            late = middle;
+            near = middle;
     }
-    return late;
+    return near;
 }
 
 static bool is_history(const struct reading *reading, struct period period)
@@ -100,7 +102,9 @@ static void recall(struct lane *lane, const struct nestings *nestings)
 void look_back(struct inventory *inventory)
 {
     struct reading *reading = inventory->walk.reading;
-    reading->from = replay_start(inventory, time_bounded(reading->from));
+    reading->from = replay_limit(inventory, reading->from, -TIME_LIMIT);
+    if (reading->to < reading->totals.last)
+        reading->to = replay_limit(inventory, reading->to, TIME_LIMIT);
 
     /* The segments are sorted by lane, and then by time. */
     struct nestings nestings = {0};

@@ -148,12 +148,20 @@ static bool bears_on_open_spans(const struct timeline_event *event)
     }
 }
 
+static bool overlaps_window(const struct tbus_reader *reader, const struct tbus_event *event)
+{
+    return event->kind == TBUS_KIND_SPAN && event->as.span.start <= reader->to &&
+           time_bounded(event->as.span.start) + time_bounded(event->as.span.duration) >=
+               reader->from;
+}
+
 /* Whether the caller wants this event, though it lies outside the window. */
 static bool is_wanted_outside(const struct tbus_reader *reader, struct cursor *cursor)
 {
-    if (cursor->at->event.info.ts > reader->to) {
-        ((struct known_thread *)cursor->at->event.info.thread)->outlives_window = true;
-        return false;
+    const struct tbus_event *event = &cursor->at->event.info;
+    if (event->ts > reader->to) {
+        ((struct known_thread *)event->thread)->outlives_window = true;
+        return reader->wants_open_spans && overlaps_window(reader, event);
     }
     if (cursor->found->recalled)
         return cursor_is_at_open_begin(cursor);

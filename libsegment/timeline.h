@@ -91,8 +91,9 @@ void timeline_on_thread_end(struct tbus_reader *reader,
 
 /*
  * Also yields begins, ends and losses from before the window, so that pairing knows which spans are
- * open at its start. They have ts < from. Call it after tbus_reader_window(). docs/reader.md says
- * how far back each sort of span is found.
+ * open at its start. They have ts < from. And it yields the after-the-fact spans that overlap the
+ * window but have ts > to. Call it after tbus_reader_window(). docs/reader.md says how far back
+ * each sort of span is found.
  */
 void timeline_include_open_spans(struct tbus_reader *reader);
 

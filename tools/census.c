@@ -187,6 +187,15 @@ void census_sites_free(struct census_sites *sites)
     free(sites->list.items);
 }
 
+static void warn_of_miss(const struct tbus_glob *glob)
+{
+    char *text = xasprintf("%.*s", (int)glob->size, glob->text);
+    say("warning: '%s' matches no site that has run so far, and is kept for later ones; %s", text,
+        access(text, F_OK) == 0 ? "it names a file here, so put globs in quotes"
+                                : "'tracebus status --sites' lists them");
+    free(text);
+}
+
 void census_warn_of_misses(struct census *census, const char *globs)
 {
     census_update(census);
@@ -196,9 +205,7 @@ void census_warn_of_misses(struct census *census, const char *globs)
         while (i < sites.list.count && !tbus_glob_matches(&glob, sites.list.items[i].name))
             i++;
         if (i == sites.list.count)
-            say("warning: '%.*s' matches no site that has run so far, and is kept for later ones; "
-                "'tracebus status --sites' lists them",
-                (int)glob.size, glob.text);
+            warn_of_miss(&glob);
     }
     census_sites_free(&sites);
 }

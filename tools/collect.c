@@ -49,7 +49,7 @@ static void parse_max_size(const struct option_spec *spec, const char *text, voi
 static const struct option_spec collect_options[] = {
     {"output", "DIR", "the folder for the segments", option_text, AT(dir), 'o'},
     {"for", "TIME", "how long to record (until Ctrl-C)", parse_duration, AT(duration)},
-    {"enable", "GLOBS", "turn these names on meanwhile; -GLOB turns off", option_text, AT(enable)},
+    {"enable", "GLOBS", "turn these names on meanwhile; -GLOB turns off", option_globs, AT(enable)},
     {"max-size", "SIZE", "keep only the newest segments within this size", parse_max_size,
      AT(max_size)},
     {0},

@@ -12,6 +12,7 @@ static const struct usage enable_usage = {
     .summary = "Turns on the events whose names match, in running and in later processes.\n"
                "A glob with a leading - is turned off instead, and the last match wins.",
     .example = "tracebus enable 'db.*,-db.lock.*'",
+    .takes_globs = true,
 };
 
 static const struct usage disable_usage = {
@@ -20,6 +21,7 @@ static const struct usage disable_usage = {
     .summary = "Turns off the events whose names match, in running and in later processes.\n"
                "A glob with a leading - is turned on instead, and the last match wins.",
     .example = "tracebus disable 'db.lock.*'",
+    .takes_globs = true,
 };
 
 static const struct option_spec reset_options[] = {

@@ -15,6 +15,7 @@ enum {
     EVENTS_BETWEEN_GLANCES = 1 << 16 /* at the clock, for the progress line */
 };
 
+#define LONGEST_UPTIME (1000000000 * SECOND) /* 31 years: a later time is on the wall clock */
 #define PROGRESS_DELAY (500 * MILLISECOND)
 #define PROGRESS_INTERVAL (100 * MILLISECOND)
 
@@ -193,6 +194,12 @@ static int64_t add_clamped(int64_t a, int64_t b)
     return sum;
 }
 
+static bool looks_like_seconds(const struct tbus_reader_totals *totals, int64_t time)
+{
+    return time > 0 && time < totals->first && time >= totals->first / SECOND &&
+           time <= totals->last / SECOND + 1;
+}
+
 static int64_t resolve_time(const struct input *input, const char *text, int64_t otherwise)
 {
     const struct tbus_reader_totals *totals = tbus_reader_totals(input->reader);
@@ -209,6 +216,10 @@ static int64_t resolve_time(const struct input *input, const char *text, int64_t
     case MOMENT_CLOCK:
         break;
     }
+    if (moment.nanoseconds > LONGEST_UPTIME)
+        return timeline_from_wall(input->reader, moment.nanoseconds);
+    if (!input->settings.quiet && looks_like_seconds(totals, moment.nanoseconds))
+        say("warning: the time %s counts nanoseconds; for seconds, write %s.0", text, text);
     return moment.nanoseconds;
 }
 

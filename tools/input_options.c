@@ -25,15 +25,6 @@ static void option_last(const struct option_spec *spec, const char *text, void *
         option_refuse(spec, text, "give a duration above zero, such as 10s");
 }
 
-/* A repeated filter adds to the earlier ones. */
-static void option_globs(const struct option_spec *spec, const char *text, void *target)
-{
-    char **filter = target, *earlier = *filter;
-    if (text[strspn(text, ", \t")] == '\0')
-        option_refuse(spec, text, "give a name or a pattern, such as 'db.*'");
-    *filter = option_keep(earlier ? xasprintf("%s,%s", earlier, text) : xstrdup(text));
-}
-
 static void option_ids(const struct option_spec *spec, const char *text, void *target)
 {
     for (const char *at = text;;) {

@@ -262,16 +262,23 @@ static int64_t cover_backdated(struct track *track, int64_t start, int64_t end)
 static void add_backdated(struct spans *spans, struct track *track, const struct tbus_event *event)
 {
     struct pairing *pairing = &spans->pairing;
+    struct timeline_event at_edge;
+    if (pairing->cut_short && event->ts > pairing->to) {
+        at_edge = *timeline_event(event);
+        at_edge.info.ts = pairing->to; /* consumers know of no later time */
+        event = &at_edge.info;
+    }
     struct span span;
     start_span(&span, SPAN_BACKDATED, event, track->inside);
     span.start = event->as.span.start;
     span.duration = at_least(0, event->as.span.duration);
     if (__builtin_add_overflow(span.start, span.duration, &span.end))
         span.end = INT64_MAX;
-    if (span.start < pairing->from) {
+    bool runs_on = pairing->cut_short && span.end > pairing->to;
+    if (span.start < pairing->from || runs_on) {
         span.flaws = SPAN_CUT_BY_WINDOW;
-        span.start = pairing->from;
-        span.end = at_least(span.start, span.end);
+        span.start = at_least(pairing->from, span.start);
+        span.end = at_least(span.start, runs_on ? pairing->to : span.end);
         span.duration = span.end - span.start;
     }
     int64_t seen_until = span.end < event->ts ? span.end : event->ts;

@@ -143,6 +143,14 @@ static void close_span(struct keyed_spans *keyed, struct keyed_span *open, int64
     free(open);
 }
 
+/* Unless a loss or a filter took it, an async span's missing begin lies before all that was read.
+ */
+static bool began_out_of_reach(const struct pairing *pairing, const struct keyed_span *open)
+{
+    return open->span.type == SPAN_ASYNC && pairing->from > INT64_MIN && !pairing->early &&
+           open->losses == 0 && open->filter_changes == 0;
+}
+
 static struct keyed_span *open_span(struct keyed_spans *keyed, const struct tbus_event *event,
                                     uint64_t scope, bool begins)
 {
@@ -165,6 +173,8 @@ static struct keyed_span *open_span(struct keyed_spans *keyed, const struct tbus
         .filter_changes = keyed->pairing->filter_changes,
     };
     open->losses = losses_near(keyed, &open->span);
+    if (!begins && began_out_of_reach(keyed->pairing, open))
+        open->span.start = keyed->pairing->from;
     map_put(&keyed->open, scope, event->as.id, open);
     TAILQ_INSERT_TAIL(&keyed->by_age, open, by_age);
     if (begins)

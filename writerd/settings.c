@@ -103,7 +103,7 @@ const struct option_spec writerd_options[] = {
      AT(trigger_slow)},
     {"trigger-after", "TIME", "with --flight, also store this much after a trigger",
      option_duration, AT(trigger_after)},
-    {"enable", "GLOBS", "record only these names, such as 'db.*,-db.lock.*'", option_text,
+    {"enable", "GLOBS", "record only these names, such as 'db.*,-db.lock.*'", option_globs,
      AT(enable)},
     {"sched", NULL, "also record the context switches of traced threads", option_flag, AT(sched)},
     {"clock", "auto|tsc|monotonic", "what new processes stamp events with", option_choice,
