@@ -124,7 +124,7 @@ static void copy_texts(uint64_t *out, const struct tbus_site *site, const struct
     for (uint32_t i = 0; i < count; i++) {
         if (!tbus_type_is_text(site->fields[i].type))
             continue;
-        out[i] = words[i];
+        out[i] = words[i]; /* NOLINT(clang-analyzer-core.uninitialized.Assign): measured */
         if (words[i] >> TBUS_TEXT_SIZE_SHIFT)
             blob = mempcpy(blob, (const void *)(uintptr_t)values[i].bits,
                            words[i] >> TBUS_TEXT_SIZE_SHIFT);
@@ -151,7 +151,7 @@ static void write_event(struct tbus_writer *self, const struct tbus_site *site, 
     *out++ = now;
     *out++ = tbus_tag(shape, current_cpu(self), (uint16_t)blob_size);
     for (uint32_t i = 0; i < count; i++)
-        out[i] = values[i].bits;
+        out[i] = values[i].bits; /* NOLINT(clang-analyzer-core.uninitialized.Assign): one each */
     if (kind == TBUS_KIND_SPAN)
         backdate(out, values, now);
     if (has_text)

@@ -60,6 +60,7 @@ static inline void distribution_add(struct distribution *distribution, int64_t d
     distribution->sum += duration;
 
     uint32_t place = distribution_bucket(duration) - distribution->first_bucket;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): with no buckets, the count is 0 */
     if (place < distribution->bucket_count && distribution->buckets[place] < UINT32_MAX)
         distribution->buckets[place]++;
     else

@@ -51,6 +51,7 @@ static void count_batch(struct sample *sample, struct buffer *memory, const stru
         const struct unpack_slot *slot = unpacker_next(&unpacker, &unpacker.state, words);
         if (!slot)
             return;
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): each slot was pushed above */
         sample->sites.items[first + (size_t)(slot - unpacker.slots - 1)].events++;
         sample->events++;
     }

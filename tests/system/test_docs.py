@@ -19,13 +19,15 @@ PRELUDE = '''
 #include <tracebus/bus.h>
 #include <tracebus/reader.h>
 extern const char *name, *table;
-extern uint64_t rows;
+extern uint64_t rows, size;
+extern void *code;
+extern int worker_tid;
 extern struct job { uint64_t id; } job;
 void receive(struct job *), work(struct job *), send(struct job *);
 '''
 
 # Options of other programs that the manual names outside any command line.
-FOREIGN_OPTIONS = set()
+FOREIGN_OPTIONS = {'--prefix', '--seed'}
 
 
 def blocks(text, *languages):

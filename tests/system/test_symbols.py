@@ -70,7 +70,8 @@ class Files(BusTest):
         self.require('objcopy')
         self.run_copy(calls())
         debug = self.elsewhere / 'deep' / 'program.debug'
-        self.execute('objcopy', '--only-keep-debug', '--compress-debug-sections', self.binary, debug)
+        self.execute('objcopy', '--only-keep-debug', '--compress-debug-sections', self.binary,
+                     debug)
         self.execute('objcopy', '--strip-all', f'--add-gnu-debuglink={debug}', self.binary)
         self.check(OFFSETS, warning='is stripped')
         self.check(TREE, '--symbols', self.elsewhere)

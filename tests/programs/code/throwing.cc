@@ -2,6 +2,8 @@
 namespace shop
 {
 volatile int sink;
+void sell(int amount);
+void apologise(const char *);
 
 template <typename T> struct Till {
     __attribute__((noinline)) void ring(T amount)
@@ -20,12 +22,13 @@ __attribute__((noinline)) void sell(int amount)
 
 __attribute__((noinline)) void apologise(const char *)
 {
-    volatile char room[200];
+    volatile unsigned char room[200];
     room[0] = 1;
     sink = room[0];
 }
 } // namespace shop
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only a negative amount throws
 int main(int argc, char **argv)
 {
     try {
