@@ -156,29 +156,39 @@ static inline uint32_t event_records(uint64_t tag, uint64_t room)
     return sane && records <= room ? records : 0;
 }
 
+/* Packs events for as long as they are as guessed. Returns where it stopped. */
+static inline const struct tbus_record *pack_guessed(const struct packer *packer,
+                                                     struct pack_state *state,
+                                                     const struct tbus_record *record,
+                                                     const struct tbus_record *end)
+{
+    uint64_t same_cpu = tbus_tag(0, (uint16_t)state->cpu, 0);
+    for (; record < end && !packer_is_full(packer, state); record++) {
+        __builtin_prefetch(record + PREFETCH_RECORDS); /* they are in another core's cache */
+        if (!packer_add_guessed(state, load(&record->ticks), load(&record->tag) ^ same_cpu,
+                                record->words))
+            break;
+    }
+    return record;
+}
+
 /* Packs events until one is no event, or belongs in another batch. Returns where it stopped. */
-static const struct tbus_record *
+static __attribute__((noinline)) const struct tbus_record *
 pack_records(struct packer *packer, const struct tbus_record *record, const struct tbus_record *end)
 {
     struct pack_state state = packer->state;
-    while (record < end && !packer_is_full(packer, &state)) {
-        /* The records are in another core's cache. Beyond the end, it is still writing them. */
-        __builtin_prefetch(end - record > PREFETCH_RECORDS ? record + PREFETCH_RECORDS : record);
-        uint64_t ticks = load(&record->ticks), tag = load(&record->tag);
-        uint32_t shape = (uint32_t)tag;
+    while ((record = pack_guessed(packer, &state, record, end)) < end) {
+        uint64_t tag = load(&record->tag);
         const uint64_t *words = (const uint64_t *)record + 2;
-        if (tag >> 32 == state.cpu && !(shape & TBUS_SHAPE_BLOB) && tbus_shape_words(shape) <= 2 &&
-            packer_add_guessed(&state, ticks, shape,
-                               (const uint64_t[]){load(words), load(words + 1)})) {
-            record++;
-            continue;
-        }
-        uint32_t records = event_records(tag, (uint64_t)(end - record));
-        if (records == 0 ||
-            !packer_add_to(packer, &state,
-                           &(struct pack_event){ticks, shape, (uint16_t)(tag >> 32), words,
-                                                words + tbus_shape_words(shape),
-                                                (uint32_t)(tag >> 48)}))
+        const uint64_t near[] = {load(words), load(words + 1)};
+        uint32_t shape = (uint32_t)tag, records = event_records(tag, (uint64_t)(end - record));
+        struct pack_event event = {load(&record->ticks),
+                                   shape,
+                                   (uint16_t)(tag >> 32),
+                                   words,
+                                   words + tbus_shape_words(shape),
+                                   (uint32_t)(tag >> 48)};
+        if (records == 0 || !packer_add_to(packer, &state, &event, near))
             break;
         record += records;
     }

@@ -12,7 +12,8 @@ void packer_start(struct packer *packer, uint64_t first_ticks)
     packer->word_count = 0;
     packer->batch++;
     packer->first_ticks = first_ticks;
-    packer->start = (struct pack_slot){.shape = UINT32_MAX, .next = &packer->start};
+    packer->start =
+        (struct pack_slot){.shape = UINT32_MAX, .load = UINT8_MAX, .next = &packer->start};
     packer->state = (struct pack_state){
         .out = packer->body, .last = &packer->start, .ticks = first_ticks, .cpu = PACK_NO_CPU};
 }
@@ -24,19 +25,24 @@ uint8_t *packer_new_slot(struct packer *packer, uint8_t *out, uint32_t bucket, u
     if (packer->slot_count == BATCH_MAX_SLOTS || packer->word_count + words > BATCH_MAX_WORDS)
         return NULL;
     struct pack_slot *slot = &packer->slots[packer->slot_count++];
-    *slot = (struct pack_slot){shape, bucket, &packer->words[packer->word_count], .next = slot};
+    *slot = (struct pack_slot){.shape = shape,
+                               .load = shape & TBUS_SHAPE_BLOB ? UINT8_MAX : (uint8_t)words,
+                               .next = slot,
+                               .far = &packer->words[packer->word_count],
+                               .bucket = (uint16_t)bucket,
+                               .masks = {pack_word_mask(shape, 0), pack_word_mask(shape, 1)}};
     slot->step =
         packer->kind_of
             ? tbus_depth_step(shape, packer->kind_of(packer->context, shape & TBUS_SHAPE_SITE_MASK))
             : 0;
-    memset(slot->words, 0, words * sizeof *slot->words);
+    memset(slot->far, 0, words * sizeof *slot->far);
     packer->word_count += words;
     packer->buckets[bucket] = (uint16_t)packer->slot_count;
 
     out = varint_put(out, PACK_NEW_SLOT << 1);
     out = varint_put(out, shape);
     if (shape & TBUS_SHAPE_KEYED) {
-        slot->words[0].value = key;
+        slot->near[0].value = key;
         out = varint_put(out, key);
     }
     return out;
@@ -77,7 +83,9 @@ uint8_t *packer_put_blob(struct packer *packer, uint8_t *out, struct pack_slot *
 
 bool packer_add(struct packer *packer, const struct pack_event *event)
 {
-    return packer_add_to(packer, &packer->state, event);
+    uint32_t count = tbus_shape_words(event->shape);
+    const uint64_t near[] = {count > 0 ? event->words[0] : 0, count > 1 ? event->words[1] : 0};
+    return packer_add_to(packer, &packer->state, event, near);
 }
 
 void packer_finish(const struct packer *packer, struct batch *batch)

@@ -27,6 +27,7 @@ enum {
     PACK_MAX_GAP_BITS = 32, /* a longer silence, or a step back, starts a new batch */
     PACK_BUCKETS = 2 * BATCH_MAX_SLOTS,
     PACK_BLOB_BITS = 9,
+    PACK_NEAR_WORDS = 2, /* handled with no branch, whether the event has them or not */
 };
 
 struct pack_word {
@@ -34,13 +35,22 @@ struct pack_word {
     uint64_t stride;
 };
 
+/* -1 for a word that events code; 0 for a key, which never changes, and for no word at all. */
+static inline int8_t pack_word_mask(uint32_t shape, uint32_t word)
+{
+    return word < tbus_shape_words(shape) && (word > 0 || !(shape & TBUS_SHAPE_KEYED)) ? -1 : 0;
+}
+
 struct pack_slot {
     uint32_t shape;
-    uint32_t bucket;
-    struct pack_word *words; /* if keyed, the first is the key and never changes */
-    struct pack_slot *next;  /* at first, the slot itself */
-    uint32_t blob;           /* where in the body its last one is spelt out; 0 if it has had none */
-    int32_t step;            /* what its events add to the depth of open spans */
+    int16_t step;           /* what its events add to the depth of open spans */
+    uint8_t load;           /* its number of words; with a blob, more than are near */
+    struct pack_slot *next; /* at first, the slot itself */
+    struct pack_word near[PACK_NEAR_WORDS];
+    struct pack_word *far; /* the rest, each under its number */
+    uint32_t blob;         /* where in the body its last one is spelt out; 0 if it has had none */
+    uint16_t bucket;
+    int8_t masks[PACK_NEAR_WORDS];
 };
 
 /*
@@ -88,7 +98,8 @@ struct pack_event {
     uint64_t ticks;
     uint32_t shape; /* with at most TBUS_MAX_WORDS words */
     uint32_t cpu;
-    const uint64_t *words; /* each is read once, so they may lie in memory that others write */
+    /* Each is read once, so they may lie in memory that others write. */
+    const uint64_t *words;
     const void *blob;
     uint32_t blob_size; /* at most TBUS_MAX_BLOB */
 };
@@ -101,6 +112,11 @@ bool packer_add(struct packer *packer, const struct pack_event *event);
 
 /* Fills in the batch's `to`, its ticks and its sizes, from its `from` and what was added. */
 void packer_finish(const struct packer *packer, struct batch *batch);
+
+static inline uint64_t pack_read(const uint64_t *word)
+{
+    return __atomic_load_n(word, __ATOMIC_RELAXED);
+}
 
 static inline bool packer_is_full(const struct packer *packer, const struct pack_state *state)
 {
@@ -117,32 +133,32 @@ static inline void packer_count(struct pack_state *state, struct pack_slot *slot
 }
 
 /*
- * The cheap case of packer_add(), for an event with no blob and at most two words, given as
- * values. Returns false, having changed nothing, unless both guesses hold.
+ * The cheap case of packer_add(), for a packer that is not full. Returns false, having changed
+ * nothing, unless both guesses hold and the event has near words alone. A caller may leave more of
+ * its own in the upper half of `shape`, which then fails the guess.
  */
-static inline bool packer_add_guessed(struct pack_state *state, uint64_t ticks, uint32_t shape,
-                                      const uint64_t words[2])
+static inline bool packer_add_guessed(struct pack_state *state, uint64_t ticks, uint64_t shape,
+                                      const uint64_t *words)
 {
     struct pack_slot *slot = state->last->next;
     uint64_t gap = ticks - state->ticks;
     if (slot->shape != shape || gap >> PACK_MAX_GAP_BITS)
         return false;
 
-    uint32_t count = tbus_shape_words(shape);
-    struct pack_word *known = slot->words;
-    if (count > 0 && words[0] - known[0].value != known[0].stride)
-        return false;
-    if (count > 1 && words[1] - known[1].value != known[1].stride)
-        return false;
-    if (count > 0)
-        known[0].value = words[0];
-    if (count > 1)
-        known[1].value = words[1];
-
-    if (gap < 64)
-        *state->out++ = (uint8_t)(gap << 2 | 3);
-    else
-        state->out = varint_put(state->out, gap << 1 | 1);
+    struct pack_word *known = slot->near;
+    if (slot->load > 0) {
+        uint64_t first = pack_read(&words[0]);
+        if (first - known[0].value != known[0].stride)
+            return false;
+        if (slot->load > 1) {
+            uint64_t second = pack_read(&words[1]);
+            if (slot->load > PACK_NEAR_WORDS || second - known[1].value != known[1].stride)
+                return false;
+            known[1].value = second;
+        }
+        known[0].value = first;
+    }
+    state->out = varint_put_small(state->out, gap << 1 | 1);
     packer_count(state, slot, ticks);
     return true;
 }
@@ -159,26 +175,34 @@ static inline struct pack_slot *packer_find_slot(struct packer *packer, uint8_t 
     uint32_t bucket = (uint32_t)(((key << 20) + shape) * 0x9e3779b97f4a7c15U >> 40) % PACK_BUCKETS;
     for (; packer->buckets[bucket]; bucket = (bucket + 1) % PACK_BUCKETS) {
         struct pack_slot *slot = &packer->slots[packer->buckets[bucket] - 1];
-        if (slot->shape == shape && (!(shape & TBUS_SHAPE_KEYED) || slot->words[0].value == key))
+        if (slot->shape == shape && (!(shape & TBUS_SHAPE_KEYED) || slot->near[0].value == key))
             return slot;
     }
     *out = packer_new_slot(packer, *out, bucket, shape, key);
     return *out ? &packer->slots[packer->slot_count - 1] : NULL;
 }
 
-/* packer_add(), for a loop that holds the state itself. */
+/* Moves a word on, and returns something other than 0 if its stride has changed. */
+static inline uint64_t pack_word_advance(struct pack_word *word, uint64_t stride)
+{
+    uint64_t surprise = stride ^ word->stride;
+    *word = (struct pack_word){word->value + stride, stride};
+    return surprise;
+}
+
+/* packer_add(), for a loop that holds the state itself and has read the near words. */
 static inline __attribute__((always_inline)) bool
-packer_add_to(struct packer *packer, struct pack_state *state, const struct pack_event *event)
+packer_add_to(struct packer *packer, struct pack_state *state, const struct pack_event *event,
+              const uint64_t near[PACK_NEAR_WORDS])
 {
     uint64_t gap = event->ticks - state->ticks;
     if (gap >> PACK_MAX_GAP_BITS || packer_is_full(packer, state))
         return false;
 
     uint8_t *out = state->out;
-    uint32_t shape = event->shape;
-    uint32_t keyed = (shape & TBUS_SHAPE_KEYED) != 0;
-    uint64_t key = keyed ? __atomic_load_n(&event->words[0], __ATOMIC_RELAXED) : 0;
-    struct pack_slot *slot = packer_find_slot(packer, &out, shape, key);
+    uint32_t shape = event->shape, count = tbus_shape_words(shape);
+    struct pack_slot *slot =
+        packer_find_slot(packer, &out, shape, shape & TBUS_SHAPE_KEYED ? near[0] : 0);
     if (!slot)
         return false;
     if (event->cpu != state->cpu) {
@@ -187,30 +211,34 @@ packer_add_to(struct packer *packer, struct pack_state *state, const struct pack
         out = varint_put(out, (uint16_t)(event->cpu + 1));
     }
 
-    struct pack_word *known = slot->words;
-    uint32_t count = tbus_shape_words(shape);
-    uint64_t surprise = 0;
-    for (uint32_t i = keyed; i < count; i++) {
-        uint64_t value = __atomic_load_n(&event->words[i], __ATOMIC_RELAXED);
-        uint64_t stride = value - known[i].value;
-        surprise |= stride ^ known[i].stride;
-        known[i] = (struct pack_word){value, stride};
-    }
+    bool follows = slot == state->last->next;
+    uint64_t masks[] = {(uint64_t)slot->masks[0], (uint64_t)slot->masks[1]};
+    uint64_t strides[] = {(near[0] - slot->near[0].value) & masks[0],
+                          (near[1] - slot->near[1].value) & masks[1]};
+    uint64_t surprise = pack_word_advance(&slot->near[0], strides[0]) |
+                        pack_word_advance(&slot->near[1], strides[1]);
+    struct pack_word *far = slot->far;
+    for (uint32_t i = PACK_NEAR_WORDS; i < count; i++)
+        surprise |= pack_word_advance(&far[i], pack_read(&event->words[i]) - far[i].value);
+    state->last->next = slot;
+    packer_count(state, slot, event->ticks);
 
-    if (!surprise && slot == state->last->next) {
+    if (follows && !surprise) {
         out = varint_put(out, gap << 1 | 1);
     } else {
-        out = varint_put(out, (PACK_EVENT + 2 * (uint64_t)(slot - packer->slots) + !surprise) << 1);
+        uint64_t spelt = -(uint64_t)(surprise != 0);
+        out = varint_put_small(out, (PACK_EVENT + 2 * (uint64_t)(slot - packer->slots) + !surprise)
+                                        << 1);
         out = varint_put(out, gap);
-        for (uint32_t i = keyed; surprise && i < count; i++)
-            out = varint_put(out, zigzag(known[i].stride));
+        out = varint_put_if(out, zigzag(strides[0]), spelt & masks[0]);
+        if (masks[1])
+            out = varint_put_if(out, zigzag(strides[1]), spelt);
+        for (uint32_t i = PACK_NEAR_WORDS; i < (count & spelt); i++)
+            out = varint_put(out, zigzag(far[i].stride));
     }
     if (shape & TBUS_SHAPE_BLOB)
         out = packer_put_blob(packer, out, slot, event->blob, event->blob_size);
-
-    state->last->next = slot;
     state->out = out;
-    packer_count(state, slot, event->ticks);
     return true;
 }
 

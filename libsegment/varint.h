@@ -25,6 +25,21 @@ static inline uint8_t *varint_put(uint8_t *out, uint64_t value)
     return out + extra + 1;
 }
 
+/* For a value that mostly fits one byte: a predicted branch spares the next store a wait. */
+static inline uint8_t *varint_put_small(uint8_t *out, uint64_t value)
+{
+    if (value >> 7)
+        return varint_put(out, value);
+    *out = (uint8_t)(value << 1 | 1);
+    return out + 1;
+}
+
+/* Keeps the value only if `mask` is all ones, with no branch. */
+static inline uint8_t *varint_put_if(uint8_t *out, uint64_t value, uint64_t mask)
+{
+    return out + ((uint64_t)(varint_put(out, value) - out) & mask);
+}
+
 static inline uint64_t varint_get(const uint8_t **in)
 {
     uint64_t bits;
