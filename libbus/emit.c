@@ -9,6 +9,7 @@
 enum {
     TEXT_KEPT_FOR_LATER_FIELDS = 32,
     MAX_UTF8_CONTINUATION = 3,
+    PREFETCH_RECORDS = 32,
 };
 
 /* The fences order these against a signal handler on this thread, and cost nothing. */
@@ -36,6 +37,16 @@ static inline bool is_current(const struct tbus_writer *self, const uint32_t *ga
            self->table == atomic_load_explicit(&tbus_process()->table, memory_order_relaxed);
 }
 
+/* Takes a line back from writerd's cache. Unless told the CPU, compilers prefetch only to read. */
+static inline void prefetch_to_write(const void *address)
+{
+#if defined(__x86_64__)
+    __asm__("prefetchw %a0" : : "p"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 static inline bool put_record(struct tbus_writer *self, uint32_t shape, uint64_t first,
                               uint64_t second)
 {
@@ -46,6 +57,7 @@ static inline bool put_record(struct tbus_writer *self, uint32_t shape, uint64_t
     bool fits = likely(head < self->limit);
     if (fits) {
         struct tbus_record *record = &self->ring->records[head & self->mask];
+        prefetch_to_write(record + PREFETCH_RECORDS);
         record->tag = tbus_tag(shape, (uint16_t)*self->cpu, 0);
         record->words[0] = first;
         record->words[1] = second;

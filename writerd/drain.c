@@ -237,12 +237,23 @@ static void release_passed(struct drainer *drainer, struct stream *stream)
     pthread_mutex_unlock(&drainer->output->lock);
 }
 
+/* A ring is freed only by a finished write, so a long backlog is not left to go out in one. */
+static void send_early(struct drainer *drainer, const struct stream *stream, uint64_t *sent)
+{
+    uint64_t position = stream->cursor.at.position, piece = stream->cursor.capacity / 8;
+    if (position > *sent + piece && position + piece < stream->head) {
+        output_send(drainer->output);
+        *sent = position;
+    }
+}
+
 static void drain_batches(struct drainer *drainer, struct stream *stream, bool consume)
 {
     if (stream->owes_account && !stream->accounted)
         account_for_vanished(drainer, stream);
     stream->accounted = true;
 
+    uint64_t sent = stream->cursor.at.position;
     for (bool more = true; more && !stream->corrupt;) {
         struct batch batch;
         enum cursor_result result = stream->cursor.ring ? cursor_next(&stream->cursor, stream->head,
@@ -258,6 +269,7 @@ static void drain_batches(struct drainer *drainer, struct stream *stream, bool c
             break;
         if (!store(drainer, stream, &batch, consume ? redeem_progress : NULL) && !stream->corrupt)
             return;
+        send_early(drainer, stream, &sent);
         /* A live producer may be losing events as fast as we can report them. */
         more = stream->producer->dead || stream->cursor.at.position < stream->head || !batch.loss;
     }
