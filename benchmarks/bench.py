@@ -8,17 +8,19 @@ import resource
 from contextlib import nullcontext
 from pathlib import Path
 
+import calls
 import daemon
+import delays
 import events
 import reading
 from report import chart, markdown
 from rig import BUILD, Bench, have
 from tracers import lttng_daemon
 
-PARTS = {'mean': events.mean, 'tail': events.tail, 'setup': events.setup, 'rate': events.rate,
-         'service': events.service, 'scaling': daemon.scaling, 'writing': daemon.writing,
-         'threads': daemon.threads, 'reading': reading.beside_peers, 'growth': reading.growth,
-         'window': reading.window}
+PARTS = {'mean': events.mean, 'calls': calls.measure, 'tail': events.tail, 'setup': events.setup,
+         'rate': events.rate, 'service': events.service, 'scaling': daemon.scaling,
+         'writing': daemon.writing, 'threads': daemon.threads, 'delays': delays.measure,
+         'reading': reading.beside_peers, 'growth': reading.growth, 'window': reading.window}
 
 
 def machine() -> str:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from rig import ALL_CPUS, Bench, Figures, Load, Recorder, cpu_seconds, scratch
-from tracers import LARGE_RING, LOAD, Lttng, tracebus_into
+from tracers import LARGE_RING, LOAD, LOSSLESS, Lttng, tracebus_into
 
 SMALL_RING = {'TRACEBUS_RING_SIZE': '256K'}
 
@@ -73,7 +73,7 @@ def writing(bench: Bench, _: Lttng | None) -> None:
             if slow and subprocess.run(['chattr', '+S', folder], capture_output=True).returncode:
                 return {}
             figures = tracebus_into(folder, ['mean', 'mixed', bench.count(2e7)],
-                                    [*LARGE_RING, '--io', io, '--on-full', 'wait'])
+                                    [*LOSSLESS, '--io', io])
         return {'M/s': figures['emitted'] / bench.count(2e7) * 1e3 / figures['ns'],
                 'writerd ×': figures['collector ×'], 'lost': figures['lost']}
 

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from functools import partial
 
 from rig import ALL_CPUS, BUILD, PRODUCER_CPU, Bench, Command, Figures, Load, Recorder, run, scratch
-from tracers import LARGE_RING, LOAD, Lttng, bare, fprintf, tracebus
+from tracers import LOAD, LOSSLESS, Lttng, bare, fprintf, tracebus
 
 WORKS = {'mark': 'mark, one integer', 'span': 'span', 'text': 'mark with a string',
-         'wide': 'mark, eight integers', 'mixed': 'mixed load', 'disabled': 'disabled site'}
+         'wide': 'mark, eight integers', 'mixed': 'mixed load'}
 COST = 'Cost of an event'
+STORED = ('collector ×', 'bytes', 'lost')
 RANKS = ('p50', 'p90', 'p99', 'p99.9', 'p99.99', 'max')
 
 Tracer = Callable[[Command], Figures]
@@ -18,9 +19,8 @@ def pick(figures: Figures, *keys: str) -> Figures:
     return {key: figures[key] for key in keys}
 
 
-def tracers(lttng: Lttng | None) -> dict[str, Tracer]:
-    peers: dict[str, Tracer] = {'LTTng-UST': lttng.measure} if lttng else {}
-    return {'tracebus': tracebus, **peers, 'fprintf': fprintf}
+def peers(lttng: Lttng | None) -> dict[str, Tracer]:
+    return {'LTTng-UST': lttng.measure, 'fprintf': fprintf} if lttng else {'fprintf': fprintf}
 
 
 def mean(bench: Bench, lttng: Lttng | None) -> None:
@@ -28,30 +28,34 @@ def mean(bench: Bench, lttng: Lttng | None) -> None:
         figures = bench.median(partial(tracer, ['mean', work, bench.count(count)]))
         bench.add(COST, row, pick(figures, 'ns', '×', *columns))
 
-    stored = ('collector ×', 'bytes', 'lost')
     add('rdtsc', bare, 'rdtsc', 2e7)
     add('clock_gettime', bare, 'gettime', 1e7)
+    mark = WORKS['mark']
+    add(f'{mark}: tracebus', tracebus, 'mark', 1e8, *STORED)
+    add(f'{mark}: tracebus, shared library', partial(tracebus, variant='-shared'), 'mark', 1e8,
+        *STORED)
+    add(f'{mark}: tracebus, flight mode', partial(tracebus, flags=['--flight']), 'mark', 5e7)
+    # A dropped event is a cheap one, so where writerd may fall behind the producer waits for it.
+    waiting = partial(tracebus, flags=LOSSLESS)
     for work, title in WORKS.items():
-        for name, tracer in tracers(lttng).items():
-            if work != 'disabled':
-                count = 3e6 if name != 'tracebus' else 1e8 if work == 'mark' else 2e7
-                add(f'{title}: {name}', tracer, work, count, *stored)
-            elif name != 'fprintf':
-                add(f'{title}: {name}', tracer, work, 5e8)
-    add('mark, one integer: tracebus, shared library', partial(tracebus, variant='-shared'),
-        'mark', 1e8, *stored)
-    add('mark, one integer: tracebus, flight mode', partial(tracebus, flags=['--flight']),
-        'mark', 5e7)
-    for work in ('mark', 'mixed'):
-        add(f'{WORKS[work]}: tracebus, zstd',
-            partial(tracebus, flags=[*LARGE_RING, '--compress', 'zstd']), work, 2e7, *stored)
+        if work != 'mark':
+            add(f'{title}: tracebus', waiting, work, 2e7, *STORED)
+        if work in ('mark', 'mixed'):
+            add(f'{title}: tracebus, zstd', partial(tracebus, flags=[*LOSSLESS, '--compress=zstd']),
+                work, 2e7, *STORED)
+        for name, tracer in peers(lttng).items():
+            add(f'{title}: {name}', tracer, work, 3e6, *STORED)
+    add('stack of 6 frames: tracebus', waiting, 'stack', 5e5, *STORED)
+    add('disabled site: tracebus', tracebus, 'disabled', 5e8)
+    if lttng:
+        add('disabled site: LTTng-UST', lttng.measure, 'disabled', 5e8)
 
 
 def tail(bench: Bench, lttng: Lttng | None) -> None:
     for title, method, count, ranks in (
             ('One mark, timed alone (ns, with the timer)', 'tail', 3e6, RANKS),
             ('One mark from cold caches (ns, with the timer)', 'cold', 100, RANKS[:2])):
-        for name, tracer in {'the timer alone': bare, **tracers(lttng)}.items():
+        for name, tracer in {'the timer alone': bare, 'tracebus': tracebus, **peers(lttng)}.items():
             work = 'nothing' if tracer is bare else 'mark'
             figures = bench.median(partial(tracer, [method, work, bench.count(count)]))
             bench.add(title, name, pick(figures, *ranks, 'lost'))

@@ -10,6 +10,7 @@
  */
 #include <string.h>
 
+#include "benchmarks/callee.h"
 #include "benchmarks/tracer.h"
 #include "common/ticks.h"
 
@@ -93,6 +94,18 @@ ALWAYS_INLINE int wide(uint64_t n)
     return 1;
 }
 
+ALWAYS_INLINE int call(uint64_t n)
+{
+    callee(n);
+    return 2;
+}
+
+ALWAYS_INLINE int stack(uint64_t n)
+{
+    EMIT_STACK();
+    return 1;
+}
+
 /* Fourteen sites in random order, with random values. The mispredicted choice is in the figure. */
 ALWAYS_INLINE int mixed(uint64_t n)
 {
@@ -134,7 +147,9 @@ ALWAYS_INLINE uint64_t time_one(int (*work)(uint64_t), uint64_t n)
     return ticks;
 }
 
-#define WORKS(X) X(nothing) X(rdtsc) X(gettime) X(mark) X(disabled) X(span) X(text) X(wide) X(mixed)
+#define WORKS(X) \
+    X(nothing)   \
+    X(rdtsc) X(gettime) X(mark) X(disabled) X(span) X(text) X(wide) X(call) X(stack) X(mixed)
 #define DEFINE(work)                                                                           \
     __attribute__((noinline, aligned(64))) static void work##_loop(uint64_t from, uint64_t to) \
     {                                                                                          \

@@ -95,10 +95,11 @@ def have(*programs: str) -> bool:
 class Load:
     """A benchmarks/load.c that has set itself up, and waits for go()."""
 
-    def __init__(self, command: Command, env: Mapping[str, str] | None = None):
+    def __init__(self, command: Command, env: Mapping[str, str] | None = None, quiet: bool = False):
         self.process = subprocess.Popen(words(command, PRODUCER_CPU), text=True,
                                         env={**os.environ, **(env or {})},
-                                        stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+                                        stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                                        stderr=subprocess.DEVNULL if quiet else None)
         assert self.process.stdin and self.process.stdout
         self.input, self.output = self.process.stdin, self.process.stdout
         if self.output.readline() != 'ready\n':

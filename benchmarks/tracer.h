@@ -1,4 +1,4 @@
-/* The same five events through each tracer, chosen when load.c is compiled. */
+/* The same events through each tracer, chosen when load.c is compiled. */
 #ifndef BENCHMARKS_TRACER_H
 #define BENCHMARKS_TRACER_H
 
@@ -40,9 +40,37 @@ static FILE *log_file;
 
 #else
 
+#if defined(WITH_UFTRACE)
+#define TBUS_DISABLE
+#define TRACER_OPEN() 0
+#elif defined(WITH_XRAY_FDR)
+#define TBUS_DISABLE
+#define TRACER_OPEN() start_fdr()
+
+/* XRay's header is for C++ alone. */
+int __xray_log_select_mode(const char *mode),
+    __xray_log_init_mode(const char *mode, const char *flags);
+int __xray_patch(void), __xray_log_finalize(void), __xray_log_flushLog(void);
+
+static inline void finish_fdr(void)
+{
+    __xray_log_finalize();
+    __xray_log_flushLog();
+}
+
+static inline int start_fdr(void)
+{
+    __xray_log_select_mode("xray-fdr");
+    __xray_log_init_mode("xray-fdr", "");
+    return __xray_patch() != 1 || atexit(finish_fdr) != 0;
+}
+#else
+#define TRACER_OPEN() tbus_open(NULL)
+#endif
+
 #include <tracebus/bus.h>
 
-#define TRACER_OPEN() tbus_open(NULL)
+#define EMIT_STACK() TBUS_STACK("stack")
 #define EMIT_MARK(name, n) TBUS_MARK(#name, TBUS_U64("n", n))
 #define EMIT_SPAN(n)                          \
     do {                                      \
@@ -55,6 +83,10 @@ static FILE *log_file;
               TBUS_U64("g", (n) + 6), TBUS_U64("h", (n) + 7))
 #define EMIT_REAL(value) TBUS_COUNTER("real", value)
 
+#endif
+
+#ifndef EMIT_STACK
+#define EMIT_STACK() abort()
 #endif
 
 #endif

@@ -12,6 +12,7 @@ from rig import (BUILD, COLLECTOR_CPU, SOURCE, Command, Figures, Load, Recorder,
 
 LOAD = BUILD / 'benchmarks' / 'load'
 LARGE_RING = ('--ring-size', '32M')
+LOSSLESS = (*LARGE_RING, '--on-full', 'wait')
 
 
 def account(figures: Figures, stored: float, size: int, collector_seconds: float) -> Figures:
@@ -59,7 +60,7 @@ class Lttng:
         self.load = home / 'load-lttng'
         run(['cc', '-O2', '-D_GNU_SOURCE', '-DWITH_LTTNG', '-DLTTNG_UST_TRACEPOINT_DEFINE',
              '-DLTTNG_UST_TRACEPOINT_CREATE_PROBES', f'-I{SOURCE}', SOURCE / 'benchmarks/load.c',
-             '-o', self.load, '-llttng-ust', '-ldl'])
+             SOURCE / 'benchmarks/callee.c', '-o', self.load, '-llttng-ust', '-ldl'])
 
     def command(self, *arguments: object) -> None:
         run(['lttng', '--no-sessiond', *arguments], self.env)
