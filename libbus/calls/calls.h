@@ -74,7 +74,7 @@ TBUS_HOT bool tbus_call_is_above(const struct tbus_call *call, uintptr_t address
 TBUS_HOT uint64_t tbus_calls_id(uintptr_t function)
 {
     struct tbus_site *begin = atomic_load_explicit(&tbus_call_sites.begin, memory_order_relaxed);
-    return tbus_is_on_(begin) ? tbus_function_id((const void *)function) : 0;
+    return __builtin_expect(tbus_is_on_(begin), 1) ? tbus_function_id((const void *)function) : 0;
 }
 
 TBUS_HOT void tbus_calls_emit_begin(uint64_t id, const uint64_t *argument)
@@ -101,12 +101,15 @@ TBUS_HOT void tbus_calls_push(const struct tbus_arrival *arrival, bool changes_s
     atomic_signal_fence(memory_order_seq_cst);
     call->place = arrival->place;
     uint64_t id = tbus_calls_id(arrival->function);
-    bool timed = tbus_call_sites.min_ticks;
-    if (id && timed)
+    if (!id)
+        return;
+    if (__builtin_expect(tbus_call_sites.min_ticks != 0, 0)) {
         tbus_call_start_timing(call, arrival->argument);
-    call->id = id;
-    if (id && !timed)
+        call->id = id;
+    } else {
+        call->id = id;
         tbus_calls_emit_begin(id, arrival->argument);
+    }
 }
 
 TBUS_HOT void tbus_calls_pop(struct tbus_call *call)
@@ -135,8 +138,10 @@ TBUS_HOT void tbus_calls_enter(struct tbus_arrival arrival)
 TBUS_HOT void tbus_calls_leave(uintptr_t function, uintptr_t sp, bool frame_is_gone)
 {
     struct tbus_call *top = tbus_calls.top;
-    if (__builtin_expect(
-            top && top->function == function && tbus_call_is_above(top - frame_is_gone, sp - 1), 1))
+    if (__builtin_expect(top && top->function == function &&
+                             (frame_is_gone ? tbus_call_is_above(top - 1, sp - 1)
+                                            : tbus_call_is_above(top, sp - 1)),
+                         1))
         tbus_calls_pop(top);
     else if (top)
         tbus_calls_leave_slowly(function, sp, frame_is_gone);
