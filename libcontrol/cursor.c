@@ -173,7 +173,7 @@ static inline const struct tbus_record *pack_guessed(const struct packer *packer
 }
 
 /* Packs events until one is no event, or belongs in another batch. Returns where it stopped. */
-static __attribute__((noinline)) const struct tbus_record *
+static inline __attribute__((always_inline)) const struct tbus_record *
 pack_records(struct packer *packer, const struct tbus_record *record, const struct tbus_record *end)
 {
     struct pack_state state = packer->state;
@@ -196,12 +196,35 @@ pack_records(struct packer *packer, const struct tbus_record *record, const stru
     return record;
 }
 
+__attribute__((noinline)) static const struct tbus_record *
+pack_portably(struct packer *packer, const struct tbus_record *record,
+              const struct tbus_record *end)
+{
+    return pack_records(packer, record, end);
+}
+
+/* The same code, with instructions that size and shift a varint faster. */
+#if defined(__x86_64__)
+#define HAS_BIT_INSTRUCTIONS() __builtin_cpu_supports("bmi2")
+__attribute__((target("bmi2,lzcnt")))
+#else
+#define HAS_BIT_INSTRUCTIONS() false
+#endif
+__attribute__((noinline)) static const struct tbus_record *
+pack_with_bit_instructions(struct packer *packer, const struct tbus_record *record,
+                           const struct tbus_record *end)
+{
+    return pack_records(packer, record, end);
+}
+
 static enum step read_events(struct cursor *cursor, uint64_t room, struct packer *packer,
                              struct batch *batch)
 {
     const struct tbus_record *start = record_at(cursor);
     packer_start(packer, load(&start->ticks));
-    const struct tbus_record *record = pack_records(packer, start, start + room);
+    const struct tbus_record *record = HAS_BIT_INSTRUCTIONS() && !cursor->portable
+                                           ? pack_with_bit_instructions(packer, start, start + room)
+                                           : pack_portably(packer, start, start + room);
     if (record == start || !still_intact(cursor))
         return nonsense(cursor);
 

@@ -35,8 +35,10 @@ struct clock_line clockmap_line(const struct clockmap *map, enum clock_column fr
 static inline int64_t clock_line_at(const struct clock_line *line, int64_t value)
 {
     __int128 run = (int64_t)((uint64_t)value - (uint64_t)line->from);
-    return (int64_t)((uint64_t)line->to +
-                     (uint64_t)(run * (int64_t)line->slope >> CLOCK_SLOPE_BITS));
+    __int128 rise = run * (int64_t)line->slope;
+    /* In halves, because AMD's double shift is slow. */
+    return (int64_t)((uint64_t)line->to + ((uint64_t)(rise >> 64) << (64 - CLOCK_SLOPE_BITS)) +
+                     ((uint64_t)rise >> CLOCK_SLOPE_BITS));
 }
 
 int64_t clockmap_convert(const struct clockmap *map, enum clock_column from, enum clock_column to,

@@ -81,6 +81,9 @@ static inline void timeline_count(struct tbus_reader_totals *totals, const struc
         totals->lost = UINT64_MAX;
 }
 
+/* Counts and passes over the decoded events that come next on one thread. None is a loss. */
+void timeline_skip_run(struct tbus_reader *reader);
+
 /*
  * Calls `ended` from within tbus_reader_next(), once for each thread that had an event: after its
  * last one and before its slot is reused, at the latest when the input ends.

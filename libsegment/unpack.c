@@ -65,7 +65,7 @@ const uint8_t *unpacker_blob(const struct unpacker *unpacker, struct unpack_slot
                              const uint8_t *at)
 {
     const uint8_t *start = at;
-    uint64_t code = varint_get(&at);
+    uint64_t code = varint_get_small(&at);
     if (at > unpacker->end)
         return NULL;
     if (code == 0)

@@ -59,7 +59,7 @@ static inline __attribute__((always_inline)) struct unpack_slot *
 unpacker_next(struct unpacker *unpacker, struct unpack_state *state, uint64_t *words)
 {
     const uint8_t *at = state->at;
-    uint64_t code = varint_get(&at);
+    uint64_t code = varint_get_small(&at);
     if (__builtin_expect(pack_code_is_prefix(code), 0)) {
         if (!(at = unpacker_prefixes(unpacker, state->at)))
             return NULL;

@@ -25,7 +25,7 @@ static inline uint8_t *varint_put(uint8_t *out, uint64_t value)
     return out + extra + 1;
 }
 
-/* For a value that mostly fits one byte: a predicted branch spares the next store a wait. */
+/* For a value that mostly fits one byte: a predicted branch is cheaper than the arithmetic. */
 static inline uint8_t *varint_put_small(uint8_t *out, uint64_t value)
 {
     if (value >> 7)
@@ -54,6 +54,11 @@ static inline uint64_t varint_get(const uint8_t **in)
     size_t extra = (size_t)__builtin_ctzll(bits);
     *in += extra + 1;
     return bits >> 1 >> extra & masks[extra];
+}
+
+static inline uint64_t varint_get_small(const uint8_t **in)
+{
+    return **in & 1 ? *(*in)++ >> 1 : varint_get(in);
 }
 
 static inline uint64_t zigzag(uint64_t difference)

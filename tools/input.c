@@ -177,6 +177,12 @@ next_slowly(struct input *input, const struct tbus_event *event)
     return NULL;
 }
 
+void input_skip_run(struct input *input)
+{
+    if (!input->filters)
+        timeline_skip_run(input->reader);
+}
+
 const struct tbus_event *input_next(struct input *input)
 {
     const struct tbus_event *event = tbus_reader_next(input->reader);

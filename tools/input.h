@@ -39,6 +39,9 @@ struct input *input_open(const struct input_settings *settings, char *const *pat
 /* The next event that passes the filters, or NULL. Keeps the progress line on a terminal. */
 const struct tbus_event *input_next(struct input *input);
 
+/* For a command that only counts: timeline_skip_run(), unless a filter must see each event. */
+void input_skip_run(struct input *input);
+
 /* The frames of a stack event, valid until the next call. */
 const struct stack *input_stack(struct input *input, const struct tbus_event *event);
 

@@ -33,9 +33,13 @@ static const struct usage usage = {
 static struct tbus_reader_totals count_selected(struct input *input)
 {
     struct tbus_reader_totals selected = {0};
-    for (const struct tbus_event *event; (event = input_next(input));)
-        timeline_count(&selected, event);
     const struct tbus_reader_totals *all = tbus_reader_totals(input_reader(input));
+    for (const struct tbus_event *event; (event = input_next(input));) {
+        timeline_count(&selected, event);
+        uint64_t before = all->events;
+        input_skip_run(input);
+        selected.events += all->events - before;
+    }
     selected.segments = all->segments;
     selected.damaged_blocks = all->damaged_blocks;
     return selected;

@@ -170,6 +170,32 @@ static void a_drained_ring_loses_nothing(void **state)
     close_rig(rig);
 }
 
+static void portable_code_packs_the_same_bytes(void **state)
+{
+    struct rig *rig = open_rig(TBUS_ON_FULL_DROP);
+    struct packer *portable = xcalloc(1, sizeof *portable);
+    uint64_t seed = 1, bytes = 0;
+    for (int round = 0; round < 100; round++) {
+        for (int i = 0; i < 100; i++) {
+            emit(rig);
+            TBUS_MARK("random", TBUS_U64("a", next_random(&seed) >> i % 64), TBUS_I64("b", -i));
+        }
+        struct cursor twin = rig->cursor;
+        twin.portable = true;
+        struct batch own, other;
+        while (cursor_next(&rig->cursor, UINT64_MAX, &rig->packer, &own) == CURSOR_BATCH) {
+            assert_int_equal(cursor_next(&twin, UINT64_MAX, portable, &other), CURSOR_BATCH);
+            assert_int_equal(own.body_size, other.body_size);
+            assert_memory_equal(rig->packer.body, portable->body, own.body_size);
+            bytes += own.body_size;
+        }
+        release(rig);
+    }
+    assert_true(bytes > 100000);
+    free(portable);
+    free(rig);
+}
+
 static void *consume(void *context)
 {
     struct rig *rig = context;
@@ -214,6 +240,7 @@ int main(void)
         cmocka_unit_test(dropping_accounts_for_every_event),
         cmocka_unit_test(overwriting_accounts_for_every_event),
         cmocka_unit_test(a_drained_ring_loses_nothing),
+        cmocka_unit_test(portable_code_packs_the_same_bytes),
         cmocka_unit_test(dropping_beside_a_reader),
         cmocka_unit_test(overwriting_beside_a_reader),
     };
