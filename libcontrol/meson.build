@@ -1,7 +1,10 @@
 control_sources = files(
   'admin.c',
+  'clocks.c',
   'cursor.c',
   'lease.c',
+  'producer.c',
+  'roster.c',
   'view.c',
 )
 

@@ -5,7 +5,7 @@
 #include "common/alloc.h"
 #include "common/message.h"
 #include "common/options.h"
-#include "libsegment/timeline.h"
+#include "libsegment/reader/timeline.h"
 #include "tools/symbols/frame.h"
 
 /* The options that reading commands share. Zero is the default. */

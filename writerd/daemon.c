@@ -5,7 +5,7 @@
 #include "common/message.h"
 #include "writerd/guest.h"
 #include "writerd/recovery.h"
-#include "writerd/scheduler.h"
+#include "writerd/sched/scheduler.h"
 
 #define SURVEY_INTERVAL (4 * MILLISECOND)  /* between looks at idle rings, while others are busy */
 #define FLUSH_INTERVAL (100 * MILLISECOND) /* how long a lone event may wait for company */

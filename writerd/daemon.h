@@ -3,7 +3,7 @@
 #define WRITERD_DAEMON_H
 
 #include "writerd/crew.h"
-#include "writerd/flight.h"
+#include "writerd/flight/flight.h"
 #include "writerd/handover.h"
 #include "writerd/host.h"
 #include "writerd/notices.h"

@@ -2,8 +2,8 @@
 #ifndef WRITERD_DRAIN_H
 #define WRITERD_DRAIN_H
 
+#include "libcontrol/producer.h"
 #include "writerd/output.h"
-#include "writerd/producer.h"
 
 /* One for each thread that drains. */
 struct drainer {

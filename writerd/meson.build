@@ -1,21 +1,15 @@
 # The tracebus command uses these too.
 writerd_shared_sources = files(
-  'clocks.c',
   'folder.c',
   'pending.c',
-  'producer.c',
-  'roster.c',
   'settings.c',
 )
 
 writerd_sources = files(
   'crew.c',
   'daemon.c',
-  'deaths.c',
   'disk.c',
   'drain.c',
-  'fate.c',
-  'flight.c',
   'guest.c',
   'handover.c',
   'host.c',
@@ -23,20 +17,18 @@ writerd_sources = files(
   'notices.c',
   'notify.c',
   'output.c',
-  'perf.c',
-  'procfs.c',
-  'producer.c',
-  'recovery.c',
-  'relay.c',
-  'retention.c',
-  'roster.c',
-  'scheduler.c',
   'recovery.c',
   'relay.c',
   'retention.c',
   'sweep.c',
-  'switches.c',
-  'tasks.c',
+  'flight/deaths.c',
+  'flight/fate.c',
+  'flight/flight.c',
+  'sched/perf.c',
+  'sched/procfs.c',
+  'sched/scheduler.c',
+  'sched/switches.c',
+  'sched/tasks.c',
 )
 
 writerd_needs = [control, threads, dependency('liburing', version: '>= 2.3')]

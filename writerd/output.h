@@ -8,9 +8,9 @@
 
 #include <pthread.h>
 
+#include "libcontrol/clocks.h"
 #include "libcontrol/cursor.h"
 #include "libsegment/composer.h"
-#include "writerd/clocks.h"
 #include "writerd/disk.h"
 #include "writerd/keeper.h"
 

@@ -2,7 +2,7 @@
 #ifndef WRITERD_RECOVERY_H
 #define WRITERD_RECOVERY_H
 
-#include "writerd/clocks.h"
+#include "libcontrol/clocks.h"
 #include "writerd/folder.h"
 
 /*

@@ -5,7 +5,7 @@
 #include <ftw.h>
 #include <unistd.h>
 
-#include "libsegment/timeline.h"
+#include "libsegment/reader/timeline.h"
 #include "tests/fabric/fabric.h"
 #include "tests/unit/unit.h"
 

@@ -6,7 +6,7 @@
 #include <xxhash.h>
 
 #include "libsegment/codec.h"
-#include "libsegment/timeline.h"
+#include "libsegment/reader/timeline.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {

@@ -1,6 +1,6 @@
 /* writerd's history of the clocks, fed with a machine whose clocks break. */
+#include "libcontrol/clocks.h"
 #include "tests/unit/unit.h"
-#include "writerd/clocks.h"
 
 #define FIRST_TICKS (3000 * SECOND)
 

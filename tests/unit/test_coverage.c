@@ -2,7 +2,7 @@
 #include <stdbool.h>
 
 #include "tests/unit/unit.h"
-#include "tools/coverage.h"
+#include "tools/spans/coverage.h"
 
 enum {
     TIME = 600

@@ -1,8 +1,8 @@
 /* The encoders against their decoders. */
+#include "common/heap.h"
 #include "libsegment/clockmap.h"
 #include "libsegment/codec.h"
-#include "libsegment/heap.h"
-#include "libsegment/tournament.h"
+#include "libsegment/reader/tournament.h"
 #include "libsegment/unpack.h"
 #include "tests/unit/unit.h"
 

@@ -2,7 +2,7 @@
 #ifndef TOOLS_SYMBOLS_SYMBOLS_H
 #define TOOLS_SYMBOLS_SYMBOLS_H
 
-#include "libsegment/timeline.h"
+#include "libsegment/reader/timeline.h"
 #include "tools/symbols/frame.h"
 
 struct symbols;

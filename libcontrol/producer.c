@@ -1,0 +1,176 @@
+#include "libcontrol/producer.h"
+
+#include <unistd.h>
+
+static struct tbus_tally *tally_of(const struct producer *producer)
+{
+    if (producer->control)
+        return &producer->control->regionless;
+    return producer->view.shared ? &producer->view.shared->ringless : NULL;
+}
+
+static struct stream *add_stream(struct producer *producer)
+{
+    struct stream *stream = xcalloc(1, sizeof *stream);
+    stream->producer = producer;
+    stream->number = (uint32_t)producer->streams.count;
+    *array_push(&producer->streams) = stream;
+    return stream;
+}
+
+static struct producer *with_ringless_stream(struct producer *producer)
+{
+    struct stream *stream = add_stream(producer);
+    const struct tbus_tally *tally = tally_of(producer);
+    stream->stored.place.dropped = tally ? atomic_load(&tally->stored) : 0;
+    stream->corrupt = producer->wrecked;
+    stream_rewind(stream);
+    producer->found_at = tbus_monotonic_ns();
+    return producer;
+}
+
+static struct producer *new_producer(void)
+{
+    struct producer *producer = aligned_alloc(_Alignof(struct producer), sizeof *producer);
+    if (!producer)
+        abort();
+    *producer = (struct producer){.view.fd = -1, .pidfd = -1};
+    return producer;
+}
+
+struct producer *producer_of_region(const struct view *view, enum view_state state)
+{
+    struct producer *producer = new_producer();
+    producer->view = *view;
+    producer->wrecked = state != VIEW_GOOD;
+    const struct tbus_region *header = &producer->view.header;
+    producer->source = producer->wrecked
+                           ? (struct source){view->id, view->id, 0, "(unknown)"}
+                           : (struct source){view->id, header->process, header->pid, header->name};
+    return with_ringless_stream(producer);
+}
+
+struct producer *producer_of_bus(struct tbus_control *control)
+{
+    struct producer *producer = new_producer();
+    uint64_t id = atomic_load(&control->id);
+    producer->control = control;
+    producer->source = (struct source){id, id, 0, "(bus)"};
+    return with_ringless_stream(producer);
+}
+
+void producer_free(struct producer *producer)
+{
+    for (size_t i = 0; i < producer->streams.count; i++) {
+        map_free(&producer->streams.items[i]->sites);
+        free(producer->streams.items[i]);
+    }
+    free(producer->streams.items);
+
+    if (producer->pidfd >= 0)
+        close(producer->pidfd);
+    view_close(&producer->view);
+    free(producer);
+}
+
+/* The damage is reported once, on the ringless stream. Rings that we know are judged one by one. */
+static void mark_wrecked(struct producer *producer)
+{
+    producer->wrecked = true;
+    producer->streams.items[RINGLESS_STREAM]->corrupt = true;
+}
+
+bool producer_find_rings(struct producer *producer)
+{
+    size_t known = producer->streams.count;
+    while (producer->view.shared && !producer->wrecked && view_has_new_ring(&producer->view)) {
+        uint64_t capacity;
+        struct tbus_ring *ring = view_next_ring(&producer->view, &capacity);
+        if (!ring) {
+            mark_wrecked(producer);
+            break;
+        }
+        struct stream *stream = add_stream(producer);
+        stream->stored = producer->guest ? (struct cursor_mark){0} : cursor_stored(ring);
+        cursor_start(&stream->cursor, ring, capacity, stream->stored);
+    }
+    return producer->streams.count > known;
+}
+
+void producer_probe(struct producer *producer)
+{
+    if (producer->control || producer->dead)
+        return;
+    producer->dead = !view_is_alive(&producer->view);
+    if (producer->dead)
+        producer->died_at = tbus_monotonic_ns();
+    if (!producer->wrecked && !view_is_sound(&producer->view))
+        mark_wrecked(producer);
+}
+
+uint64_t producer_ringless(const struct producer *producer, uint64_t *ticks)
+{
+    const struct tbus_tally *tally = tally_of(producer);
+    uint64_t lost = atomic_load(&tally->lost);
+    *ticks = atomic_load(&tally->ticks);
+    return producer->control ? lost + producer->control->evicted.events : lost;
+}
+
+uint32_t producer_take_trigger(const struct producer *producer)
+{
+    struct tbus_region *region = producer->view.shared;
+    return region && atomic_load(&region->trigger) ? atomic_exchange(&region->trigger, 0) : 0;
+}
+
+bool stream_has_news(const struct stream *stream)
+{
+    const struct cursor *cursor = &stream->cursor;
+    if (stream->ended)
+        return false;
+    if (stream->corrupt || (stream->owes_account && !stream->accounted) || stream->producer->dead)
+        return true;
+    uint64_t ticks;
+    if (!cursor->ring)
+        return producer_ringless(stream->producer, &ticks) != cursor->at.place.dropped;
+    return cursor_head(cursor) != cursor->at.position ||
+           atomic_load_explicit(&cursor->ring->dropped, memory_order_relaxed) !=
+               cursor->at.place.dropped;
+}
+
+void stream_release(struct stream *stream, struct cursor_mark mark)
+{
+    stream->stored = mark;
+    struct tbus_tally *tally = tally_of(stream->producer);
+    if (stream->cursor.ring)
+        cursor_release(stream->cursor.ring, mark);
+    else if (tally)
+        atomic_store(&tally->stored, mark.place.dropped);
+}
+
+void stream_skip(struct stream *stream, struct packer *scratch)
+{
+    struct cursor *cursor = &stream->cursor;
+    if (!cursor->ring) {
+        if (tally_of(stream->producer))
+            cursor->at.place.dropped = producer_ringless(stream->producer, &cursor->at.ticks);
+        return;
+    }
+    /* Only a sync tells the counts, so the last chunk is read through. */
+    stream->head = cursor_head(cursor);
+    cursor_start(cursor, cursor->ring, cursor->capacity, (struct cursor_mark){stream->head});
+    struct batch batch;
+    while (cursor_next(cursor, stream->head, scratch, &batch) == CURSOR_BATCH &&
+           (cursor->at.position < stream->head || !batch.loss))
+        continue;
+}
+
+void stream_rewind(struct stream *stream)
+{
+    struct cursor *cursor = &stream->cursor;
+    if (cursor->ring)
+        cursor_start(cursor, cursor->ring, cursor->capacity, stream->stored);
+    else
+        cursor->at = stream->stored;
+    stream->ended = stream->end_stored;
+    stream->accounted = false;
+}

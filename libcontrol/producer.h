@@ -1,0 +1,81 @@
+/* What writerd keeps, privately, about one region and each of its rings. */
+#ifndef LIBCONTROL_PRODUCER_H
+#define LIBCONTROL_PRODUCER_H
+
+#include "common/alloc.h"
+#include "common/map.h"
+#include "libcontrol/cursor.h"
+#include "libcontrol/view.h"
+
+/* A producer's streams by number. Ring n is stream FIRST_RING_STREAM + n. */
+enum {
+    RINGLESS_STREAM = 0, /* no events: only the count of those that had no ring */
+    FIRST_RING_STREAM = 1,
+};
+
+struct stream {
+    struct producer *producer;
+    uint32_t number;
+    struct cursor cursor;      /* its `ring` is NULL for the ringless stream */
+    struct cursor_mark stored; /* as far as the last receipt */
+    uint64_t head;             /* when the sweep looked, and so how far it drains */
+    struct map sites; /* kind << 32 | shape, by id. Not the producer's, so that it needs no lock. */
+    bool corrupt;     /* it is not read again */
+    bool ended;       /* its corruption or its end has been reported */
+    bool end_stored;
+    bool accounted;    /* since the last rewind */
+    bool owes_account; /* what was stored has been deleted, and is to be counted lost */
+};
+
+/* A region; or a bus's control object, for the events that had no region. */
+struct producer {
+    struct view view;             /* unmapped if it was wrecked when found, and for a bus */
+    struct tbus_control *control; /* for a bus */
+    struct source source;
+    ARRAY(struct stream *) streams;
+
+    uint64_t annotated_serial; /* the segment that has its annotations, as far as the offset */
+    uint64_t annotated_offset;
+
+    pid_t local_pid; /* for --sched: in our PID namespace; 0 until sought, negative if not found */
+    int64_t found_at, probe_at, died_at;
+    bool dead;
+    bool wrecked;
+    bool guest; /* we read its rings from their start, whatever a writerd has stored */
+
+    /* A flight recorder's. */
+    bool watched;
+    int pidfd;       /* or -1 */
+    int64_t remains; /* the bytes that it holds, once its death has been reviewed; else 0 */
+};
+
+/* Takes over the view, in which `state` is VIEW_GOOD or VIEW_WRECKED. */
+struct producer *producer_of_region(const struct view *view, enum view_state state);
+struct producer *producer_of_bus(struct tbus_control *control);
+void producer_free(struct producer *producer);
+
+/* Adds the rings that the process has made since the last call. Returns whether there were any. */
+bool producer_find_rings(struct producer *producer);
+
+/* Learns whether the process has died, or wrecked its region. */
+void producer_probe(struct producer *producer);
+
+/* Returns and clears the cause of the process's first unserved trigger, or 0. */
+uint32_t producer_take_trigger(const struct producer *producer);
+
+/* Whether the stream has anything to report. Looks at shared memory only. */
+bool stream_has_news(const struct stream *stream);
+
+/* The ringless stream's count, and the ticks of its last loss or 0. */
+uint64_t producer_ringless(const struct producer *producer, uint64_t *ticks);
+
+/* Records, here and in shared memory, that all before the mark is in a segment. */
+void stream_release(struct stream *stream, struct cursor_mark mark);
+
+/* Moves the cursor to the present, past all events and losses. It overwrites `scratch`. */
+void stream_skip(struct stream *stream, struct packer *scratch);
+
+/* Goes back to what is stored. */
+void stream_rewind(struct stream *stream);
+
+#endif

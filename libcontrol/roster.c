@@ -1,0 +1,193 @@
+#include "libcontrol/roster.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include "common/message.h"
+#include "libbus/leftovers.h"
+
+#define SCAN_INTERVAL SECOND /* for a process that died before it could announce its region */
+#define SHORTEST_PROBE_INTERVAL (10 * MILLISECOND)
+#define LONGEST_PROBE_INTERVAL (500 * MILLISECOND)
+
+enum {
+    SPARE_DESCRIPTORS = 64
+};
+
+void roster_start(struct roster *roster, const struct tbus_bus *bus, struct clocks *clocks)
+{
+    struct rlimit files = {1024, 1024};
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+    size_t spare = files.rlim_cur / 2 < SPARE_DESCRIPTORS ? files.rlim_cur / 2 : SPARE_DESCRIPTORS;
+    *roster =
+        (struct roster){bus, clocks, .most = files.rlim_cur - spare, .spared_from = INT64_MAX};
+}
+
+void roster_add(struct roster *roster, struct producer *producer)
+{
+    producer->guest = roster->guest;
+    if (producer->guest) {
+        producer->streams.items[RINGLESS_STREAM]->stored = (struct cursor_mark){0};
+        stream_rewind(producer->streams.items[RINGLESS_STREAM]);
+    }
+    *array_push(&roster->producers) = producer;
+    map_put(&roster->by_id, producer->source.id, 0, producer);
+}
+
+/* A process that has just made the file, and not locked it yet, will see our lock and start over.
+ */
+static void discard_blank(const struct roster *roster, const struct view *view)
+{
+    if (roster->guest || !tbus_lock(view->fd, TBUS_LOCK_OWNER, F_WRLCK))
+        return;
+    /* It may have been finished, used and orphaned since we looked. */
+    struct view again;
+    if (view_open(&again, roster->bus, view->id) == VIEW_BLANK)
+        tbus_region_discard(roster->bus, view->id, view->fd);
+    view_close(&again);
+}
+
+static void meet_region(void *context, uint64_t id)
+{
+    static int64_t last_said;
+    struct roster *roster = context;
+    if (map_get(&roster->by_id, id, 0) || map_get(&roster->refused, id, 0))
+        return;
+    struct view view = {.fd = -1};
+    errno = EMFILE;
+    enum view_state state =
+        roster->producers.count < roster->most ? view_open(&view, roster->bus, id) : VIEW_FAILED;
+    /* A producer counted this one's events as lost, and died before it could remove it. */
+    if (state == VIEW_GOOD && id == roster->bus->control->evicted.region) {
+        if (!roster->guest)
+            tbus_region_discard(roster->bus, id, view.fd);
+    } else if (state == VIEW_GOOD || state == VIEW_WRECKED) {
+        if (state == VIEW_GOOD)
+            clocks_adopt(roster->clocks, &view.header.opened);
+        roster_add(roster, producer_of_region(&view, state));
+        return;
+    } else if (state == VIEW_BLANK) {
+        discard_blank(roster, &view);
+    } else if (state == VIEW_NEWER) {
+        map_put(&roster->refused, id, 0, roster);
+        say("%s%s is from a newer libbus; its events wait there until writerd is upgraded",
+            TBUS_SHM_FOLDER, tbus_region_name(roster->bus, id).text);
+    } else if (state == VIEW_FAILED) {
+        say_rarely(
+            &last_said,
+            "cannot open more regions: %s; they wait their turn, unless you raise writerd's limits",
+            strerror(errno));
+        roster->scan_at = 0;
+    }
+    view_close(&view);
+}
+
+/* Most processes that die are young, and their memory is wanted back soon. */
+static void schedule_probe(struct producer *producer, int64_t now)
+{
+    int64_t interval = SHORTEST_PROBE_INTERVAL + (now - producer->found_at) / 2;
+    producer->probe_at =
+        now + (interval < LONGEST_PROBE_INTERVAL ? interval : LONGEST_PROBE_INTERVAL);
+}
+
+bool roster_update(struct roster *roster, int64_t now, bool thorough)
+{
+    uint32_t made = atomic_load(&roster->bus->control->regions_made);
+    if (thorough || made != roster->regions_made || now >= roster->scan_at) {
+        roster->regions_made = made;
+        roster->scan_at = now + SCAN_INTERVAL;
+        tbus_bus_each_region(roster->bus, meet_region, roster);
+    }
+    bool grew = false;
+    for (size_t i = 0; i < roster->producers.count; i++) {
+        struct producer *producer = roster->producers.items[i];
+        /* Death first: after it, the rings that we find are all there will ever be. */
+        if (thorough || now >= producer->probe_at) {
+            producer_probe(producer);
+            schedule_probe(producer, now);
+        }
+        grew |= producer_find_rings(producer);
+    }
+    return grew;
+}
+
+void roster_discard(struct roster *roster, size_t index)
+{
+    struct producer *producer = roster->producers.items[index];
+    if (roster->guest) {
+        map_put(&roster->refused, producer->view.id, 0, roster);
+    } else {
+        tbus_lock(producer->view.fd, TBUS_LOCK_OWNER, F_WRLCK);
+        tbus_region_discard(roster->bus, producer->view.id, producer->view.fd);
+    }
+    map_remove(&roster->by_id, producer->source.id, 0);
+    roster->producers.items[index] = roster->producers.items[--roster->producers.count];
+    producer_free(producer);
+}
+
+static void forget_evicted(void *context, uint64_t id)
+{
+    struct roster *roster = context;
+    for (size_t i = roster->producers.count; i-- > 0;)
+        if (roster->producers.items[i]->view.id == id)
+            roster_discard(roster, i);
+}
+
+void roster_evict(struct roster *roster, int control_fd)
+{
+    tbus_evict_leftovers(roster->bus, control_fd, forget_evicted, roster);
+}
+
+static bool is_stored_whole(const struct producer *producer)
+{
+    for (size_t i = 0; i < producer->streams.count; i++)
+        if (!producer->streams.items[i]->end_stored)
+            return false;
+    return true;
+}
+
+void roster_reclaim(struct roster *roster)
+{
+    for (size_t i = roster->producers.count; i-- > 0;)
+        if (roster->producers.items[i]->dead &&
+            roster->producers.items[i]->died_at < roster->spared_from &&
+            is_stored_whole(roster->producers.items[i]))
+            roster_discard(roster, i);
+}
+
+void roster_note_stored(void *roster, const struct batch *batch)
+{
+    struct producer *producer = map_get(&((struct roster *)roster)->by_id, batch->source, 0);
+    if (!producer || batch->stream >= producer->streams.count || batch->loss == TBUS_LOSS_CORRUPT)
+        return;
+    struct stream *stream = producer->streams.items[batch->stream];
+    struct cursor_mark mark = stream->stored;
+    if (batch->to.written > mark.place.written)
+        mark.place.written = batch->to.written;
+    if (batch->to.dropped > mark.place.dropped)
+        mark.place.dropped = batch->to.dropped;
+    stream_release(stream, mark);
+}
+
+void roster_rewind(struct roster *roster, bool stored_has_vanished)
+{
+    for (size_t i = 0; i < roster->producers.count; i++) {
+        const struct producer *producer = roster->producers.items[i];
+        for (size_t s = 0; s < producer->streams.count; s++) {
+            stream_rewind(producer->streams.items[s]);
+            producer->streams.items[s]->owes_account |= stored_has_vanished;
+        }
+    }
+}
+
+void roster_free(struct roster *roster)
+{
+    for (size_t i = 0; i < roster->producers.count; i++)
+        producer_free(roster->producers.items[i]);
+    free(roster->producers.items);
+    map_free(&roster->by_id);
+    map_free(&roster->refused);
+}

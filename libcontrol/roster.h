@@ -1,0 +1,48 @@
+/* The producers on the bus: finds them, notices their death, and frees what they leave. */
+#ifndef LIBCONTROL_ROSTER_H
+#define LIBCONTROL_ROSTER_H
+
+#include "common/alloc.h"
+#include "libcontrol/clocks.h"
+#include "libcontrol/producer.h"
+
+struct roster {
+    const struct tbus_bus *bus;
+    struct clocks *clocks;
+    ARRAY(struct producer *) producers;
+    struct map by_id;
+    struct map refused; /* regions of a newer release, and those that a guest has finished */
+    size_t most;        /* that our descriptors allow */
+    uint32_t regions_made;
+    int64_t scan_at;
+    int64_t spared_from; /* those that died at this time or later are not reclaimed yet */
+    bool guest;          /* the regions are someone else's to remove: we only forget them */
+};
+
+void roster_start(struct roster *roster, const struct tbus_bus *bus, struct clocks *clocks);
+
+void roster_add(struct roster *roster, struct producer *producer);
+
+/* Finds new regions and rings, and probes those that are due; with `thorough`, all of them.
+ * Returns whether a new ring has appeared. */
+bool roster_update(struct roster *roster, int64_t now, bool thorough);
+
+/* Removes the dead producers whose every event is stored. */
+void roster_reclaim(struct roster *roster);
+
+/* Removes a producer and its region, whatever is left in it. It must have no receipt outstanding.
+ */
+void roster_discard(struct roster *roster, size_t index);
+
+/* Keeps the dead within the cap on leftovers, and counts their events. No receipt may be out. */
+void roster_evict(struct roster *roster, int control_fd);
+
+/* For recover_folder(): moves the batch's stream past it. */
+void roster_note_stored(void *roster, const struct batch *batch);
+
+/* Sends every stream back to what is stored. */
+void roster_rewind(struct roster *roster, bool stored_has_vanished);
+
+void roster_free(struct roster *roster);
+
+#endif

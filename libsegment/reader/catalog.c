@@ -1,0 +1,238 @@
+#include "libsegment/reader/catalog.h"
+
+#include <xxhash.h>
+
+static void define(struct catalog *catalog, const struct item *item)
+{
+    struct names *names = &catalog->segment->reading->names;
+    if (item->type == ITEM_SOURCE) {
+        map_put(&catalog->processes, item->source_id, 0,
+                names_process(names, catalog->segment->origin, &item->source));
+    } else if (item->type == ITEM_SITE) {
+        map_put(&catalog->sites, item->source_id, item->site.id, names_site(names, &item->site));
+    } else {
+        struct known_process *process = map_get(&catalog->processes, item->source_id, 0);
+        if (process)
+            names_annotate(names, process, &item->annotation);
+    }
+}
+
+static bool add_definitions(struct catalog *catalog, struct decoder in)
+{
+    for (struct item item; decode_item(&in, &item);) {
+        if (item.type != ITEM_CLOCK && !catalog->skips_names)
+            define(catalog, &item);
+        else if (item.type == ITEM_CLOCK && clockmap_add(&catalog->clock, &item.clock.sample))
+            catalog->clock.ticks_per_second = item.clock.ticks_per_second;
+    }
+    return !in.failed;
+}
+
+uint64_t catalog_stretch_start(const struct catalog *catalog, size_t index)
+{
+    return index ? catalog->stretches.items[index - 1].end : catalog->segment->start;
+}
+
+static uint64_t indexed_end(const struct catalog *catalog)
+{
+    return catalog_stretch_start(catalog, catalog->stretches.count);
+}
+
+static struct stretch *add_stretch(struct catalog *catalog, uint64_t end)
+{
+    struct stretch *stretch = array_push(&catalog->stretches);
+    *stretch = (struct stretch){end, PERIOD_EMPTY, PERIOD_EMPTY};
+    return stretch;
+}
+
+static bool add_index(struct catalog *catalog, struct decoder in)
+{
+    uint64_t limit = catalog->segment->trailer;
+    for (struct index_entry entry; (size_t)(in.end - in.at) >= sizeof entry;
+         in.at += sizeof entry) {
+        memcpy(&entry, in.at, sizeof entry);
+        if (entry.offset < indexed_end(catalog) || entry.offset > limit ||
+            entry.size > limit - entry.offset)
+            return false;
+        struct stretch *stretch = add_stretch(catalog, entry.offset + entry.size);
+        period_include(&stretch->covers, entry.first);
+        period_include(&stretch->covers, entry.last);
+    }
+    return in.at == in.end;
+}
+
+static bool load_trailer(struct catalog *catalog)
+{
+    struct segment *segment = catalog->segment;
+    struct scanner scanner = segment_scanner(segment, segment->trailer, segment->end);
+    for (struct block block; scanner.at < segment->end;) {
+        if (!scanner_take(&scanner, &block))
+            return false;
+        if ((block.type == BLOCK_DEFINITIONS && !add_definitions(catalog, block.payload)) ||
+            (block.type == BLOCK_INDEX && !add_index(catalog, block.payload))) {
+            segment_damage(segment, scanner.block_offset, 1, "malformed trailer");
+            return false;
+        }
+    }
+    if (indexed_end(catalog) < segment->trailer)
+        add_stretch(catalog, segment->trailer);
+    return true;
+}
+
+static void note_batch(struct stretch *stretch, struct decoder in)
+{
+    struct batch batch;
+    if (!decode_batch(&in, &batch))
+        return;
+    struct period *period = batch.flags & BATCH_MONOTONIC ? &stretch->covers : &stretch->ticks;
+    period_include(period, (int64_t)batch.first_ticks);
+    period_include(period, (int64_t)batch.last_ticks);
+}
+
+static void include_converted(struct period *into, const struct catalog *catalog,
+                              enum clock_column from, enum clock_column to, struct period period)
+{
+    if (period_is_empty(period))
+        return;
+    period_include(into, clockmap_convert(&catalog->clock, from, to, period.first));
+    period_include(into, clockmap_convert(&catalog->clock, from, to, period.last));
+}
+
+/* Done after the scan, because a damaged block's clock samples may come again in the trailer. */
+static void convert_stretch(struct catalog *catalog, struct stretch *stretch)
+{
+    for (int column = COLUMN_MONOTONIC; column < CLOCK_COUNT; column++) {
+        struct period *covers = &catalog->segment->covers[column];
+        include_converted(covers, catalog, COLUMN_MONOTONIC, column, stretch->covers);
+        include_converted(covers, catalog, COLUMN_TICKS, column, stretch->ticks);
+    }
+    include_converted(&stretch->covers, catalog, COLUMN_TICKS, COLUMN_MONOTONIC, stretch->ticks);
+}
+
+/* Damage is passed over in silence here, and reported when its stretch is read. */
+static void scan(struct catalog *catalog, uint64_t end)
+{
+    struct segment *segment = catalog->segment;
+    size_t first = catalog->stretches.count;
+    struct scanner scanner = segment_scanner(segment, indexed_end(catalog), end);
+    scanner.growing = segment->unsealed;
+    struct stretch *stretch = NULL;
+    bool sealed = false;
+    for (struct block block; scanner_next(&scanner, &block);) {
+        if (!stretch ||
+            stretch->end - catalog_stretch_start(catalog, catalog->stretches.count - 1) >=
+                INDEX_STRIDE)
+            stretch = add_stretch(catalog, 0);
+        stretch->end = scanner.at;
+        sealed = block.type == BLOCK_FOOTER;
+        if (block.type == BLOCK_DEFINITIONS)
+            add_definitions(catalog, block.payload);
+        else if (block.type == BLOCK_EVENTS)
+            note_batch(stretch, block.payload);
+    }
+
+    if (segment->unsealed)
+        segment->end = indexed_end(catalog);
+    else if (indexed_end(catalog) < segment->end)
+        add_stretch(catalog, segment->end);
+    else
+        catalog->lacks_footer = !sealed && segment->end >= segment->start;
+    segment->unsealed &= !sealed;
+    for (size_t i = first; i < catalog->stretches.count; i++)
+        convert_stretch(catalog, &catalog->stretches.items[i]);
+}
+
+/* Stretches are read in order, so that each stream's batches are, whatever their times. */
+static void schedule(struct catalog *catalog)
+{
+    int64_t due = TIME_LIMIT;
+    for (size_t i = catalog->stretches.count; i-- > catalog->next;) {
+        struct stretch *stretch = &catalog->stretches.items[i];
+        due = time_min(due, stretch->covers.first);
+        stretch->due = due == TIME_LIMIT ? -TIME_LIMIT : due;
+    }
+}
+
+struct catalog *catalog_hold(struct segment *segment)
+{
+    if (!segment->catalog) {
+        struct catalog *catalog = segment->catalog = xcalloc(1, sizeof *catalog);
+        catalog->segment = segment;
+        if (!segment->trailer || !load_trailer(catalog)) {
+            catalog->stretches.count = 0;
+            scan(catalog, segment->end);
+        }
+        schedule(catalog);
+    }
+    segment->catalog->users++;
+    return segment->catalog;
+}
+
+static void empty(struct catalog *catalog)
+{
+    clockmap_free(&catalog->clock);
+    map_free(&catalog->processes);
+    map_free(&catalog->sites);
+    free(catalog->stretches.items);
+}
+
+void catalog_release(struct catalog *catalog)
+{
+    if (--catalog->users > 0)
+        return;
+    segment_close_descriptor(catalog->segment);
+    catalog->segment->catalog = NULL;
+    empty(catalog);
+    free(catalog);
+}
+
+void catalog_survey(struct segment *segment)
+{
+    struct catalog catalog = {.segment = segment, .skips_names = true};
+    scan(&catalog, segment->end);
+    segment->identity = XXH3_64bits_withSeed(segment->covers, sizeof segment->covers, segment->end);
+    empty(&catalog);
+}
+
+void catalog_extend(struct catalog *catalog)
+{
+    scan(catalog, INT64_MAX);
+    schedule(catalog);
+}
+
+struct known_process *catalog_process(struct catalog *catalog, uint64_t source)
+{
+    struct known_process *process = map_get(&catalog->processes, source, 0);
+    return process ? process
+                   : names_process(&catalog->segment->reading->names, catalog->segment->origin,
+                                   &(struct source){source, source, 0, "unknown"});
+}
+
+struct known_site *catalog_site(struct catalog *catalog, uint64_t source, uint32_t shape)
+{
+    uint32_t id = shape & TBUS_SHAPE_SITE_MASK;
+    struct known_site *site = map_get(&catalog->sites, source, id);
+    if (site && (shape & TBUS_SHAPE_CLOSE || site->word_count == tbus_shape_words(shape)))
+        return site;
+    return names_unknown_site(&catalog->segment->reading->names, id);
+}
+
+struct period catalog_batch_period(const struct catalog *catalog, const struct batch *batch)
+{
+    struct period period = PERIOD_EMPTY;
+    const uint64_t ends[] = {batch->first_ticks, batch->last_ticks};
+    for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
+        period_include(&period, clockmap_convert(&catalog->clock, batch_column(batch),
+                                                 COLUMN_MONOTONIC, (int64_t)ends[i]));
+    return period;
+}
+
+struct period catalog_reader_period(const struct catalog *catalog, struct period monotonic)
+{
+    const struct segment *segment = catalog->segment;
+    struct period period = PERIOD_EMPTY;
+    include_converted(&period, catalog, COLUMN_MONOTONIC,
+                      (enum clock_column)segment->reading->totals.clock, monotonic);
+    return (struct period){time_bounded(period.first + segment->offset),
+                           time_bounded(period.last + segment->offset)};
+}

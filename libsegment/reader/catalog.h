@@ -1,0 +1,50 @@
+/* A segment's definitions and index, from its trailer or, failing that, from a scan. */
+#ifndef LIBSEGMENT_READER_CATALOG_H
+#define LIBSEGMENT_READER_CATALOG_H
+
+#include "libsegment/clockmap.h"
+#include "libsegment/reader/segment.h"
+
+/* Whole blocks, from the end of the stretch before. */
+struct stretch {
+    uint64_t end;
+    struct period covers; /* CLOCK_MONOTONIC */
+    struct period ticks;  /* during a scan: what is yet to be converted */
+    int64_t due;          /* the earliest time in it and after it */
+};
+
+struct catalog {
+    struct segment *segment;
+    size_t users;
+    struct clockmap clock;
+    struct map processes; /* by source */
+    struct map sites;     /* by source and id */
+    ARRAY(struct stretch) stretches;
+    size_t next;       /* the first stretch that has not been read */
+    bool lacks_footer; /* it ends after a sound block, but too soon */
+    bool skips_names;
+};
+
+/* Loads the segment's catalog if nobody holds it yet. The last to release it frees it. */
+struct catalog *catalog_hold(struct segment *segment);
+void catalog_release(struct catalog *catalog);
+
+/* Scans a segment that has no footer, to learn what a footer would have said. */
+void catalog_survey(struct segment *segment);
+
+/* Takes in what has been written to an unsealed segment since. */
+void catalog_extend(struct catalog *catalog);
+
+uint64_t catalog_stretch_start(const struct catalog *catalog, size_t index);
+
+/* These give placeholders for what the segment does not define. */
+struct known_process *catalog_process(struct catalog *catalog, uint64_t source);
+struct known_site *catalog_site(struct catalog *catalog, uint64_t source, uint32_t shape);
+
+/* The CLOCK_MONOTONIC time that a batch covers. */
+struct period catalog_batch_period(const struct catalog *catalog, const struct batch *batch);
+
+/* A CLOCK_MONOTONIC period on the reader's clock. */
+struct period catalog_reader_period(const struct catalog *catalog, struct period monotonic);
+
+#endif

@@ -1,0 +1,74 @@
+/* Turns one batch into events: unpacked, named and dated, a few at a time for speed. */
+#ifndef LIBSEGMENT_READER_CURSOR_H
+#define LIBSEGMENT_READER_CURSOR_H
+
+#include "libsegment/reader/found.h"
+#include "libsegment/unpack.h"
+
+struct decoded {
+    struct timeline_event event;
+    int64_t time; /* CLOCK_MONOTONIC; it never falls */
+    uint64_t tie; /* orders events of different streams that have the same time */
+    const struct unpack_slot *slot;
+};
+
+/* The time of the entry after the last that has been decoded. */
+#define DECODED_END INT64_MAX
+
+struct cursor {
+    struct decoded *at; /* the current event, within `ahead` */
+    struct decoded *ahead;
+    struct decoded *end;
+    size_t capacity;
+    uint64_t *words; /* of those events */
+    uint64_t undecoded;
+    bool malformed;
+    bool other_clock; /* the reader's is not CLOCK_MONOTONIC */
+    bool has_program_events;
+
+    struct found_batch *found;
+    const struct tbus_thread *thread;
+    struct unpacker unpacker;
+    struct clock_line to_monotonic, to_reader;
+    int64_t time; /* of the last event decoded */
+    int64_t steady_offset;
+    uint64_t tie;
+    size_t size;
+
+    ARRAY(uint32_t) open; /* of a recalled batch: cursor_left() at each of its open begins */
+    size_t open_passed;
+};
+
+/*
+ * A cursor before the batch's first event, or NULL if the body cannot be had. No event of it will
+ * be earlier than `floor`. The batch stays the caller's, and must outlive it.
+ */
+struct cursor *cursor_new(struct found_batch *found, const struct known_thread *thread,
+                          int64_t floor, int64_t steady_offset);
+void cursor_free(struct cursor *cursor);
+
+/* Makes the event of a batch that is a loss. */
+void cursor_set_loss(struct cursor *cursor, uint64_t count);
+
+/* Whether the event of a recalled batch is one of its open begins. Ask for each event in turn. */
+bool cursor_is_at_open_begin(struct cursor *cursor);
+
+/* The slow part of cursor_advance(). */
+bool cursor_refill(struct cursor *cursor);
+
+/* Moves to the next event. False at the end of the batch, or where it is malformed. */
+static inline bool cursor_advance(struct cursor *cursor)
+{
+    if (__builtin_expect(cursor->at[1].time == DECODED_END, 0))
+        return cursor_refill(cursor);
+    cursor->at++;
+    return true;
+}
+
+/* The batch's events after the current one. */
+static inline uint64_t cursor_left(const struct cursor *cursor)
+{
+    return cursor->undecoded + (uint64_t)(cursor->end - cursor->at - 1);
+}
+
+#endif

@@ -1,0 +1,49 @@
+/*
+ * writerd stores every event within 250 ms. So once an event has been visible for a little longer,
+ * all earlier ones are visible too. This needs no clock in common with the writer.
+ */
+#include "libsegment/reader/follow.h"
+
+#define HOLD_BACK (300 * MILLISECOND)
+#define LOOK_INTERVAL (50 * MILLISECOND)
+
+_Static_assert((FOLLOW_HISTORY - 1) * LOOK_INTERVAL >= HOLD_BACK, "a look must outlive the wait");
+
+static void move_horizon(const struct follower *follower, const struct sightings *sightings,
+                         struct lane *lane, int64_t now)
+{
+    for (size_t i = 0; i < FOLLOW_HISTORY && i < follower->looks; i++)
+        if (now - follower->looked_at[i] >= HOLD_BACK)
+            lane->horizon = time_max(lane->horizon, sightings->newest[i]);
+}
+
+bool follower_look(struct follower *follower, struct inventory *inventory)
+{
+    int64_t now = tbus_monotonic_ns();
+    size_t previous = (follower->looks - 1) % FOLLOW_HISTORY,
+           this = follower->looks % FOLLOW_HISTORY;
+    if (follower->looks > 0 && now - follower->looked_at[previous] < LOOK_INTERVAL)
+        return false;
+
+    inventory_refresh(inventory);
+    inventory_hand_over(inventory);
+    while (follower->lanes.count < inventory->lanes.count) {
+        struct sightings *sightings = array_push(&follower->lanes);
+        for (size_t i = 0; i < FOLLOW_HISTORY; i++)
+            sightings->newest[i] = -TIME_LIMIT;
+    }
+    for (size_t i = 0; i < inventory->lanes.count; i++) {
+        struct lane *lane = inventory->lanes.items[i];
+        lane_extend(lane);
+        move_horizon(follower, &follower->lanes.items[i], lane, now);
+        follower->lanes.items[i].newest[this] = lane->newest;
+    }
+    follower->looked_at[this] = tbus_monotonic_ns();
+    follower->looks++;
+    return true;
+}
+
+void follower_free(struct follower *follower)
+{
+    free(follower->lanes.items);
+}

@@ -1,0 +1,36 @@
+/* A batch that has been found in a file, and waits for its time. */
+#ifndef LIBSEGMENT_READER_FOUND_H
+#define LIBSEGMENT_READER_FOUND_H
+
+#include "libsegment/reader/catalog.h"
+
+struct found_batch {
+    struct batch batch;
+    struct catalog *catalog; /* held */
+    struct stream *stream;
+    bool due; /* the merge has reached its start */
+    /* If not 0, it is from long before the window, and only this many open begins matter. */
+    uint32_t recalled;
+    uint64_t offset;
+    uint32_t block_size;
+    uint32_t kept_size; /* of the body as stored; 0 if it must be read again */
+    uint8_t kept[];
+};
+
+/* Keeps the body if memory allows, so that it need not be read again. `body` may be NULL. */
+struct found_batch *found_batch_new(struct catalog *catalog, const struct batch *batch,
+                                    const struct decoder *body);
+void found_batch_free(struct found_batch *found);
+
+/* Writes its `body_size` bytes, uncompressed. False if they cannot be had. */
+bool found_batch_body(const struct found_batch *found, uint8_t *body);
+
+/* Counts it as damaged. */
+void found_batch_refuse(const struct found_batch *found, const char *why);
+
+static inline struct reading *found_batch_reading(const struct found_batch *found)
+{
+    return found->catalog->segment->reading;
+}
+
+#endif

@@ -1,0 +1,232 @@
+#include "libsegment/reader/names.h"
+
+#include <stdio.h>
+#include <xxhash.h>
+
+#include "libsegment/codec.h"
+
+enum site_role {
+    ROLE_PLAIN,
+    ROLE_SCOPE_END,
+    ROLE_STRAY_END,
+};
+
+static const char *copy_text(char **room, const char *text)
+{
+    const char *copy = *room;
+    *room = stpcpy(*room, text) + 1;
+    return copy;
+}
+
+static uint32_t name_index_of(struct names *names, struct known_site *known)
+{
+    const char *name = known->site.info.name;
+    XXH128_hash_t hash = XXH3_128bits(name, strlen(name));
+    const struct known_site *first = map_get(&names->site_names, hash.low64, hash.high64);
+    if (first)
+        return first->site.name_index;
+    map_put(&names->site_names, hash.low64, hash.high64, known);
+    return (uint32_t)names->site_names.count - 1;
+}
+
+static bool is_named_by_function(const struct site_definition *definition)
+{
+    enum tbus_kind kind = definition->kind;
+    uint32_t operands = tbus_operand_count(kind);
+    return (kind == TBUS_KIND_BEGIN || kind == TBUS_KIND_END || kind == TBUS_KIND_SPAN) &&
+           definition->field_count > operands &&
+           definition->fields[operands].type == TBUS_TYPE_FUNCTION;
+}
+
+static struct known_site *new_site(const struct site_definition *definition, enum site_role role,
+                                   size_t text_size)
+{
+    uint32_t count = definition->field_count, operands = tbus_operand_count(definition->kind);
+    struct known_site *known =
+        xcalloc(1, sizeof *known + count * sizeof *known->fields + text_size);
+    char *room = (char *)&known->fields[count];
+    for (uint32_t i = 0; i < count; i++) {
+        known->fields[i].name = copy_text(&room, definition->fields[i].name);
+        known->fields[i].type = definition->fields[i].type;
+        known->text_words |= (uint64_t)tbus_type_is_text(known->fields[i].type) << i;
+    }
+    known->word_count = count;
+    known->plain = operands == 0 && known->text_words == 0;
+
+    bool trigger = definition->kind == TBUS_KIND_TRIGGER;
+    known->site = (struct timeline_site){
+        .info = {.fields = known->fields + operands,
+                 .field_count = count - operands,
+                 .line = definition->line,
+                 .notice = definition->notice},
+        .kind = trigger ? TBUS_KIND_MARK : definition->kind,
+        .counted = !definition->notice && definition->kind < TBUS_KIND_SWITCH_IN,
+        .trigger = trigger,
+        .scoped = role != ROLE_PLAIN,
+        .stray = role == ROLE_STRAY_END,
+        .function = is_named_by_function(definition),
+    };
+    known->site.info.name = copy_text(&room, definition->name);
+    known->site.info.file = copy_text(&room, definition->file);
+    return known;
+}
+
+static struct known_site *intern(struct names *names, struct site_definition *definition,
+                                 enum site_role role)
+{
+    definition->id = 0;
+    names->scratch.size = 0;
+    encode_site(&names->scratch, role, definition);
+    XXH128_hash_t hash = XXH3_128bits(names->scratch.data, names->scratch.size);
+    struct known_site *known = map_get(&names->sites, hash.low64, hash.high64);
+    if (!known) {
+        known = new_site(definition, role, names->scratch.size);
+        known->site.index = (uint32_t)names->sites.count;
+        known->site.name_index = name_index_of(names, known);
+        map_put(&names->sites, hash.low64, hash.high64, known);
+    }
+    return known;
+}
+
+struct known_site *names_site(struct names *names, const struct site_definition *definition)
+{
+    struct site_definition copy = *definition;
+    return intern(names, &copy, ROLE_PLAIN);
+}
+
+void timeline_define_site(const struct timeline_site *site, struct site_definition *definition)
+{
+    const struct known_site *known = (const struct known_site *)site;
+    definition->line = site->info.line;
+    definition->kind = site->trigger ? TBUS_KIND_TRIGGER : site->kind;
+    definition->notice = site->info.notice;
+    definition->name = site->info.name;
+    definition->file = site->info.file;
+    definition->field_count = known->word_count;
+    memcpy(definition->fields, known->fields, known->word_count * sizeof *known->fields);
+}
+
+struct known_site *names_scope_end(struct names *names, struct known_site *begin, bool stray)
+{
+    if (!begin->ends[stray]) {
+        struct site_definition definition;
+        timeline_define_site(&begin->site, &definition);
+        definition.kind = TBUS_KIND_END;
+        definition.field_count = 0;
+        begin->ends[stray] = intern(names, &definition, stray ? ROLE_STRAY_END : ROLE_SCOPE_END);
+    }
+    return begin->ends[stray];
+}
+
+struct known_site *names_unknown_site(struct names *names, uint32_t id)
+{
+    char name[32];
+    snprintf(name, sizeof name, "unknown.%u", id);
+    return intern(names,
+                  &(struct site_definition){.kind = TBUS_KIND_MARK, .name = name, .file = ""},
+                  ROLE_PLAIN);
+}
+
+struct known_site *names_loss_site(struct names *names)
+{
+    return intern(names, &(struct site_definition){.kind = TBUS_KIND_LOST, .name = "", .file = ""},
+                  ROLE_PLAIN);
+}
+
+const struct timeline_site *names_function_site(struct names *names,
+                                                const struct timeline_site *like, const char *name,
+                                                const char *file, uint32_t line)
+{
+    struct site_definition definition;
+    timeline_define_site(like, &definition);
+    definition.name = name;
+    definition.file = file ? file : "";
+    definition.line = line;
+    if (like->function) {
+        uint32_t at = tbus_operand_count(like->kind);
+        memmove(&definition.fields[at], &definition.fields[at + 1],
+                (--definition.field_count - at) * sizeof *definition.fields);
+    }
+    enum site_role role = like->stray ? ROLE_STRAY_END : like->scoped ? ROLE_SCOPE_END : ROLE_PLAIN;
+    return &intern(names, &definition, role)->site;
+}
+
+struct known_process *names_process(struct names *names, const struct origin *origin,
+                                    const struct source *source)
+{
+    struct known_process *known = map_get(&names->processes, source->process, (uintptr_t)origin);
+    if (!known) {
+        size_t name_size = strlen(source->name) + 1;
+        known = xcalloc(1, sizeof *known + name_size);
+        known->process = (struct timeline_process){
+            .info = {source->process, memcpy(known + 1, source->name, name_size), origin->host,
+                     source->pid},
+            .index = (uint32_t)names->processes.count,
+            .origin = origin,
+        };
+        map_put(&names->processes, source->process, (uintptr_t)origin, known);
+    }
+    return known;
+}
+
+void names_annotate(struct names *names, struct known_process *process,
+                    const struct annotation *annotation)
+{
+    uint64_t hash = XXH3_64bits_withSeed(annotation->data, annotation->size, annotation->type);
+    if (map_get(&names->annotations, process->process.index, hash))
+        return;
+    uint8_t *data = xmemdup(annotation->data, annotation->size);
+    map_put(&names->annotations, process->process.index, hash, data);
+    *array_push(&process->annotations) =
+        (struct annotation){annotation->type, annotation->size, data};
+    process->process.annotations = process->annotations.items;
+    process->process.annotation_count = process->annotations.count;
+}
+
+struct known_thread *names_hold_thread(struct names *names, const struct known_process *process,
+                                       uint32_t number)
+{
+    struct known_thread *known = map_get(&names->threads, (uintptr_t)process, number);
+    if (!known) {
+        known = xcalloc(1, sizeof *known);
+        known->thread.info = (struct tbus_thread){&process->process.info, known->name, number, 0};
+        known->thread.slot = names->free_slots.count
+                                 ? names->free_slots.items[--names->free_slots.count]
+                                 : (uint32_t)names->threads.count;
+        map_put(&names->threads, (uintptr_t)process, number, known);
+    }
+    known->streams++;
+    return known;
+}
+
+void names_release_thread(struct names *names, struct known_thread *thread, bool exited)
+{
+    thread->thread.exited = (thread->thread.exited || exited) && !thread->outlives_window;
+    if (--thread->streams > 0)
+        return;
+    if (thread->seen && names->thread_ended)
+        names->thread_ended(names->context, &thread->thread);
+    *array_push(&names->free_slots) = thread->thread.slot;
+    map_remove(&names->threads, (uintptr_t)thread->thread.info.process, thread->thread.info.number);
+    free(thread);
+}
+
+static void free_with_values(struct map *map)
+{
+    map_for_each (entry, map)
+        free(entry->value);
+    map_free(map);
+}
+
+void names_free(struct names *names)
+{
+    map_for_each (entry, &names->processes)
+        free(((struct known_process *)entry->value)->annotations.items);
+    free_with_values(&names->processes);
+    free_with_values(&names->annotations);
+    free_with_values(&names->sites);
+    map_free(&names->site_names);
+    map_free(&names->threads);
+    free(names->free_slots.items);
+    buffer_free(&names->scratch);
+}

@@ -1,0 +1,24 @@
+/* Finds the files under the paths that a user gave. */
+#ifndef LIBSEGMENT_READER_PATHS_H
+#define LIBSEGMENT_READER_PATHS_H
+
+#include "libsegment/reader/reading.h"
+
+struct path_walk {
+    struct reading *reading;
+    /* `given` if the user named the file itself. Returns false to hear of it in the next walk. */
+    bool (*found)(void *context, const char *path, bool given);
+    void *context;
+    struct map known; /* files that need no second look */
+    bool repeated;    /* an earlier walk has said what cannot be read */
+};
+
+/* Calls `found` for each new regular file at or under `path`. Returns 0 or -errno. */
+int paths_walk(struct path_walk *walk, const char *path);
+
+bool path_has_suffix(const char *path, const char *suffix);
+
+/* The length of the path that a segment has once it is sealed. */
+size_t path_sealed_length(const char *path);
+
+#endif

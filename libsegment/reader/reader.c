@@ -1,0 +1,346 @@
+/* The public face of the reader, and the last step of the merge: across boots. */
+#include <errno.h>
+
+#include "libsegment/reader/follow.h"
+#include "libsegment/reader/lookback.h"
+
+struct tbus_reader {
+    /* A short cut: until then, the next event is that cursor's next. */
+    int64_t alone_until;
+    struct cursor *alone;
+
+    struct lane *lane;  /* gave the latest event */
+    int64_t rival;      /* no other lane has an event before this */
+    int64_t from, to;   /* the window */
+    struct heap others; /* lanes, by their next event or, with no head, by their start */
+    bool started;
+    bool wants_open_spans;
+    struct reading reading;
+    struct inventory inventory;
+    struct follower follower;
+};
+
+/* Accepts the shorter struct of an older caller, and the zeroed extra members of a newer one. */
+static int copy_options(struct tbus_reader_options *copy, const struct tbus_reader_options *given)
+{
+    if (given->size < sizeof given->size)
+        return -EINVAL;
+    for (size_t i = sizeof *copy; i < given->size; i++)
+        if (((const char *)given)[i] != 0)
+            return -E2BIG;
+    memcpy(copy, given, given->size < sizeof *copy ? given->size : sizeof *copy);
+    return (unsigned)copy->clock > TBUS_TIME_REAL ? -EINVAL : 0;
+}
+
+int tbus_reader_open(struct tbus_reader **reader, const char *const *paths, size_t path_count,
+                     const struct tbus_reader_options *options)
+{
+    struct tbus_reader_options copy = {0};
+    int error = options ? copy_options(&copy, options) : 0;
+    *reader = NULL;
+    if (error)
+        return error;
+
+    struct tbus_reader *fresh = xcalloc(1, sizeof *fresh);
+    fresh->reading = (struct reading){.totals.clock = copy.clock,
+                                      .report = copy.report,
+                                      .context = copy.context,
+                                      .follow = copy.follow};
+    fresh->alone_until = INT64_MIN;
+    tbus_reader_window(fresh, INT64_MIN, INT64_MAX);
+    error = inventory_open(&fresh->inventory, &fresh->reading, paths, path_count, &copy);
+    if (error)
+        tbus_reader_close(fresh);
+    else
+        *reader = fresh;
+    return error;
+}
+
+void tbus_reader_window(struct tbus_reader *reader, int64_t from, int64_t to)
+{
+    reader->from = reader->reading.from = from;
+    reader->to = reader->reading.to = to;
+}
+
+/* A wall clock that is set back makes time stand still until it has caught up. */
+static inline __attribute__((always_inline)) struct cursor *next_of_lane(struct lane *lane)
+{
+    struct cursor *cursor = lane_next(lane);
+    if (cursor && cursor->other_clock) {
+        bool late = cursor->at->time < lane->now;
+        if (!late)
+            cursor->at->event.info.ts = lane->ts = time_max(cursor->at->event.info.ts, lane->ts);
+    }
+    return cursor;
+}
+
+static void queue_lanes(struct tbus_reader *reader)
+{
+    for (size_t i = 0; i < reader->inventory.lanes.count; i++) {
+        struct lane *lane = reader->inventory.lanes.items[i];
+        heap_push(&reader->others, (struct heap_entry){lane->start - TIME_SLACK, lane->rank, lane});
+    }
+}
+
+static void start(struct tbus_reader *reader)
+{
+    reader->started = true;
+    if (reader->wants_open_spans)
+        look_back(&reader->inventory);
+    inventory_hand_over(&reader->inventory);
+    queue_lanes(reader);
+}
+
+/* Finds more to read once every lane has run dry. */
+static bool replenish(struct tbus_reader *reader)
+{
+    if (!reader->started) {
+        start(reader);
+    } else if (!reader->reading.follow) {
+        for (size_t i = 0; i < reader->inventory.lanes.count; i++)
+            lane_end_threads(reader->inventory.lanes.items[i]);
+        return false;
+    } else if (follower_look(&reader->follower, &reader->inventory)) {
+        queue_lanes(reader);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+static void queue_head(struct tbus_reader *reader, struct lane *lane)
+{
+    if (lane->head)
+        heap_push(&reader->others,
+                  (struct heap_entry){lane->head->at->event.info.ts, lane->rank, lane});
+}
+
+static __attribute__((noinline)) struct cursor *change_lane(struct tbus_reader *reader)
+{
+    if (reader->lane)
+        queue_head(reader, reader->lane);
+    for (;;) {
+        struct lane *lane = reader->lane = heap_pop(&reader->others);
+        if (!lane && !replenish(reader))
+            return NULL;
+        if (lane && lane->head) {
+            reader->rival = heap_top_key(&reader->others);
+            return lane->head;
+        }
+        if (lane && next_of_lane(lane))
+            queue_head(reader, lane);
+    }
+}
+
+static bool bears_on_open_spans(const struct timeline_event *event)
+{
+    switch (event->info.kind) {
+    case TBUS_KIND_BEGIN:
+    case TBUS_KIND_END:
+    case TBUS_KIND_ASYNC_BEGIN:
+    case TBUS_KIND_ASYNC_END:
+    case TBUS_KIND_FLOW_BEGIN:
+    case TBUS_KIND_FLOW_END:
+    case TBUS_KIND_LOST:
+        return true;
+    default:
+        return event->lost_ends || event->lost_begins;
+    }
+}
+
+static bool overlaps_window(const struct tbus_reader *reader, const struct tbus_event *event)
+{
+    return event->kind == TBUS_KIND_SPAN && event->as.span.start <= reader->to &&
+           time_bounded(event->as.span.start) + time_bounded(event->as.span.duration) >=
+               reader->from;
+}
+
+/* Whether the caller wants this event, though it lies outside the window. */
+static bool is_wanted_outside(const struct tbus_reader *reader, struct cursor *cursor)
+{
+    const struct tbus_event *event = &cursor->at->event.info;
+    if (event->ts > reader->to) {
+        ((struct known_thread *)event->thread)->outlives_window = true;
+        return reader->wants_open_spans && overlaps_window(reader, event);
+    }
+    if (cursor->found->recalled)
+        return cursor_is_at_open_begin(cursor);
+    return reader->wants_open_spans && bears_on_open_spans(&cursor->at->event);
+}
+
+static __attribute__((noinline)) const struct tbus_event *next_in_merge(struct tbus_reader *reader)
+{
+    reader->alone_until = INT64_MIN;
+    for (;;) {
+        struct cursor *cursor = reader->lane ? next_of_lane(reader->lane) : NULL;
+        if (__builtin_expect(!cursor || cursor->at->event.info.ts >= reader->rival, 0)) {
+            cursor = change_lane(reader);
+            if (!cursor)
+                return NULL;
+        }
+
+        const struct tbus_event *event = &cursor->at->event.info;
+        if (__builtin_expect(event->ts >= reader->from && event->ts <= reader->to, 1)) {
+            timeline_count(&reader->reading.totals, event);
+            if (reader->lane->alone_until != INT64_MIN && !cursor->other_clock) {
+                reader->alone = cursor;
+                reader->alone_until =
+                    time_min(reader->lane->alone_until, time_min(reader->rival, reader->to));
+            }
+        } else if (!is_wanted_outside(reader, cursor)) {
+            continue;
+        }
+        ((struct known_thread *)event->thread)->seen = true;
+        return event;
+    }
+}
+
+const struct tbus_event *tbus_reader_next(struct tbus_reader *reader)
+{
+    if (reader->alone_until == INT64_MIN || reader->alone->at[1].time >= reader->alone_until)
+        return next_in_merge(reader);
+    const struct tbus_event *event = &(++reader->alone->at)->event.info;
+    reader->reading.totals.events += timeline_site(event)->counted;
+    return event;
+}
+
+void timeline_skip_run(struct tbus_reader *reader)
+{
+    if (reader->alone_until == INT64_MIN)
+        return;
+    struct decoded *at = reader->alone->at;
+    uint64_t events = 0;
+    while (at[1].time < reader->alone_until)
+        events += timeline_site(&(++at)->event.info)->counted;
+    reader->alone->at = at;
+    reader->reading.totals.events += events;
+}
+
+struct tbus_field_value tbus_event_field(const struct tbus_event *event, size_t index)
+{
+    const struct timeline_event *whole = timeline_event(event);
+    const struct known_site *site = (const struct known_site *)event->site;
+    size_t at = site->word_count - event->site->field_count + index;
+    if (index >= event->site->field_count)
+        return (struct tbus_field_value){0};
+
+    uint64_t word = whole->words[at];
+    /* Built in place: copying a struct that was just filled in stalls the CPU. */
+    struct tbus_field field = site->fields[at];
+    if (!tbus_type_is_text(field.type))
+        return (struct tbus_field_value){field.name, field.type, .number.u64 = word};
+
+    size_t offset = 0;
+    for (uint64_t bits = site->text_words & ((UINT64_C(1) << at) - 1); bits; bits &= bits - 1)
+        offset += whole->words[__builtin_ctzll(bits)] >> TBUS_TEXT_SIZE_SHIFT;
+    bool null = word & TBUS_TEXT_NULL;
+    return (struct tbus_field_value){field.name, field.type, .cut = word & TBUS_TEXT_CUT,
+                                     .data = null ? NULL : (const char *)whole->blob + offset,
+                                     .size = null ? 0 : word >> TBUS_TEXT_SIZE_SHIFT};
+}
+
+const struct tbus_reader_totals *tbus_reader_totals(const struct tbus_reader *reader)
+{
+    return &reader->reading.totals;
+}
+
+void tbus_reader_close(struct tbus_reader *reader)
+{
+    if (!reader)
+        return;
+    reader->reading.names.thread_ended = NULL;
+    inventory_free(&reader->inventory);
+    follower_free(&reader->follower);
+    names_free(&reader->reading.names);
+    buffer_free(&reader->reading.window);
+    ZSTD_freeDCtx(reader->reading.zstd);
+    free(reader->others.items);
+    free(reader);
+}
+
+void timeline_on_thread_end(struct tbus_reader *reader,
+                            void (*ended)(void *context, const struct timeline_thread *thread),
+                            void *context)
+{
+    reader->reading.names.thread_ended = ended;
+    reader->reading.names.context = context;
+}
+
+void timeline_include_open_spans(struct tbus_reader *reader)
+{
+    reader->wants_open_spans = true;
+}
+
+const struct timeline_site *timeline_name_function(struct tbus_reader *reader,
+                                                   const struct timeline_site *like,
+                                                   const char *name, const char *file,
+                                                   uint32_t line)
+{
+    return names_function_site(&reader->reading.names, like, name, file, line);
+}
+
+void timeline_annotate(struct tbus_reader *reader, const struct timeline_process *process,
+                       const struct annotation *annotation)
+{
+    names_annotate(&reader->reading.names, (struct known_process *)process, annotation);
+}
+
+struct timeline_stored timeline_stored(const struct tbus_reader *reader)
+{
+    const struct cursor *cursor = reader->lane->head;
+    const struct batch *batch = &cursor->found->batch;
+    struct timeline_stored stored = {&cursor->at->event,
+                                     batch,
+                                     &cursor->found->catalog->clock,
+                                     reader->lane->end,
+                                     cursor->at->time,
+                                     batch->from.written};
+    if (!batch->loss) {
+        stored.written = batch->to.written - cursor_left(cursor) - 1;
+        stored.shape = cursor->at->slot->shape;
+    }
+    return stored;
+}
+
+const struct timeline_site *timeline_stored_site(const struct tbus_reader *reader)
+{
+    const struct cursor *cursor = reader->lane->head;
+    return map_get(&cursor->found->catalog->sites, cursor->found->batch.source,
+                   cursor->at->slot->shape & TBUS_SHAPE_SITE_MASK);
+}
+
+/* The wall clock less the reader's, in the segment nearest to `time` on that clock. */
+static int64_t wall_offset(const struct tbus_reader *reader, enum clock_column column, int64_t time)
+{
+    int64_t offset = 0, nearest = INT64_MAX;
+    for (size_t i = 0; i < reader->inventory.segments.count; i++) {
+        const struct period *covers = reader->inventory.segments.items[i]->covers;
+        const struct period *own = &covers[reader->reading.totals.clock];
+        if (period_is_empty(covers[column]))
+            continue;
+        int64_t to_first = llabs(time - covers[column].first);
+        int64_t to_last = llabs(time - covers[column].last);
+        if (time_min(to_first, to_last) < nearest) {
+            nearest = time_min(to_first, to_last);
+            offset = to_first < to_last ? covers[COLUMN_REAL].first - own->first
+                                        : covers[COLUMN_REAL].last - own->last;
+        }
+    }
+    if (nearest == INT64_MAX) {
+        struct clock_sample now = tbus_clock_sample();
+        offset = now.at[COLUMN_REAL] - now.at[reader->reading.totals.clock];
+    }
+    return time_bounded(offset);
+}
+
+int64_t timeline_from_wall(const struct tbus_reader *reader, int64_t wall)
+{
+    wall = time_bounded(wall);
+    return wall - wall_offset(reader, COLUMN_REAL, wall);
+}
+
+int64_t timeline_to_wall(const struct tbus_reader *reader, int64_t ts)
+{
+    ts = time_bounded(ts);
+    return ts + wall_offset(reader, (enum clock_column)reader->reading.totals.clock, ts);
+}

@@ -1,0 +1,77 @@
+/* What all the parts of one reader share. */
+#ifndef LIBSEGMENT_READER_READING_H
+#define LIBSEGMENT_READER_READING_H
+
+#include <zstd.h>
+
+#include "libsegment/reader/names.h"
+
+/* Times are kept within this of zero, so that no sum or difference of two overflows. */
+#define TIME_LIMIT ((INT64_C(1) << 62) - 1)
+
+/* Two files may convert the same ticks this differently. */
+#define TIME_SLACK MILLISECOND
+
+enum {
+    READING_MAX_DESCRIPTORS = 16
+};
+
+struct reading {
+    struct tbus_reader_totals totals;
+    void (*report)(void *context, const char *message);
+    void *context;
+    bool follow;
+    int64_t from, to; /* the time to decode, on the reader's clock */
+    struct names names;
+
+    struct segment *with_descriptor[READING_MAX_DESCRIPTORS];
+    size_t opened;        /* files so far: the oldest descriptor goes first */
+    struct buffer window; /* on the file that is being scanned */
+    ZSTD_DCtx *zstd;
+    size_t bytes_pending; /* in batches that wait for their time */
+    size_t bytes_running; /* in cursors */
+};
+
+void reading_say(struct reading *reading, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+static inline int64_t time_min(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t time_max(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline int64_t time_bounded(int64_t time)
+{
+    return time_max(time_min(time, TIME_LIMIT), -TIME_LIMIT);
+}
+
+/* A stretch of time; it is empty if first > last. */
+struct period {
+    int64_t first, last;
+};
+
+#define PERIOD_EMPTY ((struct period){TIME_LIMIT, -TIME_LIMIT})
+
+static inline bool period_is_empty(struct period period)
+{
+    return period.first > period.last;
+}
+
+static inline void period_include(struct period *period, int64_t time)
+{
+    period->first = time_min(period->first, time_bounded(time));
+    period->last = time_max(period->last, time_bounded(time));
+}
+
+/* Whether a period on the reader's clock may hold something to decode. */
+static inline bool reading_wants(const struct reading *reading, struct period period)
+{
+    return period.last + TIME_SLACK >= reading->from && period.first - TIME_SLACK <= reading->to;
+}
+
+#endif

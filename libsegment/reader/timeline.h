@@ -1,0 +1,136 @@
+/* What the commands see of the reader beyond <tracebus/reader.h>. It is the same iterator. */
+#ifndef LIBSEGMENT_READER_TIMELINE_H
+#define LIBSEGMENT_READER_TIMELINE_H
+
+#include <tracebus/reader.h>
+
+#include "libsegment/clockmap.h"
+#include "libsegment/format.h"
+
+/* Each of these starts with its public part, so a public pointer converts to it. */
+
+struct timeline_site {
+    struct tbus_site_info info;
+    uint32_t index;      /* dense from 0, for tables by site */
+    uint32_t name_index; /* dense from 0 and equal for equal names, for tables by name */
+    enum tbus_kind kind;
+    bool counted;  /* a program emits it: it is no notice, switch or loss */
+    bool trigger;  /* a mark made by TBUS_TRIGGER */
+    bool scoped;   /* the end of a TBUS_SCOPE, which no filter change can part from its begin */
+    bool stray;    /* the end of a scope that began on another thread: it pairs with nothing */
+    bool function; /* the first field after the operands is the address that names the event */
+};
+
+struct timeline_process {
+    struct tbus_process info;
+    uint32_t index; /* dense from 0 */
+    const struct origin *origin;
+    /* Its modules, code names and embedded symbols, as far as read, without duplicates. */
+    const struct annotation *annotations;
+    size_t annotation_count;
+};
+
+struct timeline_thread {
+    struct tbus_thread info;
+    uint32_t slot; /* dense from 0, for tables by thread; reused once the thread has ended */
+    bool exited;   /* once it has ended: it did so itself, and not with the input or the window */
+};
+
+struct timeline_event {
+    struct tbus_event info;
+    int64_t steady; /* nanoseconds on a clock that never steps: take durations from this */
+    uint64_t ticks; /* as stored; annotations are dated in the same ticks */
+    /* Spans that a TBUS_LOSS_FULL just before this event closed, and then left open. */
+    uint32_t lost_ends;
+    uint32_t lost_begins;
+    const uint64_t *words; /* one for each field, operands included */
+    const uint8_t *blob;   /* the text and bytes of all fields, in order */
+    uint32_t blob_size;
+};
+
+static inline const struct timeline_event *timeline_event(const struct tbus_event *event)
+{
+    return (const struct timeline_event *)event;
+}
+
+static inline const struct timeline_site *timeline_site(const struct tbus_event *event)
+{
+    return (const struct timeline_site *)event->site;
+}
+
+static inline const struct timeline_thread *timeline_thread(const struct tbus_event *event)
+{
+    return (const struct timeline_thread *)event->thread;
+}
+
+static inline const struct timeline_process *timeline_process(const struct tbus_event *event)
+{
+    return (const struct timeline_process *)event->thread->process;
+}
+
+/* Adds an event to `events`, `lost` or `unknown_losses`, if it counts as any. */
+static inline void timeline_count(struct tbus_reader_totals *totals, const struct tbus_event *event)
+{
+    totals->events += timeline_site(event)->counted;
+    if (__builtin_expect(event->kind != TBUS_KIND_LOST, 1))
+        return;
+    if (event->as.lost.count == TBUS_COUNT_UNKNOWN)
+        totals->unknown_losses++;
+    else if (event->as.lost.reason != TBUS_LOSS_KERNEL &&
+             __builtin_add_overflow(totals->lost, event->as.lost.count, &totals->lost))
+        totals->lost = UINT64_MAX;
+}
+
+/* Counts and passes over the decoded events that come next on one thread. None is a loss. */
+void timeline_skip_run(struct tbus_reader *reader);
+
+/*
+ * Calls `ended` from within tbus_reader_next(), once for each thread that had an event: after its
+ * last one and before its slot is reused, at the latest when the input ends.
+ */
+void timeline_on_thread_end(struct tbus_reader *reader,
+                            void (*ended)(void *context, const struct timeline_thread *thread),
+                            void *context);
+
+/*
+ * Also yields begins, ends and losses from before the window, so that pairing knows which spans are
+ * open at its start. They have ts < from. And it yields the after-the-fact spans that overlap the
+ * window but have ts > to. Call it after tbus_reader_window(). docs/reader.md says how far back
+ * each sort of span is found.
+ */
+void timeline_include_open_spans(struct tbus_reader *reader);
+
+/* The site that equals `like` under another name and place, without its FUNCTION field. */
+const struct timeline_site *timeline_name_function(struct tbus_reader *reader,
+                                                   const struct timeline_site *like,
+                                                   const char *name, const char *file,
+                                                   uint32_t line);
+
+/* Adds a copy of an annotation to those of a process, unless it has that one. */
+void timeline_annotate(struct tbus_reader *reader, const struct timeline_process *process,
+                       const struct annotation *annotation);
+
+/* The latest event of tbus_reader_next() as it was stored, for copying it. */
+struct timeline_stored {
+    const struct timeline_event *event;
+    const struct batch *batch;
+    const struct clockmap *clock;
+    int64_t origin_last; /* no event of its boot is later */
+    int64_t monotonic;   /* its time on that clock, whichever is the reader's */
+    uint64_t written;    /* the events of its stream before it */
+    uint32_t shape;      /* unless it is a loss */
+};
+
+struct timeline_stored timeline_stored(const struct tbus_reader *reader);
+
+/* The site that this event was stored under, or NULL if its definition is gone. */
+const struct timeline_site *timeline_stored_site(const struct tbus_reader *reader);
+
+/* Fills in all but the id. The text is the site's own. */
+void timeline_define_site(const struct timeline_site *site, struct site_definition *definition);
+
+/* Converts between wall-clock nanoseconds and the reader's clock, near the input's time. */
+int64_t timeline_from_wall(const struct tbus_reader *reader, int64_t wall);
+int64_t timeline_to_wall(const struct tbus_reader *reader, int64_t ts);
+
+#endif

@@ -1,0 +1,113 @@
+/* dump --format csv: the same columns for every kind, and the fields as JSON in the last one. */
+#include <inttypes.h>
+
+#include "tools/dump/dump.h"
+#include "tools/values.h"
+
+static void start(struct dump *dump)
+{
+    output_text(&dump->out, "ts,host,process,thread,pid,tid,process_name,thread_name,cpu,kind,name,"
+                            "start,dur,value,id,preempted,count,reason,frames,fields\n");
+}
+
+static void label_thread(struct dump *dump, const struct tbus_thread *thread,
+                         struct thread_labels *labels)
+{
+    const struct tbus_process *process = thread->process;
+    label_printf(&labels->ids, ",");
+    label_escape(&labels->ids, put_csv, process->host);
+    label_printf(&labels->ids, ",%s,%s,%" PRIu32 ",%" PRIu32 ",", process_id_text(process).text,
+                 thread_id_text(thread).text, process->pid, thread->tid);
+    label_escape(&labels->names, put_csv, process->name);
+    label_printf(&labels->names, ",");
+    label_escape(&labels->names, put_csv, thread->name);
+    label_printf(&labels->names, ",");
+}
+
+/* Doubles the quotes in JSON, which is all that a quoted cell needs. The text must have room. */
+static char *double_quotes(char *start, char *end)
+{
+    size_t quotes = 0;
+    for (const char *at = start; at < end; at++)
+        quotes += *at == '"';
+    char *new_end = end + quotes;
+    for (char *to = new_end; to > end;) {
+        *--to = *--end;
+        if (*end == '"')
+            *--to = '"';
+    }
+    return new_end;
+}
+
+static void label_site(struct dump *dump, const struct tbus_event *event,
+                       struct site_labels *labels)
+{
+    label_printf(&labels->title, ",%s,", kind_name(event->kind));
+    label_escape(&labels->title, put_csv, event->site->name);
+    label_printf(&labels->title, ",");
+    label_json_keys(event->site, labels->keys);
+}
+
+static char *put_counter(char *at, const struct tbus_event *event)
+{
+    struct tbus_field_value value = counter_value(event);
+    char *end = put_text_value(at, &value);
+    /* Unlike a negative number, this would be a formula. */
+    bool minus_infinity = at[0] == '-' && at[1] == 'I';
+    return minus_infinity ? put_text(at, "'-Infinity") : end;
+}
+
+/* The cells start, dur, value, id, preempted, count and reason, each with its comma. */
+static char *put_operands(char *at, const struct tbus_event *event)
+{
+    switch (event->kind) {
+    case TBUS_KIND_SPAN:
+        at = put_text(put_i64(at, event->as.span.start), ",");
+        return put_text(put_i64(at, event->as.span.duration), ",,,,,,");
+    case TBUS_KIND_COUNTER:
+        return put_text(put_counter(put_text(at, ",,"), event), ",,,,,");
+    case TBUS_KIND_ASYNC_BEGIN ... TBUS_KIND_FLOW_END:
+        return put_text(put_u64(put_text(at, ",,,"), event->as.id), ",,,,");
+    case TBUS_KIND_SWITCH_OUT:
+        return put_text(at, event->as.preempted ? ",,,,true,,," : ",,,,false,,,");
+    case TBUS_KIND_LOST:
+        at = put_text(at, ",,,,,");
+        if (event->as.lost.count != TBUS_COUNT_UNKNOWN)
+            at = put_u64(at, event->as.lost.count);
+        return put_text(put_text(put_text(at, ","), loss_name(event->as.lost.reason)), ",");
+    default:
+        return put_text(at, ",,,,,,,");
+    }
+}
+
+/* The cell starts with a bracket, and so is no formula. A cut stack ends in null. */
+static char *put_frames(char *at, const struct stack *stack)
+{
+    char *frames = put_text(at, "\"");
+    at = put_json_stack(frames, stack);
+    if (stack->cut)
+        at = put_text(at - 1, stack->frames.count ? ",null]" : "null]");
+    return put_text(double_quotes(frames, at), "\"");
+}
+
+static char *put_line(struct dump *dump, char *at, const struct line *line)
+{
+    const struct tbus_event *event = line->event;
+    at = put_label(put_i64(at, event->ts), &line->thread->ids);
+    at = put_label(at, &line->thread->names);
+    if (event->cpu >= 0)
+        at = put_u64(at, (uint64_t)event->cpu);
+    at = put_operands(put_label(at, &line->site->title), event);
+    at = put_text(line->stack ? put_frames(at, line->stack) : at, ",");
+    /* There is room to double the quotes: \"" is shorter than the longest escape. */
+    char *fields = put_text(at, "\"");
+    bool any_cut = false;
+    return put_text(double_quotes(fields, put_json_fields(fields, line, &any_cut)), "\"\n");
+}
+
+const struct dump_format dump_csv = {
+    .start = start,
+    .label_thread = label_thread,
+    .label_site = label_site,
+    .put_line = put_line,
+};

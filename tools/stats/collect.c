@@ -1,0 +1,321 @@
+/* Turns spans and events into rows. */
+#include <math.h>
+#include <xxhash.h>
+
+#include "tools/spans/spans.h"
+#include "tools/stats/stats.h"
+#include "tools/values.h"
+
+enum grouping {
+    BY_NOTHING,
+    BY_PROCESS,
+    BY_THREAD,
+    BY_FIELD
+};
+
+/* Group keys that are no hash. */
+enum {
+    GROUP_NONE,
+    GROUP_OTHERS
+};
+
+struct name_cache {
+    struct tally *ungrouped[ROW_KINDS];
+    uint64_t hash;
+};
+
+struct collector {
+    struct stats *stats;
+    struct run *run;
+    enum side side;
+    enum grouping grouping;
+    ARRAY(struct name_cache) names;
+    ARRAY(uint8_t) field_places; /* by site: 0 if not looked up, else the field's index + 1 */
+};
+
+/* What a row is for, beside its name: a thread, its process, a value, or nothing. */
+struct group {
+    uint64_t key;
+    const struct tbus_thread *thread;
+    const struct tbus_field_value *value;
+};
+
+static char *spell_json(const char *text)
+{
+    struct tbus_field_value value = {.type = TBUS_TYPE_STR, .data = text, .size = strlen(text)};
+    return spell_value(&value, put_json_value);
+}
+
+/* Ids differ from run to run, so a comparison goes by names alone. */
+static char *spell_thread(const struct collector *collector, const struct tbus_thread *thread)
+{
+    const struct tbus_process *process = thread->process;
+    if (collector->grouping == BY_PROCESS)
+        return collector->stats->compares ? xstrdup(process->name)
+                                          : xasprintf("%s %u", process->name, process->pid);
+    return collector->stats->compares
+               ? xasprintf("%s/%s", process->name, thread->name)
+               : xasprintf("%s %u/%s %u", process->name, process->pid, thread->name, thread->tid);
+}
+
+static void label_row(const struct collector *collector, struct row *row, const struct group *group)
+{
+    if (group->key == GROUP_NONE) {
+        row->group = xstrdup("(none)");
+        row->group_json = xstrdup("null");
+    } else if (group->value) {
+        const struct tbus_field_value *value = group->value;
+        bool plain = value->type == TBUS_TYPE_STR && value->size > 0 && !value->cut &&
+                     !memchr(value->data, '\0', value->size);
+        row->group = plain ? xasprintf("%.*s", (int)value->size, value->data)
+                           : spell_value(value, put_text_value);
+        row->group_json = spell_value(value, put_json_value);
+    } else {
+        row->group = group->thread ? spell_thread(collector, group->thread) : xstrdup("(others)");
+        row->group_json = spell_json(row->group);
+    }
+}
+
+static uint64_t hash_text(const char *text, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(text, strlen(text), seed);
+}
+
+static struct tally *find_tally(struct collector *collector, const struct timeline_site *site,
+                                enum row_kind kind, struct group group)
+{
+    struct stats *stats = collector->stats;
+    struct name_cache *name = array_at(&collector->names, site->name_index);
+    if (!name->hash)
+        name->hash = hash_text(site->info.name, 0);
+    struct row *row = map_get(&stats->index, name->hash + kind, group.key);
+    if (!row && group.key > GROUP_OTHERS && stats->rows.count >= STATS_MAX_GROUPED_ROWS) {
+        stats->too_many_groups = true;
+        return find_tally(collector, site, kind, (struct group){GROUP_OTHERS});
+    }
+    if (!row) {
+        row = *array_push(&stats->rows) = xcalloc(1, sizeof *row);
+        row->kind = kind;
+        row->name = xstrdup(site->info.name);
+        if (stats->by)
+            label_row(collector, row, &group);
+        map_put(&stats->index, name->hash + kind, group.key, row);
+    }
+    struct tally **tally = &row->tally[collector->side];
+    if (!*tally) {
+        *tally = xcalloc(1, sizeof **tally);
+        (*tally)->run = collector->run;
+    }
+    return *tally;
+}
+
+static uint64_t thread_key(const struct collector *collector, const struct tbus_thread *thread)
+{
+    if (collector->stats->compares)
+        return hash_text(collector->grouping == BY_THREAD ? thread->name : "",
+                         hash_text(thread->process->name, 0));
+    uint64_t ids[] = {thread->process->id, collector->grouping == BY_THREAD ? thread->number : 0};
+    return XXH3_64bits(ids, sizeof ids);
+}
+
+static uint64_t value_key(const struct tbus_field_value *value)
+{
+    if (tbus_type_is_text(value->type))
+        return XXH3_64bits_withSeed(value->data, value->size, value->type * 2 + value->cut);
+    bool as_unsigned = value->type == TBUS_TYPE_I64 && value->number.i64 >= 0;
+    return XXH3_64bits_withSeed(&value->number, sizeof value->number,
+                                as_unsigned ? TBUS_TYPE_U64 : value->type);
+}
+
+/* The tally for this event's value of the --by field, or NULL if it has none. */
+static struct tally *tally_by_field(struct collector *collector, const struct tbus_event *event,
+                                    enum row_kind kind)
+{
+    if (!event)
+        return NULL;
+    const struct tbus_site_info *site = event->site;
+    uint8_t *place = array_at(&collector->field_places, timeline_site(event)->index);
+    if (!*place) {
+        uint32_t i = 0;
+        while (i < site->field_count && strcmp(site->fields[i].name, collector->stats->by) != 0)
+            i++;
+        *place = (uint8_t)(i + 1);
+    }
+    if (*place > site->field_count)
+        return NULL;
+    collector->stats->found_field = true;
+    struct tbus_field_value value = tbus_event_field(event, *place - 1U);
+    if (tbus_type_is_text(value.type) && !value.data && value.size == 0)
+        value.data = "";
+    return find_tally(collector, timeline_site(event), kind,
+                      (struct group){value_key(&value), .value = &value});
+}
+
+static struct tally *tally_slowly(struct collector *collector, const struct timeline_site *site,
+                                  enum row_kind kind, const struct tbus_thread *thread,
+                                  const struct tbus_event *event)
+{
+    if (collector->grouping == BY_PROCESS || collector->grouping == BY_THREAD)
+        return find_tally(collector, site, kind,
+                          (struct group){thread_key(collector, thread), thread});
+    struct tally *tally =
+        collector->grouping == BY_FIELD ? tally_by_field(collector, event, kind) : NULL;
+    if (!tally)
+        tally = find_tally(collector, site, kind, (struct group){GROUP_NONE});
+    if (collector->grouping == BY_NOTHING)
+        collector->names.items[site->name_index].ungrouped[kind] = tally;
+    return tally;
+}
+
+static inline struct tally *tally_of(struct collector *collector, const struct timeline_site *site,
+                                     enum row_kind kind, const struct tbus_thread *thread,
+                                     const struct tbus_event *event)
+{
+    struct tally *known = site->name_index < collector->names.count
+                              ? collector->names.items[site->name_index].ungrouped[kind]
+                              : NULL;
+    return known ? known : tally_slowly(collector, site, kind, thread, event);
+}
+
+static enum row_kind kind_of(const struct span *span)
+{
+    return span->type == SPAN_FLOW ? ROW_FLOW : span->type == SPAN_ASYNC ? ROW_ASYNC : ROW_SPAN;
+}
+
+/* The first of a span's events to have the field decides its group. */
+static void look_for_field(void *context, struct span *span, const struct tbus_event *event)
+{
+    if (!span->user)
+        span->user = tally_by_field(context, event, kind_of(span));
+}
+
+static void count_flaw(struct run *run, unsigned flaws)
+{
+    if (flaws & SPAN_NO_BEGIN)
+        run->without_begin++;
+    else if (flaws & SPAN_NO_END)
+        run->without_end++;
+    else if (flaws & SPAN_CUT_BY_WINDOW)
+        run->cut_by_window++;
+    else
+        run->doubtful++;
+}
+
+static inline void add_time(int64_t *total, int64_t time)
+{
+    if (__builtin_add_overflow(*total, time, total))
+        *total = INT64_MAX;
+}
+
+static void add_span(void *context, struct span *span, const struct tbus_event *end)
+{
+    struct collector *collector = context;
+    struct tally *tally =
+        span->user ? span->user
+                   : tally_of(collector, span->site, kind_of(span), &span->thread->info, end);
+    if (span->flaws) {
+        tally->incomplete++;
+        count_flaw(collector->run, span->flaws);
+        return;
+    }
+    if (span->duration > tally->durations.max || tally->durations.count == 0)
+        tally->max_at = span->start;
+    distribution_add(&tally->durations, span->duration);
+    add_time(&tally->self, span->self);
+    if (span->off_cpu >= 0) {
+        tally->scheduled++;
+        add_time(&tally->off_cpu, span->off_cpu);
+        add_time(&tally->on_cpu, span->duration - span->off_cpu);
+    }
+}
+
+static void add_value(struct tally *tally, const struct tbus_event *event)
+{
+    enum tbus_type type = event->as.counter.type;
+    union tbus_number number = event->as.counter.value;
+    long double value = type == TBUS_TYPE_F64   ? (long double)number.f64
+                        : type == TBUS_TYPE_I64 ? (long double)number.i64
+                                                : (long double)number.u64;
+    tally->events++;
+    tally->floating |= type == TBUS_TYPE_F64;
+    tally->last = value;
+    if (isnan(value))
+        return;
+    if (tally->values == 0 || value < tally->low)
+        tally->low = value;
+    if (tally->values == 0 || value > tally->high) {
+        tally->high = value;
+        tally->max_at = event->ts;
+    }
+    tally->sum += value;
+    tally->values++;
+}
+
+static void add_loss(struct run *run, const struct tbus_event *loss)
+{
+    bool counted = loss->as.lost.count != TBUS_COUNT_UNKNOWN;
+    if (loss->as.lost.reason == TBUS_LOSS_KERNEL) {
+        run->lost_switches += counted ? loss->as.lost.count : 1;
+        return;
+    }
+    if (run->losses++ == 0)
+        run->first_loss = loss->ts;
+    run->lost += counted ? loss->as.lost.count : 0;
+    run->unknown_losses += !counted;
+}
+
+static void add_event(void *context, const struct tbus_event *event, const struct span *inside)
+{
+    struct collector *collector = context;
+    const struct timeline_site *site = timeline_site(event);
+    if (event->kind == TBUS_KIND_LOST)
+        add_loss(collector->run, event);
+    else if (site->info.notice)
+        return;
+    else if (event->kind == TBUS_KIND_COUNTER)
+        add_value(tally_of(collector, site, ROW_COUNTER, event->thread, event), event);
+    else if (event->kind == TBUS_KIND_MARK || event->kind == TBUS_KIND_STACK)
+        tally_of(collector, site, ROW_MARK, event->thread, event)->events++;
+}
+
+static enum grouping grouping_of(const char *by)
+{
+    if (!by)
+        return BY_NOTHING;
+    return strcmp(by, "process") == 0  ? BY_PROCESS
+           : strcmp(by, "thread") == 0 ? BY_THREAD
+                                       : BY_FIELD;
+}
+
+void stats_collect(struct stats *stats, enum side side, struct input *input)
+{
+    struct collector collector = {stats, &stats->runs[side], side, grouping_of(stats->by)};
+    struct span_consumer consumer = {&collector, .closed = add_span, .event = add_event};
+    if (collector.grouping == BY_FIELD)
+        consumer.opened = consumer.stepped = look_for_field;
+    else
+        stats->found_field = true;
+    spans_run(input, &consumer);
+    input_window(input, &collector.run->from, &collector.run->to);
+    collector.run->clock = tbus_reader_totals(input_reader(input))->clock;
+    free(collector.names.items);
+    free(collector.field_places.items);
+}
+
+void stats_free(struct stats *stats)
+{
+    for (size_t i = 0; i < stats->rows.count; i++) {
+        struct row *row = stats->rows.items[i];
+        for (enum side side = 0; side < SIDES; side++) {
+            if (row->tally[side])
+                distribution_free(&row->tally[side]->durations);
+            free(row->tally[side]);
+        }
+        free(row->name);
+        free(row->group);
+        free(row->group_json);
+        free(row);
+    }
+    free(stats->rows.items);
+    map_free(&stats->index);
+}

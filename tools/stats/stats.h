@@ -1,0 +1,180 @@
+/* The parts of `tracebus stats`: collecting, the figures, the rules and the formats. */
+#ifndef TOOLS_STATS_STATS_H
+#define TOOLS_STATS_STATS_H
+
+#include "common/map.h"
+#include "tools/distribution.h"
+#include "tools/input.h"
+#include "tools/output.h"
+
+enum {
+    STATS_MAX_GROUPED_ROWS = 10000 /* with --by; later groups share one row for each name */
+};
+
+enum row_kind {
+    ROW_SPAN,
+    ROW_ASYNC,
+    ROW_FLOW,
+    ROW_COUNTER,
+    ROW_MARK,
+    ROW_KINDS
+};
+
+/* What one run says of one name. A long double holds any counter's value exactly. */
+struct tally {
+    struct distribution durations; /* of the complete spans */
+    int64_t self;
+    int64_t max_at;
+    uint64_t incomplete;
+    uint64_t scheduled; /* spans whose context switches are known; the next two cover only those */
+    int64_t on_cpu, off_cpu;
+
+    uint64_t events; /* of a counter or mark */
+    uint64_t values; /* those that are not NaN */
+    long double low, high, sum, last;
+    bool floating;
+    const struct run *run;
+};
+
+enum side {
+    SIDE_TRACE,
+    SIDE_BASELINE,
+    SIDES
+};
+
+struct row {
+    enum row_kind kind;
+    char *name;
+    char *group, *group_json;   /* NULL without --by */
+    struct tally *tally[SIDES]; /* NULL if that run lacks the name */
+    long double sort_key;
+};
+
+/* One input as a whole. */
+struct run {
+    int64_t from, to;
+    enum tbus_timebase clock;
+    uint64_t lost, losses, unknown_losses, lost_switches;
+    int64_t first_loss;
+    uint64_t without_begin, without_end, cut_by_window, doubtful;
+};
+
+struct stats {
+    const char *by;
+    bool compares; /* there is a baseline */
+    struct run runs[SIDES];
+    ARRAY(struct row *) rows;
+    struct map index; /* the rows, by hashes of name and kind, and of group */
+    bool found_field, too_many_groups;
+};
+
+/* Reads all of an input that was opened with `pairs` set. */
+void stats_collect(struct stats *stats, enum side side, struct input *input);
+void stats_free(struct stats *stats);
+
+enum unit {
+    UNIT_NONE, /* there is no such figure */
+    UNIT_COUNT,
+    UNIT_DURATION,
+    UNIT_MOMENT,
+    UNIT_INTEGER,
+    UNIT_FLOATING,
+    UNIT_RATE,
+};
+
+struct figure {
+    enum unit unit;
+    long double value;
+};
+
+enum measure {
+    MEASURE_COUNT,
+    MEASURE_INCOMPLETE,
+    MEASURE_RATE,
+    MEASURE_TOTAL,
+    MEASURE_SELF,
+    MEASURE_ON_CPU,
+    MEASURE_OFF_CPU,
+    MEASURE_MIN,
+    MEASURE_MEAN,
+    MEASURE_PERCENTILE,
+    MEASURE_MAX,
+    MEASURE_MAX_AT,
+    MEASURE_LAST,
+};
+
+struct metric {
+    const char *name; /* NULL ends the table */
+    enum measure measure;
+    unsigned kinds; /* a bit for each enum row_kind that has it */
+    double percent;
+    bool compared; /* shown in the table of two runs */
+    bool rare;     /* left out of a table where it is zero or absent throughout */
+};
+
+extern const struct metric stats_metrics[];
+
+#define METRIC_NAMES                                                                             \
+    "count, incomplete, rate, total, self, on_cpu, off_cpu, min, mean, p50, p99.9 or any other " \
+    "percentile, max and last"
+
+static inline bool metric_suits(const struct metric *metric, enum row_kind kind)
+{
+    return metric->kinds & 1U << kind;
+}
+
+/* Finds one of stats_metrics, or makes up any other percentile, such as p95. */
+bool metric_parse(const char *name, struct metric *metric);
+
+struct figure row_figure(const struct row *row, enum side side, const struct metric *metric);
+
+/* For people, and for programs: nanoseconds as integers. Both are empty for UNIT_NONE. */
+struct number_text figure_text(struct figure figure, enum tbus_timebase clock);
+struct number_text figure_digits(struct figure figure);
+
+/* Whether the name is `pattern`, or matches it as a glob. */
+bool row_matches(const struct row *row, const char *pattern);
+
+/* Whether --histogram with this pattern, which may be NULL, draws the row. */
+bool row_is_drawn(const struct row *row, const char *pattern);
+
+/* The row's distribution in bins that suit both runs. Returns their number. */
+size_t row_bins(const struct row *row, enum side side,
+                struct distribution_bin bins[DISTRIBUTION_MAX_BINS]);
+
+struct rule {
+    const char *text;
+    char *pattern, *metric_name;
+    struct metric metric;
+    bool below, equal, above; /* where it fails */
+    bool is_duration;
+    bool is_change; /* the limit is a percentage over the baseline */
+    long double limit;
+    bool failed;
+};
+
+/* Returns NULL, or the remedy. `text` must outlive the rule. */
+const char *rule_parse(struct rule *rule, const char *text);
+
+/* Sets `failed`. */
+void rule_judge(struct rule *rule, const struct stats *stats);
+
+/* Says why it failed, if it did. */
+void rule_report(const struct rule *rule, const struct stats *stats);
+
+void rule_free(struct rule *rule);
+
+/* What to print. With `histogram`, only the rows that it draws. */
+struct stats_report {
+    const struct stats *stats;
+    const char *histogram;
+    const struct metric *sorted_by; /* NULL for the name */
+    const struct rule *rules;
+    size_t rule_count;
+};
+
+void stats_print_text(struct output *out, const struct stats_report *report);
+void stats_print_json(struct output *out, const struct stats_report *report);
+void stats_print_csv(struct output *out, const struct stats_report *report);
+
+#endif
