@@ -156,19 +156,19 @@ static inline uint32_t event_records(uint64_t tag, uint64_t room)
     return sane && records <= room ? records : 0;
 }
 
-/* Packs events for as long as they are as guessed. Returns where it stopped. */
-static inline const struct tbus_record *pack_guessed(const struct packer *packer,
-                                                     struct pack_state *state,
-                                                     const struct tbus_record *record,
-                                                     const struct tbus_record *end)
+/* Packs events while they are as guessed. On its own, this loop has the registers that it needs. */
+__attribute__((noinline)) static const struct tbus_record *
+pack_guessed(struct packer *packer, const struct tbus_record *record, const struct tbus_record *end)
 {
-    uint64_t same_cpu = tbus_tag(0, (uint16_t)state->cpu, 0);
-    for (; record < end && !packer_is_full(packer, state); record++) {
-        __builtin_prefetch(record + PREFETCH_RECORDS); /* they are in another core's cache */
-        if (!packer_add_guessed(state, load(&record->ticks), load(&record->tag) ^ same_cpu,
+    struct pack_state state = packer->state;
+    uint64_t same_cpu = tbus_tag(0, (uint16_t)state.cpu, 0);
+    for (; record < end && !packer_is_full(packer, &state); record++) {
+        __builtin_prefetch(record + PREFETCH_RECORDS);
+        if (!packer_add_guessed(&state, load(&record->ticks), load(&record->tag) ^ same_cpu,
                                 record->words))
             break;
     }
+    packer->state = state;
     return record;
 }
 
@@ -176,8 +176,8 @@ static inline const struct tbus_record *pack_guessed(const struct packer *packer
 static inline __attribute__((always_inline)) const struct tbus_record *
 pack_records(struct packer *packer, const struct tbus_record *record, const struct tbus_record *end)
 {
-    struct pack_state state = packer->state;
-    while ((record = pack_guessed(packer, &state, record, end)) < end) {
+    while (record < end) {
+        __builtin_prefetch(record + PREFETCH_RECORDS); /* they are in another core's cache */
         uint64_t tag = load(&record->tag);
         const uint64_t *words = (const uint64_t *)record + 2;
         const uint64_t near[] = {load(words), load(words + 1)};
@@ -188,11 +188,13 @@ pack_records(struct packer *packer, const struct tbus_record *record, const stru
                                    words,
                                    words + tbus_shape_words(shape),
                                    (uint32_t)(tag >> 48)};
-        if (records == 0 || !packer_add_to(packer, &state, &event, near))
+        enum pack_result result = records ? packer_add_near(packer, &event, near) : PACK_REFUSED;
+        if (result == PACK_REFUSED)
             break;
         record += records;
+        if (result == PACK_GUESSED && records == 1)
+            record = pack_guessed(packer, record, end);
     }
-    packer->state = state;
     return record;
 }
 

@@ -85,7 +85,7 @@ bool packer_add(struct packer *packer, const struct pack_event *event)
 {
     uint32_t count = tbus_shape_words(event->shape);
     const uint64_t near[] = {count > 0 ? event->words[0] : 0, count > 1 ? event->words[1] : 0};
-    return packer_add_to(packer, &packer->state, event, near);
+    return packer_add_near(packer, event, near) != PACK_REFUSED;
 }
 
 void packer_finish(const struct packer *packer, struct batch *batch)

@@ -163,7 +163,8 @@ static inline bool packer_add_guessed(struct pack_state *state, uint64_t ticks, 
     return true;
 }
 
-/* The rare parts of packer_add_to(). Each returns where it stopped writing; the first may fail. */
+/* The rare parts of packer_add_near(). Each returns where it stopped writing; the first may fail.
+ */
 uint8_t *packer_new_slot(struct packer *packer, uint8_t *out, uint32_t bucket, uint32_t shape,
                          uint64_t key);
 uint8_t *packer_put_blob(struct packer *packer, uint8_t *out, struct pack_slot *slot,
@@ -190,21 +191,28 @@ static inline uint64_t pack_word_advance(struct pack_word *word, uint64_t stride
     return surprise;
 }
 
-/* packer_add(), for a loop that holds the state itself and has read the near words. */
-static inline __attribute__((always_inline)) bool
-packer_add_to(struct packer *packer, struct pack_state *state, const struct pack_event *event,
-              const uint64_t near[PACK_NEAR_WORDS])
+enum pack_result {
+    PACK_REFUSED,
+    PACK_SPELT,
+    PACK_GUESSED,
+};
+
+/* packer_add(), for a hot loop that has read the near words. */
+static inline __attribute__((always_inline)) enum pack_result
+packer_add_near(struct packer *packer, const struct pack_event *event,
+                const uint64_t near[PACK_NEAR_WORDS])
 {
+    struct pack_state *state = &packer->state;
     uint64_t gap = event->ticks - state->ticks;
     if (gap >> PACK_MAX_GAP_BITS || packer_is_full(packer, state))
-        return false;
+        return PACK_REFUSED;
 
     uint8_t *out = state->out;
     uint32_t shape = event->shape, count = tbus_shape_words(shape);
     struct pack_slot *slot =
         packer_find_slot(packer, &out, shape, shape & TBUS_SHAPE_KEYED ? near[0] : 0);
     if (!slot)
-        return false;
+        return PACK_REFUSED;
     if (event->cpu != state->cpu) {
         state->cpu = event->cpu;
         out = varint_put(out, PACK_CPU << 1);
@@ -223,7 +231,8 @@ packer_add_to(struct packer *packer, struct pack_state *state, const struct pack
     state->last->next = slot;
     packer_count(state, slot, event->ticks);
 
-    if (follows && !surprise) {
+    bool guessed = !(surprise | !follows);
+    if (guessed) {
         out = varint_put(out, gap << 1 | 1);
     } else {
         uint64_t spelt = -(uint64_t)(surprise != 0);
@@ -239,7 +248,7 @@ packer_add_to(struct packer *packer, struct pack_state *state, const struct pack
     if (shape & TBUS_SHAPE_BLOB)
         out = packer_put_blob(packer, out, slot, event->blob, event->blob_size);
     state->out = out;
-    return true;
+    return guessed ? PACK_GUESSED : PACK_SPELT;
 }
 
 #endif
