@@ -37,6 +37,15 @@ static inline struct tbus_registers tbus_registers_of(const ucontext_t *context)
                                    (uintptr_t)saved[REG_RBP]};
 }
 
+/* Whether the last of these eight bytes of code may be the last of a call. */
+static inline bool tbus_ends_with_call(const uint8_t code[8])
+{
+    bool call = code[8 - 5] == 0xe8;
+    for (int size = 2; size <= 7; size++)
+        call |= code[8 - size] == 0xff && (code[9 - size] & 0x38) == 0x10;
+    return call;
+}
+
 #elif defined(__aarch64__)
 
 enum {
@@ -61,6 +70,13 @@ static inline struct tbus_registers tbus_registers_of(const ucontext_t *context)
     return (struct tbus_registers){saved->pc, saved->sp, saved->regs[29], saved->regs[30]};
 }
 
+static inline bool tbus_ends_with_call(const uint8_t code[8])
+{
+    uint32_t last;
+    __builtin_memcpy(&last, code + 4, sizeof last);
+    return last >> 26 == 0x25 || (last & 0xfefff000) == 0xd63f0000; /* bl; blr, signed or not */
+}
+
 #endif
 
 /* A return address as the stack holds it may be signed. */
@@ -70,6 +86,12 @@ static inline uintptr_t tbus_plain_address(uintptr_t saved)
     saved &= (UINT64_C(1) << 48) - 1;
 #endif
     return saved;
+}
+
+/* False for a return address that was planted, as at a coroutine's base. Reads only that page. */
+static inline bool tbus_returns_from_call(uintptr_t address)
+{
+    return address % 4096 < 8 || tbus_ends_with_call((const uint8_t *)address - 8);
 }
 
 /* Whether a function with this return address is a signal handler. Reads only that page. */

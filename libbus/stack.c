@@ -84,6 +84,9 @@ static enum step step(struct walk *walk)
         *walk = (struct walk){tbus_registers_of((void *)(walk->at.sp + TBUS_CONTEXT_OFFSET))};
         return STEP_TAKEN;
     }
+    /* Beyond a coroutine's base, the registers speak of another stack, which may be gone. */
+    if (in_module && walk->returns && !tbus_returns_from_call(walk->at.pc))
+        return STEP_IMPOSSIBLE;
     bool has_rule = in_module && tbus_cfi_find(module.dlfo_eh_frame, pc, &rule);
     if (has_rule && rule.return_address.how == TBUS_SAVED_LOST)
         return STEP_OUTERMOST;

@@ -65,6 +65,7 @@ class Gcc(Walks, BusTest):
         self.check_whole('through_libc', [*HERE, 'compare'])
 
     def test_a_coroutine_s_stack_ends_with_it(self):
+        self.flags = ('-fno-omit-frame-pointer',)
         event, = self.stacks('in_coroutine')
         self.assertEqual(own_functions(event), HERE)
 

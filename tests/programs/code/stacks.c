@@ -99,14 +99,37 @@ FRAME void in_handler(void)
     sink++;
 }
 
+enum {
+    COROUTINE_STACK = 32 << 10
+};
+
+static ucontext_t home, away;
+static char *coroutine_stacks;
+
+static void make_coroutine(ucontext_t *context, void (*run)(void), char *stack)
+{
+    getcontext(context);
+    context->uc_stack = (stack_t){.ss_sp = stack, .ss_size = COROUTINE_STACK};
+    context->uc_link = &home;
+    makecontext(context, run, 0);
+}
+
+/* Its frame pointer, which the new coroutine inherits, is about to dangle. */
+static void make_neighbour(void)
+{
+    make_coroutine(&away, innermost, coroutine_stacks);
+    sink += __builtin_frame_address(0) != NULL;
+    CHECK(swapcontext(&(ucontext_t){0}, &home) == 0);
+}
+
 FRAME void in_coroutine(void)
 {
-    static char stack[1 << 16];
-    static ucontext_t home, away;
-    getcontext(&away);
-    away.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
-    away.uc_link = &home;
-    makecontext(&away, innermost, 0);
+    ucontext_t maker;
+    coroutine_stacks = mmap(NULL, 2 * (size_t)COROUTINE_STACK, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    make_coroutine(&maker, make_neighbour, coroutine_stacks + COROUTINE_STACK);
+    swapcontext(&home, &maker);
+    CHECK(mprotect(coroutine_stacks + COROUTINE_STACK, COROUTINE_STACK, PROT_NONE) == 0);
     swapcontext(&home, &away);
 }
 
