@@ -25,7 +25,7 @@ static double magnitude(double value)
 
 static double ticks_in(const struct clocks *clocks, int64_t nanoseconds)
 {
-    return (double)nanoseconds * (double)clocks->history.ticks_per_second / SECOND;
+    return (double)nanoseconds * clocks->ticks_per_raw_nanosecond;
 }
 
 static void append(struct clocks *clocks, const struct clock_sample *sample)
@@ -33,6 +33,8 @@ static void append(struct clocks *clocks, const struct clock_sample *sample)
     clocks->history.ticks_per_second =
         (uint64_t)((double)since(sample, &clocks->started, COLUMN_TICKS) * SECOND /
                    (double)since(sample, &clocks->started, COLUMN_MONOTONIC));
+    clocks->ticks_per_raw_nanosecond = (double)since(sample, &clocks->started, COLUMN_TICKS) /
+                                       (double)since(sample, &clocks->started, COLUMN_RAW);
     clockmap_add(&clocks->history, sample);
     clocks->latest = *sample;
     clocks->latest_is_used = false;
@@ -90,6 +92,15 @@ static bool continue_epoch(struct clocks *clocks, struct clock_sample *sample)
     return false;
 }
 
+/* How far the middle sample lies from the line through the others, in nanoseconds. */
+static double bend_at(const struct clock_sample *before, const struct clock_sample *middle,
+                      const struct clock_sample *after, enum clock_column column)
+{
+    double share =
+        (double)since(middle, before, COLUMN_TICKS) / (double)since(after, before, COLUMN_TICKS);
+    return share * (double)since(after, before, column) - (double)since(middle, before, column);
+}
+
 /*
  * Whether the newest sample of the history says nothing that `next` does not. Each one that goes
  * moves the line a little further from those that went before, so the deviations add up.
@@ -101,24 +112,38 @@ static bool latest_is_redundant(struct clocks *clocks, const struct clock_sample
     const struct clock_sample *before = latest - 1;
     if (clocks->latest_is_used || since(next, before, COLUMN_MONOTONIC) > WIDEST_SPACING)
         return false;
-    double share =
-        (double)since(latest, before, COLUMN_TICKS) / (double)since(next, before, COLUMN_TICKS);
     for (int column = COLUMN_MONOTONIC; column < CLOCK_COUNT; column++) {
-        clocks->bend[column] +=
-            share * (double)since(next, before, column) - (double)since(latest, before, column);
+        clocks->bend[column] += bend_at(before, latest, next, column);
         if (magnitude(clocks->bend[column]) > STRAIGHT_WITHIN_NS)
             return false;
     }
     return true;
 }
 
-/* Only a flight recorder looks far back, so the past may grow ever coarser. */
-static void thin_older_half(struct clockmap *history)
+static bool is_straight(const struct clock_sample *middle, double tolerance)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < history->samples.count; i++)
-        if (i % 2 == 0 || i > history->samples.count / 2)
-            history->samples.items[kept++] = history->samples.items[i];
+    bool straight = true;
+    for (int column = COLUMN_MONOTONIC; column < CLOCK_COUNT; column++)
+        straight &= magnitude(bend_at(middle - 1, middle, middle + 1, column)) <= tolerance;
+    return straight;
+}
+
+/* A flight recorder looks far back, so the past loses the samples that tell least. */
+static void thin(struct clockmap *history)
+{
+    struct clock_sample *samples = history->samples.items;
+    size_t count = history->samples.count, older = count - count / 4, kept = 0;
+    uint64_t tolerance = 1;
+    for (size_t spare = 0; spare < count / 8 && (tolerance *= 2);) {
+        spare = 0;
+        for (size_t i = 1; i < older; i += 2)
+            spare += is_straight(&samples[i], (double)tolerance);
+    }
+    /* In place: an odd sample's neighbours stay, and the one before it has only been copied down.
+     */
+    for (size_t i = 0; i < count; i++)
+        if (i % 2 == 0 || i >= older || !is_straight(&samples[i], (double)tolerance))
+            samples[kept++] = samples[i];
     history->samples.count = kept;
 }
 
@@ -140,7 +165,7 @@ const char *clocks_observe(struct clocks *clocks, struct clock_sample sample)
     else
         memset(clocks->bend, 0, sizeof clocks->bend);
     if (clocks->history.samples.count >= MAX_HISTORY)
-        thin_older_half(&clocks->history);
+        thin(&clocks->history);
     append(clocks, &sample);
     return broke;
 }

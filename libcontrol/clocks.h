@@ -15,6 +15,7 @@ struct clocks {
     struct clockmap history;
     struct clock_sample started;
     struct clock_sample latest;
+    double ticks_per_raw_nanosecond;
     int64_t time_offset;      /* of our time namespace */
     bool latest_is_used;      /* by a segment, so it stays in the history */
     double bend[CLOCK_COUNT]; /* of the samples left out just before the latest, in nanoseconds */

@@ -30,6 +30,7 @@ static int boot(void **state)
     machine->now = (struct clock_sample){{FIRST_TICKS, 1000 * SECOND, 1000 * SECOND}};
     clocks->started = clocks->latest = machine->now;
     clocks->history.ticks_per_second = TICKS_PER_NANOSECOND * SECOND;
+    clocks->ticks_per_raw_nanosecond = TICKS_PER_NANOSECOND;
     clocks->latest_is_used = true;
     clockmap_add(&clocks->history, &machine->now);
     *array_push(&clocks->epochs) = (struct epoch){0, machine->now.at[COLUMN_TICKS], 0};
@@ -116,14 +117,27 @@ static void the_machine_sleeps(void **state)
     break_and_check(*state, COLUMN_BOOT, 3600 * SECOND, "the machine was suspended");
 }
 
-static void a_long_run_keeps_a_bounded_history(void **state)
+static void a_stall_during_a_fast_slew_is_no_break(void **state)
 {
     struct machine *machine = *state;
-    struct clock_sample first = machine->now;
-    for (int i = 0; i < 200000; i++)
-        run_for(machine, 200 * MILLISECOND);
+    machine->drift = 83333;
+    for (int i = 0; i < 1000; i++)
+        assert_null(run_for(machine, (i % 100 ? 10 : 500) * MILLISECOND));
+}
+
+static void a_long_run_keeps_a_bounded_history_and_its_bends(void **state)
+{
+    struct machine *machine = *state;
+    struct clock_sample moments[200];
+    for (size_t i = 0; i < ARRAY_SIZE(moments); i++) {
+        moments[i] = machine->now;
+        machine->drift = (int64_t)(i % 3) * 5;
+        for (int step = 0; step < 1001; step++)
+            run_for(machine, 200 * MILLISECOND);
+    }
     assert_in_range(machine->clocks.history.samples.count, 1, 20000);
-    assert_placed(machine, first);
+    for (size_t i = 0; i < ARRAY_SIZE(moments); i++)
+        assert_placed(machine, moments[i]);
 }
 
 int main(void)
@@ -135,7 +149,9 @@ int main(void)
         cmocka_unit_test_setup_teardown(the_counter_is_reset, boot, halt),
         cmocka_unit_test_setup_teardown(the_wall_clock_steps, boot, halt),
         cmocka_unit_test_setup_teardown(the_machine_sleeps, boot, halt),
-        cmocka_unit_test_setup_teardown(a_long_run_keeps_a_bounded_history, boot, halt),
+        cmocka_unit_test_setup_teardown(a_stall_during_a_fast_slew_is_no_break, boot, halt),
+        cmocka_unit_test_setup_teardown(a_long_run_keeps_a_bounded_history_and_its_bends, boot,
+                                        halt),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
