@@ -69,17 +69,28 @@ static uint64_t believable(uint64_t count)
     return count >> BELIEVABLE_BITS ? 1 : count;
 }
 
-static uint64_t unreported_events(struct tbus_region *region, int fd)
+/* How much follows the offset before a hole. To read one would raise SIGBUS in a full /dev/shm. */
+static uint64_t backed_size(int fd, uint64_t offset)
+{
+    off_t end = lseek(fd, (off_t)offset, SEEK_HOLE);
+    return end < 0 ? 0 : (uint64_t)end - offset;
+}
+
+static uint64_t unreported_events(struct tbus_region *region, int fd, uint64_t size)
 {
     uint64_t events =
         believable(atomic_load(&region->ringless.lost) - atomic_load(&region->ringless.stored));
     uint64_t offset = TBUS_TABLE_OFFSET + region->table_size, capacity;
-    /* Reading a hole would allocate it, and raise SIGBUS if /dev/shm is full. */
-    off_t end = lseek(fd, (off_t)offset, SEEK_HOLE);
-    for (uint32_t left = atomic_load(&region->ring_count); left > 0 && end > 0; left--) {
-        const struct tbus_ring *ring = tbus_next_ring(region, (uint64_t)end, &offset, &capacity);
+    for (uint32_t left = atomic_load(&region->ring_count); left > 0; left--) {
+        uint64_t backed = backed_size(fd, offset);
+        const struct tbus_ring *ring =
+            backed < sizeof *ring ? NULL : tbus_next_ring(region, size, &offset, &capacity);
         if (!ring)
             break;
+        /* A flight recorder frees the records that a dead process never used. */
+        uint64_t head = atomic_load(&ring->head), used = head < capacity ? head : capacity;
+        if (backed < sizeof *ring + used * sizeof *ring->records)
+            return events + 1;
         events +=
             believable(tbus_ring_written(ring, capacity) - atomic_load(&ring->stored_written)) +
             believable(atomic_load(&ring->dropped) - atomic_load(&ring->stored_dropped));
@@ -102,7 +113,7 @@ static bool count_eviction(const struct tbus_bus *bus, int control_fd, uint64_t 
     bool counted = mprotect(region, size, PROT_READ) == 0;
     if (counted) {
         struct tbus_eviction eviction = {id, bus->control->evicted.events +
-                                                 unreported_events(region, fd)};
+                                                 unreported_events(region, fd, size)};
         counted = pwrite(control_fd, &eviction, sizeof eviction,
                          offsetof(struct tbus_control, evicted)) == sizeof eviction;
     }

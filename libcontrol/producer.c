@@ -80,6 +80,12 @@ static void mark_wrecked(struct producer *producer)
     producer->streams.items[RINGLESS_STREAM]->corrupt = true;
 }
 
+void producer_abandon(struct producer *producer)
+{
+    producer->abandoned = true;
+    producer->streams.items[RINGLESS_STREAM]->corrupt = true;
+}
+
 bool producer_find_rings(struct producer *producer)
 {
     size_t known = producer->streams.count;

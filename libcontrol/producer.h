@@ -41,6 +41,7 @@ struct producer {
     int64_t found_at, probe_at, died_at;
     bool dead;
     bool wrecked;
+    bool abandoned;
     bool guest; /* we read its rings from their start, whatever a writerd has stored */
 
     /* A flight recorder's. */
@@ -59,6 +60,9 @@ bool producer_find_rings(struct producer *producer);
 
 /* Learns whether the process has died, or wrecked its region. */
 void producer_probe(struct producer *producer);
+
+/* Its events from now on are a loss of unknown size. */
+void producer_abandon(struct producer *producer);
 
 /* Returns and clears the cause of the process's first unserved trigger, or 0. */
 uint32_t producer_take_trigger(const struct producer *producer);

@@ -1,6 +1,7 @@
 #include "writerd/daemon.h"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "common/message.h"
 #include "writerd/guest.h"
@@ -24,7 +25,9 @@ static void note_stored(void *context, const struct batch *batch)
 static void recover(struct daemon *daemon)
 {
     keeper_wait(daemon->output.keeper);
+    /* If the folder was removed and made again, it may be another writerd's. */
     daemon->recovery_pending =
+        folder_restore(&daemon->folder) != 0 ||
         recover_folder(&daemon->folder, &daemon->clocks, note_stored, daemon) != 0;
     roster_rewind(&daemon->roster, daemon->output.vanished);
     if (daemon->output.error) {
@@ -212,9 +215,27 @@ static void dissolve_bus(struct daemon *daemon)
     tbus_bus_each_region(&daemon->host.bus, remove_region, &daemon->host.bus);
 }
 
+/* No successor can find a region whose name is gone, so its process will go on unrecorded. */
+static void abandon_nameless(struct daemon *daemon)
+{
+    for (size_t i = 0; i < daemon->roster.producers.count; i++) {
+        struct producer *producer = daemon->roster.producers.items[i];
+        struct stat file;
+        producer_probe(producer);
+        if (!producer->dead && fstat(producer->view.fd, &file) == 0 && file.st_nlink == 0) {
+            say("the shared memory of process %u (%s) was removed, so its later events will be "
+                "lost; restart it, and set RemoveIPC=no in logind.conf",
+                producer->source.pid, producer->source.name);
+            producer_abandon(producer);
+        }
+    }
+}
+
 bool daemon_stop(struct daemon *daemon, const volatile sig_atomic_t *hurry)
 {
     relay_step(daemon);
+    if (!daemon->settings->collect)
+        abandon_nameless(daemon);
     if (daemon->settings->flight)
         flight_stop(daemon);
     else if (daemon->settings->collect)

@@ -69,7 +69,10 @@ static bool define_site(struct drainer *drainer, struct composer *composer, uint
 static void copy_annotations(struct drainer *drainer, struct composer *composer,
                              struct producer *producer)
 {
-    if (producer->annotated_serial != drainer->output->serial)
+    bool repeats =
+        producer->annotated_serial && producer->annotated_serial != drainer->output->serial;
+    uint64_t size_before = repeats ? composer_sealed_size(composer) : 0;
+    if (repeats)
         producer->annotated_offset = 0;
     producer->annotated_serial = drainer->output->serial;
 
@@ -86,6 +89,8 @@ static void copy_annotations(struct drainer *drainer, struct composer *composer,
         if (all_finished)
             producer->annotated_offset = offset;
     }
+    if (repeats)
+        drainer->output->repeated_size += composer_sealed_size(composer) - size_before;
 }
 
 static bool define_batch(struct drainer *drainer, struct composer *composer,
@@ -203,6 +208,8 @@ static void report_corruption(struct drainer *drainer, struct stream *stream)
     batch.to.dropped++;
     batch.first_ticks = batch.last_ticks = 0;
     stream->ended = store(drainer, stream, &batch, redeem_end);
+    if (stream->producer->abandoned)
+        return;
     pthread_mutex_lock(&drainer->output->lock);
     say_rarely(&last_said,
                "process %u (%s) has corrupted its region; what it damaged is retired, with a loss "

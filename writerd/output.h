@@ -42,6 +42,8 @@ struct output {
     char *path;
     uint64_t serial; /* counts the segments */
     struct composer composer;
+    uint64_t
+        repeated_size; /* of annotations that earlier segments had, the trailer's copy included */
     bool has_batch;
     int64_t opened_at, synced_at;
     bool unsynced;

@@ -10,6 +10,10 @@
 #include "libsegment/composer.h"
 #include "writerd/disk.h"
 
+enum {
+    SECTOR_SIZE = 512
+};
+
 struct recovery {
     struct clocks *clocks;
     void (*stored)(void *context, const struct batch *batch);
@@ -40,15 +44,21 @@ static void replay_blocks(struct recovery *recovery, const uint8_t *data, size_t
 }
 
 /*
- * A write that never happened leaves zeros up to the next one's first block, and its events are
- * still in the rings. Anything else before a good block is damage, which cutting would make worse.
+ * A write that did not land leaves zeros up to the next one's first block: from its start, or from
+ * the sector where it stopped. Its events are still in the rings. Anything else before a good block
+ * is damage, which cutting would make worse.
  */
 static bool tail_is_only_torn(const uint8_t *data, size_t from, size_t size)
 {
     struct block block;
-    for (size_t at = from + 1; at < size; at++)
-        if (block_check(data + at, size - at, &block))
-            return data[at - 1] == 0 && data[at - 2] == 0 && data[at - 3] == 0;
+    for (size_t next = from + 1; next < size; next++) {
+        if (!block_check(data + next, size - next, &block))
+            continue;
+        size_t zeros = next;
+        while (zeros > from && data[zeros - 1] == 0)
+            zeros--;
+        return zeros == from || zeros <= (next - 1) / SECTOR_SIZE * SECTOR_SIZE;
+    }
     return true;
 }
 

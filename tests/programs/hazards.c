@@ -28,6 +28,7 @@
 enum {
     NOBODY = 65534,
     PAGE = 4096,
+    REUSED_ID = 500,
 };
 
 static char **arguments;
@@ -273,6 +274,32 @@ static void short_threads(void)
         pthread_join(start(emit_some, 1), NULL);
 }
 
+/* In a PID namespace of its own, it can choose the next thread's id. */
+static void reused_id(void)
+{
+    for (int i = 0; i < 2; i++) {
+        while (tgkill(getpid(), REUSED_ID, 0) == 0)
+            usleep(100);
+        int fd = open("/proc/sys/kernel/ns_last_pid", O_WRONLY);
+        MUST(fd >= 0 && dprintf(fd, "%d", REUSED_ID - 1) > 0 && close(fd) == 0);
+        pthread_join(start(emit_some, 1), NULL);
+    }
+}
+
+/* NAMES, as a JIT gives them. */
+static void naming_code(void)
+{
+    for (long i = 1; i <= number(0); i++)
+        MUST(tbus_name_code((void *)(i * PAGE), PAGE, __func__) == 0);
+    on_demand();
+}
+
+/* The event ends in zeros. */
+static void zeros(void)
+{
+    TBUS_MARK("count", TBUS_U64("n", counted(next++)), TBUS_BYTES("data", "marker\0\0\0", 9));
+}
+
 static pthread_barrier_t all_alive;
 
 static void *emit_and_stay(void *unused)
@@ -378,6 +405,9 @@ static const struct {
     {"reopening", reopening},
     {"signalled", signalled},
     {"short-threads", short_threads},
+    {"reused-id", reused_id},
+    {"naming-code", naming_code},
+    {"zeros", zeros},
     {"live-threads", live_threads},
     {"short-processes", short_processes},
     {"last-words", last_words},

@@ -9,7 +9,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from harness import BUILD, SOURCE
+from harness import BUILD, SOURCE, sanitizers
 
 CODE = SOURCE / 'tests' / 'programs' / 'code'
 FOLDER = Path(tempfile.mkdtemp(prefix='tracebus-test-'))
@@ -38,9 +38,11 @@ def compiled(compiler, source, package, *flags):
     """Returns the binary, which has the source's name and a folder to itself."""
     if not shutil.which(compiler):
         raise unittest.SkipTest(f'{compiler} is not installed')
+    if package and sanitizers() and (compiler not in ('gcc', 'g++') or '-static' in flags):
+        raise unittest.SkipTest("it cannot link gcc's sanitizers, which this build needs")
     binary = Path(tempfile.mkdtemp(dir=FOLDER)) / Path(source).stem
     output_of(compiler, '-O2', '-g', '-D_GNU_SOURCE', '-o', binary, CODE / source,
-              *(flags_of(package) if package else []), *flags)
+              *(flags_of(package) + sanitizers() if package else []), *flags)
     return binary
 
 

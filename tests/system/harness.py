@@ -23,6 +23,12 @@ def program(name):
     return BUILD / 'tests' / 'programs' / name
 
 
+def sanitizers():
+    """The flags with which this build's libraries must be linked."""
+    words = (BUILD / 'compile_commands.json').read_text().split()
+    return sorted({word for word in words if word.startswith('-fsanitize=')})
+
+
 def recipe(page, words):
     """The one block of code in docs/PAGE.md that has these words."""
     text = (SOURCE / 'docs' / f'{page}.md').read_text()

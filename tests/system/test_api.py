@@ -4,7 +4,7 @@ import os
 import signal
 from pathlib import Path
 
-from harness import BUILD, PATIENCE, SOURCE, BusTest, program
+from harness import BUILD, PATIENCE, SOURCE, BusTest, program, sanitizers
 
 API = program('api')
 STRICT = ['-O2', '-Wall', '-Wextra', '-Wshadow', '-Wconversion', '-pedantic', '-Werror',
@@ -132,12 +132,6 @@ class ApiTest(BusTest):
                          SOURCE / 'tests/programs/api.c')
             self.assertEqual(self.execute(binary, 'filtered').stdout, '')
         self.assertEqual(self.shared_memory(), [])
-
-
-def sanitizers():
-    """The flags with which this build's static libraries must be linked."""
-    words = Path(BUILD / 'compile_commands.json').read_text().split()
-    return sorted({word for word in words if word.startswith('-fsanitize=')})
 
 
 class NoSystemCallTest(BusTest):

@@ -14,7 +14,7 @@ class SymbolsTest(FaultTest):
         """A new one is added to the list; none is ever taken from it."""
         self.require('nm')
         for listing in COMPAT.glob('*.symbols'):
-            library, = BUILD.glob(f'*/{listing.stem}.so')
+            library, = BUILD.glob(f'lib*/**/{listing.stem}.so')
             lines = self.execute('nm', '-D', '--defined-only', library).stdout.splitlines()
             self.assertCountEqual([line.split()[2] for line in lines if line.split()[1] != 'A'],
                                   listing.read_text().split())

@@ -90,6 +90,44 @@ class RestartTest(FaultTest):
                  'the ring to be released')
         self.check(1000)
 
+    def test_recovery_keeps_what_follows_damage(self):
+        daemon = self.start_writerd()
+        for emitted in range(1, 4):
+            self.hazard('zeros')
+            self.await_accounted(emitted)
+        self.end(daemon)
+        segment, = self.dir.glob('*.open')
+        data = segment.read_bytes()
+        # Zeros from the start of a sector are what a write leaves that stopped there.
+        at = next(found.start() for found in re.finditer(b'marker', data)
+                  if (found.end() - 1) // 512 == (found.end() + 2) // 512)
+        poke(segment, at, b'M')
+        self.assertIn('is damaged', self.drain_once().stderr)
+        self.assertEqual(self.verify(status=3)['events'], 2)
+
+    def test_a_folder_that_another_writerd_has_taken_is_left_alone(self):
+        first = self.start_writerd()
+        producer = self.producer()
+        self.await_accounted(self.ask(producer, 1))
+        freeze(first)
+        shutil.rmtree(self.dir)
+        second = self.start_writerd('--bus', f'{self.bus}.b')
+        self.await_accounted(self.hazard('count', 1, env={'TRACEBUS_BUS': f'{self.bus}.b'}))
+        self.ask(producer, 1)
+        first.send_signal(signal.SIGCONT)
+        first.terminate()
+        self.assertEqual(first.wait(PATIENCE), 1)
+        self.assertEqual(self.segments(), [])
+        self.stop_writerd(second)
+
+    def test_names_that_every_segment_repeats_do_not_make_it_rotate(self):
+        daemon = self.start_writerd('--segment-size', '64K')
+        producer = self.spawn(HAZARDS, 'naming-code', 2000)
+        for _ in range(5):
+            self.await_accounted(self.ask(producer, 1))
+        self.stop_writerd(daemon)
+        self.assertEqual(len(self.segments()), 2)
+
 
 class DebrisTest(FaultTest):
     def plant(self, suffix, data):
@@ -132,6 +170,15 @@ class DebrisTest(FaultTest):
         self.check(15020)
         self.assertEqual(self.shared_memory(), [])
 
+    def test_a_process_that_no_successor_could_find_is_a_loss(self):
+        daemon = self.start_writerd()
+        producer = self.producer()
+        self.await_accounted(self.ask(producer, 10))
+        self.remove_shared_memory()
+        self.stop_writerd(daemon)
+        self.assertIn(f'process {producer.pid} (hazards) was removed', self.writerd_log())
+        self.assertEqual([e.get('count', 1) for e in self.events()], [1] * 10 + [None])
+
     def test_retention_spares_what_is_not_its_own(self):
         self.hazard('count', 1)
         self.drain_once()
@@ -171,7 +218,6 @@ class Writing:
         self.stop_writerd(daemon)
         self.assertIn('lost', {event['kind'] for event in self.check(emitted, None)})
         self.assertEqual(list(self.dir.glob('*.open')), [])
-        self.assertLess(self.writerd_log().count('\n'), 2 + PATIENCE // 10)
 
     def test_a_full_disk_that_later_has_room(self):
         disk = self.tmp / 'disk'
@@ -239,6 +285,15 @@ class PwriteTest(Writing, FaultTest):
         self.assertIn('Input/output error', done.stderr)
         self.check(50000)
 
+    def test_repeated_errors_get_one_message(self):
+        self.hazard('count', 10)
+        done = self.execute(*self.strace('-e', 'inject=pwrite64:error=EIO'), WRITERD, '--dir',
+                            self.dir, '--once', '--io', 'pwrite', env=UNDER_PTRACE, status=1)
+        self.assertGreater(len(re.findall(r'open>.*INJECTED', (self.tmp / 'calls').read_text())), 1)
+        self.assertEqual(done.stderr.count('cannot write to'), 1)
+        self.drain_once()
+        self.check(10)
+
     def test_what_is_synced(self):
         def calls():
             found = re.findall(r'(f\w*sync)\(\d+<[^>]*(open|trace)>|(rename)',
@@ -246,11 +301,12 @@ class PwriteTest(Writing, FaultTest):
             return [' '.join(filter(None, call)) for call in found]
         self.hazard('count', 1)
         # It ends with strace, which is its parent.
-        self.start_writerd('--sync-interval', '10ms', '--segment-age', '500ms', '--transient',
-                           prefix=self.strace('-e', 'fsync,fdatasync,/^rename'), env=UNDER_PTRACE)
-        wait_for(lambda: calls()[-2:] == ['rename', 'fsync trace'], 'the seal')
-        self.assertIn(calls()[:-3], (['fdatasync open', 'fsync trace'], []))
-        self.assertEqual(calls()[-3], 'fsync open')
+        tracer = self.start_writerd('--sync-interval', '10ms', '--transient', env=UNDER_PTRACE,
+                                    prefix=self.strace('-e', 'fsync,fdatasync,/^rename'))
+        wait_for(lambda: calls() == ['fdatasync open', 'fsync trace'], 'the open segment')
+        os.kill(int(Path(f'/proc/{tracer.pid}/task/{tracer.pid}/children').read_text()),
+                signal.SIGHUP)
+        wait_for(lambda: calls()[2:] == ['fsync open', 'rename', 'fsync trace'], 'the seal')
 
     def test_a_full_disk_does_not_fill_the_memory(self):
         inside, root = self.private_mounts('mount -t tmpfs -o size=32m tmpfs /dev/shm')

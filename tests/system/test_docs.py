@@ -3,8 +3,7 @@ import re
 import shlex
 
 from compiled import flags_of
-from harness import BUILD, SOURCE, TRACEBUS, WRITERD, BusTest
-from test_api import sanitizers
+from harness import BUILD, SOURCE, TRACEBUS, WRITERD, BusTest, sanitizers
 
 PAGES = {path: path.read_text()
          for path in sorted([*SOURCE.glob('*.md'), *SOURCE.glob('docs/*.md')])}

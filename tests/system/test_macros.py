@@ -1,7 +1,7 @@
 """The macros in a demanding program, under both compilers and both languages."""
 from compiled import CODE
-from harness import BUILD, BusTest
-from test_api import STRICT, sanitizers
+from harness import BUILD, BusTest, sanitizers
+from test_api import STRICT
 
 TEXT = 'x' * 40
 IN_BOTH = [

@@ -10,7 +10,7 @@ from faults import (HAZARDS, REGION_RING_COUNT, REGION_TABLE_SIZE, RING_HEAD, RI
                     FaultTest, first_ring, peek, poke)
 from harness import PATIENCE, program, wait_for
 
-SCALE = int(os.environ.get('TEST_SCALE', 1))  # docs/reliability.md has the figures for 10 and 100
+SCALE = int(os.environ.get('TEST_SCALE', 1))  # of the crowds; see docs/reliability.md
 
 
 def distinct(events, key):
@@ -105,7 +105,7 @@ class HabitsTest(FaultTest):
         self.hazard('reopening', 100, env={'TRACEBUS_RING_SIZE': '32K'})
         self.drain_once()
         events = self.events()
-        self.assertLessEqual({event.get('name', 'racing') for event in events}, {'racing'})
+        self.assertEqual({event['name'] for event in events if 'name' in event}, {'racing'})
         self.assertNotIn(None, [event.get('count', 0) for event in events])
 
     def test_a_signal_handler_that_emits(self):
@@ -154,6 +154,23 @@ class CrowdsTest(FaultTest):
         self.assertLess(peek(self.regions()[0], REGION_RING_COUNT, 'I'), 40 + SCALE)
         self.drain_once()
         self.assertEqual(distinct(self.check(count), 'thread'), count)
+
+    def test_a_reused_id_is_a_new_thread(self):
+        if not os.path.exists('/proc/sys/kernel/ns_last_pid'):
+            self.skipTest('this kernel does not let us choose an id')
+        self.hazard('reused-id', prefix=self.unshare('--pid', '--fork', '--mount-proc'),
+                    env={'ASAN_OPTIONS': 'detect_leaks=0'})
+        self.drain_once()
+        events = self.check(2)
+        self.assertEqual((distinct(events, 'tid'), distinct(events, 'thread')), (1, 2))
+
+    def test_a_flood_starves_nobody(self):
+        self.start_writerd('--on-full', 'wait', '--ring-size', '64K')
+        flooder, quiet = self.producer(), self.producer()
+        print(1 << 60, file=flooder.stdin, flush=True)
+        self.ask(quiet, 10000)
+        self.end(flooder)
+        wait_for(lambda: len(self.events('--pid', quiet.pid)) == 10000, 'the quiet one')
 
     def test_two_thousand_live_threads(self):
         self.assertEqual(distinct(self.check(self.crowd('live-threads', 2000)), 'thread'), 2000)
@@ -216,6 +233,19 @@ class ShortageTest(FaultTest):
         self.assertLess(shutil.disk_usage(f'{root}/dev/shm').used, 6 << 20)
         self.stop_writerd(self.start_writerd(prefix=inside))
         self.assertEqual(self.check(40, None)[-1]['kind'], 'lost')
+
+    def test_a_leftover_that_a_flight_recorder_trimmed_is_counted(self):
+        inside, root = self.private_mounts('mount -t tmpfs -o size=16m tmpfs /dev/shm')
+        daemon = self.start_writerd('--flight', '--ring-size', '1M', prefix=inside)
+        self.hazard('count', 1000, prefix=inside)
+        region, = glob.glob(f'{root}/dev/shm/*.{"?" * 16}')
+        wait_for(lambda: os.stat(region).st_blocks < 2048, 'its unused records to be freed')
+        self.stop_writerd(daemon)
+        for _ in range(8):
+            self.hazard('count', 10, prefix=inside, env={'TRACEBUS_RING_SIZE': '1M'})
+        self.assertFalse(os.path.exists(region))
+        self.stop_writerd(self.start_writerd(prefix=inside))
+        self.check(1080, None)
 
     def test_a_wrecked_leftover_does_not_hurt_who_evicts_it(self):
         inside, root = self.private_mounts('mount -t tmpfs -o size=16m tmpfs /dev/shm')

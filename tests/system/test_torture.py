@@ -13,10 +13,15 @@ class CampaignTest(BusTest):
                             env={'TMPDIR': str(self.tmp)})
         counts = parse_json(done.stdout[done.stdout.index('{'):])
         self.assertGreater(counts['stored'], 0)
+        return counts
 
     def test_with_named_steps(self):
         self.require('nm')
-        self.torture('--stride', 25)
+        steps = [key for key in self.torture('--stride', 25) if key.startswith('kills in ')]
+        if not steps:
+            self.skipTest('ptrace is refused here')
+        self.assertLessEqual({f'kills in {step}' for step in
+                              ('attach', 'publish', 'write', 'release', 'rotate')}, set(steps))
 
     def test_with_pwrite_and_two_threads(self):
         self.torture('--stride', 0, '--disk', 'real', '--', '--io', 'pwrite', '--threads', 2)

@@ -1,8 +1,9 @@
 # Each test_NAME.c, with what it needs beside CMocka.
 unit_tests = {
   'abi': control,
-  'clocks': writerd_parts,
+  'clocks': control,
   'coverage': tools,
+  'disk': writerd_parts,
   'distribution': tools,
   'escape': common,
   'format': segment,

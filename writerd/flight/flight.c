@@ -188,7 +188,8 @@ void flight_step(struct daemon *daemon)
         close_snapshot(daemon);
     flight->copying = flight->open && flight->follow_until > flight->snapshot.opened_at &&
                       now < flight->follow_until;
-    if (!flight->copying && daemon->output.fd < 0)
+    /* After a failed write, the cursors are past events that no file holds. */
+    if (!flight->copying && daemon->output.fd < 0 && !daemon->output.error)
         deaths_trim(&flight->deaths, &daemon->roster, &daemon->host);
 }
 
