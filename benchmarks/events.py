@@ -52,10 +52,11 @@ def mean(bench: Bench, lttng: Lttng | None) -> None:
 
 
 def tail(bench: Bench, lttng: Lttng | None) -> None:
+    tracers: dict[str, Tracer] = {'the timer alone': bare, 'tracebus': tracebus, **peers(lttng)}
     for title, method, count, ranks in (
             ('One mark, timed alone (ns, with the timer)', 'tail', 3e6, RANKS),
             ('One mark from cold caches (ns, with the timer)', 'cold', 100, RANKS[:2])):
-        for name, tracer in {'the timer alone': bare, 'tracebus': tracebus, **peers(lttng)}.items():
+        for name, tracer in tracers.items():
             work = 'nothing' if tracer is bare else 'mark'
             figures = bench.median(partial(tracer, [method, work, bench.count(count)]))
             bench.add(title, name, pick(figures, *ranks, 'lost'))

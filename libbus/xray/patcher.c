@@ -4,9 +4,14 @@
  */
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 
 #include "common/ticks.h"
 #include "libbus/xray/xray.h"
+
+enum {
+    XRAY_PATCHED = 1
+};
 
 _Atomic uint32_t tbus_xray_patchings;
 
@@ -34,7 +39,11 @@ static void follow_filter(void)
     patched = wanted;
     if (wanted) {
         atomic_fetch_add(&tbus_xray_patchings, 1);
-        __xray_patch();
+        if (__xray_patch() != XRAY_PATCHED)
+            fputs("tracebus: no calls are traced, as XRay may not patch the code; allow memory "
+                  "that is "
+                  "writable and executable (MemoryDenyWriteExecute=no), or use libbus-functions\n",
+                  stderr);
     } else {
         __xray_unpatch();
     }

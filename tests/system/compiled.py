@@ -30,7 +30,9 @@ def flags_of(package):
         raise unittest.SkipTest(f'{package} is not built on this machine')
     env = {**os.environ, 'PKG_CONFIG_PATH': str(BUILD / 'meson-uninstalled')}
     flags = shlex.split(output_of('pkg-config', '--cflags', '--libs', package, env=env))
-    return flags + [f'-Wl,-rpath,{flag[2:]}' for flag in flags if flag.startswith('-L')]
+    # After libc, the sanitizers check our code but replace none of libc's functions.
+    runtimes = ['-Wl,--no-as-needed', '-lc', '-lasan', '-lubsan'] if sanitizers() else []
+    return flags + [f'-Wl,-rpath,{flag[2:]}' for flag in flags if flag.startswith('-L')] + runtimes
 
 
 @functools.cache
@@ -38,11 +40,11 @@ def compiled(compiler, source, package, *flags):
     """Returns the binary, which has the source's name and a folder to itself."""
     if not shutil.which(compiler):
         raise unittest.SkipTest(f'{compiler} is not installed')
-    if package and sanitizers() and (compiler not in ('gcc', 'g++') or '-static' in flags):
-        raise unittest.SkipTest("it cannot link gcc's sanitizers, which this build needs")
+    if sanitizers() and '-static' in flags:
+        raise unittest.SkipTest("this build's sanitizers cannot be linked statically")
     binary = Path(tempfile.mkdtemp(dir=FOLDER)) / Path(source).stem
     output_of(compiler, '-O2', '-g', '-D_GNU_SOURCE', '-o', binary, CODE / source,
-              *(flags_of(package) + sanitizers() if package else []), *flags)
+              *(flags_of(package) if package else []), *flags)
     return binary
 
 

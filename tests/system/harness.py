@@ -65,6 +65,7 @@ class BusTest(unittest.TestCase):
         self.dir = self.tmp / 'trace'
         self.env = {k: v for k, v in os.environ.items() if not k.startswith('TRACEBUS_')}
         self.env['TRACEBUS_BUS'] = self.bus
+        self.env['ASAN_OPTIONS'] = 'verify_asan_link_order=0'  # see flags_of() in compiled.py
         self.addCleanup(shutil.rmtree, self.tmp, ignore_errors=True)
         self.addCleanup(self.remove_shared_memory)
 

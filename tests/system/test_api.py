@@ -2,7 +2,6 @@
 import errno
 import os
 import signal
-from pathlib import Path
 
 from harness import BUILD, PATIENCE, SOURCE, BusTest, program, sanitizers
 

@@ -2,6 +2,7 @@
 import collections
 import os
 import re
+import sys
 from pathlib import Path
 
 from compiled import call_tree, compiled
@@ -158,6 +159,16 @@ class XRay(Adapter, BusTest):
         head, _, last = inside.rpartition(' ')
         self.assertIn(call_tree(self.trace(case)),
                       [f'main{{{case}{{{inside}}}}}', f'main{{{case}{{{head}}} {last}}}'])
+
+    def test_a_refusal_to_patch_is_explained(self):
+        deny = ('import ctypes, os, sys; '  # PR_SET_MDWE, as systemd's MemoryDenyWriteExecute does
+                'ctypes.CDLL(None).prctl(65, 1, 0, 0, 0) and sys.exit(77); '
+                'os.execv(sys.argv[1], sys.argv[1:])')
+        done = self.execute(sys.executable, '-c', deny, self.program(), 'recursion', status=None)
+        if done.returncode == 77:
+            self.skipTest('this kernel has no PR_SET_MDWE')
+        self.assertEqual(done.returncode, 0)
+        self.assertIn('XRay may not patch the code', done.stderr)
 
     def test_tail_calls_and_the_first_argument(self):
         events = self.trace('tail_calls')
