@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import calls
+import crowds
 import daemon
 import delays
 import events
@@ -20,7 +21,8 @@ from tracers import lttng_daemon
 PARTS = {'mean': events.mean, 'calls': calls.measure, 'tail': events.tail, 'setup': events.setup,
          'rate': events.rate, 'service': events.service, 'scaling': daemon.scaling,
          'writing': daemon.writing, 'threads': daemon.threads, 'delays': delays.measure,
-         'reading': reading.beside_peers, 'growth': reading.growth, 'window': reading.window}
+         'crowds': crowds.measure, 'reading': reading.beside_peers, 'growth': reading.growth,
+         'window': reading.window}
 
 
 def machine() -> str:

@@ -1,6 +1,7 @@
 """What every benchmark uses: pinned processes, CPU time, medians and a table of results."""
 import json
 import os
+import re
 import secrets
 import shutil
 import statistics
@@ -138,12 +139,14 @@ class Recorder:
         assert self.process.stdout
         if not self.process.stdout.readline():
             raise SystemExit('bench: writerd did not start')
-        self.cpu = 0.0
+        self.cpu = self.peak_mib = 0.0
 
     def __enter__(self) -> 'Recorder':
         return self
 
     def __exit__(self, *_: object) -> None:
+        peak = re.search(r'VmHWM:\s+(\d+)', Path(f'/proc/{self.process.pid}/status').read_text())
+        self.peak_mib = int(peak[1]) / 1024 if peak else 0
         self.process.terminate()
         usage = os.wait4(self.process.pid, 0)[2]
         self.cpu = usage.ru_utime + usage.ru_stime

@@ -25,6 +25,7 @@ system_tests = [
   'live',
   'model',
   'usage',
+  'docs',
   'export',
   'sched',
   'clock',
