@@ -78,6 +78,27 @@ class Files(BusTest):
         debug.rename(self.tmp / debug.name)
         self.check(TREE)
 
+    def test_a_file_of_dwz_is_used_only_if_it_is_of_the_same_build(self):
+        def share(binary, name):
+            copies = [shutil.copy(binary, self.tmp / f'{name}{n}') for n in range(2)]
+            self.execute('dwz', '-m', self.tmp / name, '-M', 'shared', *copies)
+            return copies[0]
+
+        def check(expected, *arguments, warned=False):
+            stack, = self.events(*arguments)
+            self.assertEqual([frame['function'] for frame in stack['frames'][:2]], expected)
+            said = self.tracebus('dump', *arguments, self.dir).stderr
+            self.assertEqual('needs shared' in said, warned, said)
+
+        self.require('dwz')
+        self.run_copy(share(compiled('gcc', 'stacks.c', 'libbus'), 'shared'), 'through_libc')
+        check(['inlined', 'innermost'])
+        (self.tmp / 'shared').rename(self.elsewhere / 'deep' / 'renamed')
+        check(['innermost', 'compare'], warned=True)
+        share(calls(), 'shared')
+        check(['innermost', 'compare'], warned=True)
+        check(['inlined', 'innermost'], '--symbols', self.elsewhere)
+
     def test_embedded_names_travel_without_binaries(self):
         self.run_copy(calls())
         stacks = shutil.copy(compiled('gcc', 'stacks.c', 'libbus'), self.tmp)

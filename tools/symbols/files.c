@@ -23,6 +23,7 @@ struct indexed_file {
 struct search {
     const struct build *build;
     struct build_files found;
+    char *lines_path; /* of found.lines, with no symbolic link */
 };
 
 Elf_Scn *find_section(Elf *elf, uint32_t type)
@@ -76,6 +77,8 @@ static bool try_file(struct search *search, const char *path)
                    memcmp(id, search->build->id, search->build->id_size) == 0;
     if (matches)
         keep_what_is_new(&search->found, elf);
+    if (elf == search->found.lines)
+        search->lines_path = realpath(path, NULL);
     if (elf == search->found.symbols || elf == search->found.lines)
         elf_cntl(elf, ELF_C_FDREAD); /* so that the descriptor can go */
     else
@@ -144,7 +147,7 @@ static void index_folders(struct symbol_folders *folders)
     }
 }
 
-struct build_files build_files_open(const struct build *build, struct symbol_folders *folders)
+static struct search find_files(const struct build *build, struct symbol_folders *folders)
 {
     struct search search = {build};
     search.found.rebuilt = try_file(&search, build->path);
@@ -158,12 +161,50 @@ struct build_files build_files_open(const struct build *build, struct symbol_fol
         map_get(&folders->index, XXH3_64bits(build->id, build->id_size), 0);
     for (; file; file = file->next)
         try_file(&search, file->path);
+    return search;
+}
+
+/* dwz moves what binaries share to another file, which libdw would open without checking its id. */
+static void attach_shared(struct build_files *files, const char *lines_path,
+                          struct symbol_folders *folders)
+{
+    const char *link = "a file";
+    const void *id;
+    ssize_t size = dwelf_dwarf_gnu_debugaltlink(files->dwarf, &link, &id);
+    if (size == 0)
+        return;
+    if (size > 0 && size <= TBUS_MAX_BUILD_ID) {
+        int folder = *link != '/' && lines_path ? (int)(basename(lines_path) - lines_path) : 0;
+        char *path = xasprintf("%.*s%s", folder, folder ? lines_path : "", link);
+        struct search search = find_files(&(struct build){path, id, (size_t)size}, folders);
+        files->shared = xmemdup(&search.found, sizeof search.found);
+        free(search.lines_path);
+        free(path);
+    }
+    if (files->shared && files->shared->dwarf) {
+        dwarf_setalt(files->dwarf, files->shared->dwarf);
+        return;
+    }
+    dwarf_end(files->dwarf);
+    files->dwarf = NULL;
+    files->missing_shared = link;
+}
+
+struct build_files build_files_open(const struct build *build, struct symbol_folders *folders)
+{
+    struct search search = find_files(build, folders);
+    if (search.found.dwarf)
+        attach_shared(&search.found, search.lines_path, folders);
+    free(search.lines_path);
     return search.found;
 }
 
 void build_files_close(struct build_files *files)
 {
     dwarf_end(files->dwarf);
+    if (files->shared)
+        build_files_close(files->shared);
+    free(files->shared);
     if (files->lines != files->symbols)
         elf_end(files->lines);
     elf_end(files->symbols);

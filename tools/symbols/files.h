@@ -24,7 +24,9 @@ struct build_files {
     Elf *symbols; /* the one with the fullest symbol table; NULL if no file was found */
     Elf *lines;   /* may be the same one */
     Dwarf *dwarf;
-    bool rebuilt; /* the path holds another build */
+    struct build_files *shared; /* the file of dwz that `dwarf` refers to, or NULL */
+    const char *missing_shared; /* its name if it was not found, and so `dwarf` was dropped */
+    bool rebuilt;               /* the path holds another build */
 };
 
 struct build_files build_files_open(const struct build *build, struct symbol_folders *folders);

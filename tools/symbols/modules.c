@@ -92,13 +92,23 @@ static void explain_offsets(struct modules *modules, struct module *module)
             files->symbols ? "its debug file" : "that build");
 }
 
+static void open_module(struct modules *modules, struct module *module)
+{
+    binary_open(&module->binary, &module->build, &modules->folders);
+    const char *missing = module->binary.files.missing_shared;
+    if (missing && !modules->quiet)
+        say("the debug information of %s needs %s, which is missing or of another build, so lines "
+            "and inlined functions are not shown; name a folder that has it with --symbols",
+            module->build.path, missing);
+}
+
 const struct place *modules_place(struct modules *modules, struct module *module, uint32_t offset)
 {
     const struct place *place = map_get(&modules->places, (uintptr_t)module, offset);
     if (place)
         return place;
     if (!module->opened && module->build.id_size > 0)
-        binary_open(&module->binary, &module->build, &modules->folders);
+        open_module(modules, module);
     module->opened = true;
 
     const char *path = module->build.path;
