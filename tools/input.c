@@ -95,13 +95,14 @@ static bool source_passes(struct input *input, const struct tbus_event *event)
 
 static bool event_passes(struct input *input, const struct tbus_event *event)
 {
+    const struct input_settings *settings = &input->settings;
     if (!source_passes(input, event))
-        return input->settings.pairs && is_filter_notice(event);
+        return (settings->pairs || settings->copies) && is_filter_notice(event);
     if (event->kind == TBUS_KIND_LOST)
         return true;
     bool selected = input_selects(input, event->site);
     input->any_selected |= selected;
-    return selected || input->settings.pairs;
+    return selected || settings->pairs || (settings->copies && is_filter_notice(event));
 }
 
 static void show_progress(struct input *input)

@@ -26,6 +26,7 @@ struct input_settings {
     bool streams;  /* it prints as it reads, so a progress line would get in the way */
     bool quiet;    /* a second pass: repeat no warning */
     bool nameless; /* it shows no names, so functions need theirs only for --name */
+    bool copies;   /* its output may be paired later */
     bool embeds;   /* it copies annotations, and those are to hold the selected events' symbols */
 };
 
@@ -49,7 +50,7 @@ const struct stack *input_stack(struct input *input, const struct tbus_event *ev
 bool input_selects(struct input *input, const struct tbus_site_info *site);
 bool input_selects_all(const struct input *input);
 
-/* Whether the bus's filter changed here. With `pairs`, these arrive whatever the options. */
+/* Whether the bus's filter changed here. With `pairs` or `copies`, these pass every filter. */
 bool is_filter_notice(const struct tbus_event *event);
 
 /* The window on the reader's clock: that of the options, within the time the input covers. */

@@ -127,6 +127,14 @@ class FilterTest(ScriptedTest):
         for filters in (), ('--pid', actor.process.pid, '--name', 'outer,work'):
             self.assertEqual(self.counts('spans', *filters), {'outer': (1, 0), 'work': (1, 1)})
 
+        original, changes = self.dir, self.events('--name', 'tracebus.filter')
+        for option, value in ('name', 'work'), ('pid', actor.process.pid), (
+                'tid', actor.process.pid):
+            self.dir = self.tmp / option
+            self.tracebus('merge', '-o', self.dir, f'--{option}', value, original)
+            self.assertEqual(self.counts('spans')['work'], (1, 1))
+            self.assertEqual(self.events('--name', 'tracebus.filter', original), changes)
+
 
 class LimitTest(ScriptedTest):
     def test_begins_that_never_end_are_flagged_and_do_not_hide_later_spans(self):

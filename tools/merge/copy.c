@@ -21,6 +21,7 @@ struct stream_copy {
     uint64_t source;    /* in the input */
     uint64_t input_end; /* of the input's batch that the open one copies */
     uint64_t serial;    /* of the open batch */
+    bool renumbered;
 };
 
 typedef ARRAY(struct stream_copy *) stream_list;
@@ -84,7 +85,7 @@ static void start_header(struct stream_copy *stream, const struct timeline_store
     const struct timeline_thread *thread = timeline_thread(&stored->event->info);
     struct batch *batch = &stream->out.batch;
     struct stream_place place = {stored->written, stored->batch->from.dropped};
-    place = copier->renumbering ? batch->to : place;
+    place = stream->renumbered ? batch->to : place;
     *batch = (struct batch){batch->source,
                             batch->stream,
                             .thread = thread->info.number,
@@ -212,7 +213,7 @@ static void end_thread(void *context, const struct timeline_thread *thread)
 
 static struct stream_copy *find_stream(struct copier *copier,
                                        const struct timeline_process *process,
-                                       const struct batch *batch)
+                                       const struct batch *batch, bool renumbered)
 {
     struct stream_copy *stream = copier->latest;
     if (stream && stream->out.process == process && stream->source == batch->source &&
@@ -228,9 +229,10 @@ static struct stream_copy *find_stream(struct copier *copier,
     if (!stream) {
         stream = xcalloc(1, sizeof *stream);
         *stream = (struct stream_copy){.copier = copier, .boot = boot, .source = batch->source};
+        stream->renumbered = renumbered;
         stream->out.batch.stream = batch->stream;
         stream->out.batch.source =
-            copier->renumbering
+            renumbered
                 ? XXH3_64bits_withSeed(&batch->source, sizeof batch->source, copier->renumbering)
                 : batch->source;
         map_put(&boot->streams, batch->source, batch->stream, stream);
@@ -289,7 +291,10 @@ struct tbus_reader_totals merge_copy(struct input *input, struct merge_folder *f
     for (const struct tbus_event *event; (event = input_next(input));) {
         struct timeline_stored stored = timeline_stored(copier.reader);
         meet_deadlines(&copier, event->ts);
-        struct stream_copy *stream = find_stream(&copier, timeline_process(event), stored.batch);
+        /* Every copy has these, a stream each, and copies read together must not double them. */
+        bool renumbered = renumbering && !is_filter_notice(event);
+        struct stream_copy *stream =
+            find_stream(&copier, timeline_process(event), stored.batch, renumbered);
         if (event->kind == TBUS_KIND_LOST)
             copy_loss(stream, &stored);
         else
