@@ -201,20 +201,28 @@ void encode_site(struct buffer *out, uint64_t source, const struct site_definiti
     prefix_size(out, start);
 }
 
-static void decode_site(struct decoder *in, struct site_definition *site)
+/* Returns false for a kind or a type of a later release. */
+static bool decode_site(struct decoder *in, struct site_definition *site)
 {
     site->id = decode_up_to(in, TBUS_SHAPE_SITE_MASK);
-    site->kind = decode_up_to(in, TBUS_KIND_LOST);
+    uint64_t kind = decode_number(in);
+    if (kind > TBUS_KIND_LOST)
+        return false;
+    site->kind = (enum tbus_kind)kind;
     site->notice = decode_number(in) & SITE_NOTICE;
     site->name = decode_name(in, TBUS_MAX_NAME);
     site->file = decode_name(in, TBUS_MAX_NAME);
     site->line = decode_up_to(in, UINT32_MAX);
     site->field_count = decode_up_to(in, TBUS_MAX_WORDS);
     for (uint32_t i = 0; i < site->field_count; i++) {
-        site->fields[i].type = decode_up_to(in, TBUS_TYPE_FUNCTION);
+        uint64_t type = decode_number(in);
+        if (type > TBUS_TYPE_FUNCTION)
+            return false;
+        site->fields[i].type = (enum tbus_type)type;
         site->fields[i].name = decode_name(in, TBUS_MAX_NAME);
     }
     in->failed |= !tbus_fields_suit(site->kind, site->fields, site->field_count);
+    return true;
 }
 
 void encode_annotation(struct buffer *out, uint64_t source, const struct annotation *annotation)
@@ -230,19 +238,21 @@ bool decode_item(struct decoder *in, struct item *item)
         item->type = decode_up_to(in, UINT32_MAX);
         struct decoder body = decode_sized(in);
         item->source_id = item->type == ITEM_CLOCK ? 0 : decode_number(&body);
+        bool known = true;
         if (item->type == ITEM_CLOCK)
             decode_clock(&body, item);
         else if (item->type == ITEM_SOURCE)
             decode_source(&body, item->source_id, &item->source);
         else if (item->type == ITEM_SITE)
-            decode_site(&body, &item->site);
+            known = decode_site(&body, &item->site);
         else if (item->type >= ITEM_FIRST_ANNOTATION)
             item->annotation =
                 (struct annotation){item->type, (uint32_t)(body.end - body.at), body.at};
         else
             continue;
         in->failed |= body.failed;
-        return !in->failed;
+        if (known)
+            return !in->failed;
     }
     return false;
 }
@@ -320,7 +330,8 @@ bool decode_batch(struct decoder *in, struct batch *batch)
     batch->from.dropped = decode_number(&header);
     batch->to.written = decode_after(&header, batch->from.written);
     batch->to.dropped = decode_after(&header, batch->from.dropped);
-    batch->loss = decode_up_to(&header, TBUS_LOSS_KERNEL);
+    uint64_t loss = decode_number(&header); /* later releases may have more reasons */
+    batch->loss = loss < INT32_MAX ? (enum tbus_loss)loss : INT32_MAX;
     batch->first_ticks = decode_number(&header);
     batch->last_ticks = decode_after(&header, batch->first_ticks);
     batch->lost_ends = decode_up_to(&header, UINT32_MAX);

@@ -1,8 +1,11 @@
 /*
  * Reads segments as one timeline: merged, in time order, with no duplicate, in bounded memory.
  *
- * A reader belongs to one thread at a time. The library allocates every struct below except the
- * options, and later releases may add members at their ends. It aborts if memory runs out.
+ * A reader belongs to one thread at a time, and aborts if memory runs out.
+ *
+ * Later releases may add members at the end of the options and of the structs that the library
+ * points to, and values to the enums. Three structs are frozen, as their size is compiled into
+ * callers: tbus_host_offset, tbus_field and tbus_field_value.
  */
 #ifndef TRACEBUS_READER_H
 #define TRACEBUS_READER_H
@@ -39,7 +42,7 @@ struct tbus_reader_options {
     const struct tbus_host_offset *offsets;
     size_t offset_count;
     enum tbus_timebase clock;
-    bool follow; /* keep looking for new events and segments */
+    uint32_t follow; /* if not 0, keep looking for new events and segments */
 };
 
 /* Valid until the reader is closed. */

@@ -1,6 +1,6 @@
 /*
- * writerd stores every event within 250 ms. So once an event has been visible for a little longer,
- * all earlier ones are visible too. This needs no clock in common with the writer.
+ * writerd stores every event within about 100 ms. So once an event has been visible for well over
+ * that, all earlier ones are visible too. This needs no clock in common with the writer.
  */
 #include "libsegment/reader/follow.h"
 

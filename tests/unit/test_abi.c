@@ -3,6 +3,7 @@
  * has to change means a new TBUS_SHM_VERSION, or a new soname.
  */
 #include <tracebus/bus.h>
+#include <tracebus/reader.h>
 
 #include "libcontrol/notes.h"
 #include "tests/unit/unit.h"
@@ -170,6 +171,26 @@ static void compiled_into_programs(void **state)
     IS(TBUS_CLOCK_MONOTONIC, 3);
 }
 
+static void compiled_into_readers(void **state)
+{
+    AT(tbus_reader_options, report, 8);
+    AT(tbus_reader_options, context, 16);
+    AT(tbus_reader_options, offsets, 24);
+    AT(tbus_reader_options, offset_count, 32);
+    AT(tbus_reader_options, clock, 40);
+    AT(tbus_reader_options, follow, 44);
+    /* A later member must not land in padding, which older callers leave unset. */
+    IS(sizeof(struct tbus_reader_options), 44 + sizeof((struct tbus_reader_options){0}.follow));
+    AT(tbus_host_offset, nanoseconds, 8);
+    IS(sizeof(struct tbus_host_offset), 16);
+    AT(tbus_field_value, type, 8);
+    AT(tbus_field_value, cut, 12);
+    AT(tbus_field_value, number, 16);
+    AT(tbus_field_value, data, 24);
+    AT(tbus_field_value, size, 32);
+    IS(sizeof(struct tbus_field_value), 40);
+}
+
 static void constants(void **state)
 {
     IS(TBUS_CONTROL_MAGIC, 0x16c746373756274);
@@ -209,6 +230,7 @@ int main(void)
         cmocka_unit_test(shared_memory),
         cmocka_unit_test(notes),
         cmocka_unit_test(compiled_into_programs),
+        cmocka_unit_test(compiled_into_readers),
         cmocka_unit_test(constants),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -364,6 +364,34 @@ static void options_may_be_older_or_newer(void **state)
     assert_int_equal(tbus_reader_open(&scratch->reader, &path, 1, NULL), -ENOENT);
 }
 
+static void sites_and_losses_of_a_later_release_are_no_damage(void **state)
+{
+    struct scratch *scratch = *state;
+    struct fabric *fabric = scratch->fabric;
+    struct batch batch = fabric_stream(41, 0, 1);
+    const struct site_definition later[] = {
+        {TBUS_KIND_MARK, .kind = 99, .name = "new.kind", .file = ""},
+        {TBUS_KIND_COUNTER, 0, TBUS_KIND_MARK, false, "new.type", "", 1, {{"n", 99}}},
+    };
+    fabric_open(fabric, "a.tbs");
+    for (size_t i = 0; i < ARRAY_SIZE(later); i++)
+        composer_define_site(&fabric->composer, 41, &later[i]);
+    fabric_event(fabric, &batch, 10, fabric_shape(TBUS_KIND_BEGIN), 7);
+    for (size_t i = 0; i < ARRAY_SIZE(later); i++)
+        fabric_event(fabric, &batch, 20, fabric_shape(later[i].id), 0);
+    fabric_loss(fabric, &batch, 30, 99, (struct stream_place){0, 5});
+    fabric_close(fabric, true);
+
+    struct tbus_reader *reader = scratch_read_plainly(scratch);
+    assert_int_equal(first_field(tbus_reader_next(reader)), 7);
+    assert_string_equal(tbus_reader_next(reader)->site->name, "unknown.1");
+    assert_string_equal(tbus_reader_next(reader)->site->name, "unknown.5");
+    assert_int_equal(tbus_reader_next(reader)->as.lost.reason, 99);
+    assert_null(tbus_reader_next(reader));
+    assert_int_equal(tbus_reader_totals(reader)->lost, 5);
+    assert_int_equal(tbus_reader_totals(reader)->damaged_blocks, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -371,6 +399,7 @@ int main(void)
         scratch_test(a_cut_is_damage_unless_the_segment_is_open),
         scratch_test(a_sound_copy_fills_the_gap),
         scratch_test(events_without_definitions_still_count),
+        scratch_test(sites_and_losses_of_a_later_release_are_no_damage),
         scratch_test(an_answer_sorts_after_what_it_answers),
         scratch_test(ticks_that_step_back_keep_their_order),
         scratch_test(a_wall_clock_that_is_set_back_reorders_nothing),
