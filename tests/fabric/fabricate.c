@@ -2,6 +2,7 @@
 #include <err.h>
 #include <math.h>
 
+#include "common/code.h"
 #include "tests/fabric/fabric.h"
 
 enum {
@@ -77,6 +78,40 @@ static void write_marks(struct fabric *fabric, struct batch *batch, uint64_t sta
     fabric_events(fabric, batch, events, count);
 }
 
+static void annotate(struct fabric *fabric, const struct batch *batch, uint32_t type,
+                     const void *fixed, size_t fixed_size, const char *rest, size_t rest_size)
+{
+    struct buffer bytes = {0};
+    buffer_append(&bytes, fixed, fixed_size);
+    buffer_append(&bytes, rest, rest_size);
+    composer_annotate(&fabric->composer, batch->source,
+                      &(struct annotation){type, (uint32_t)bytes.size, bytes.data});
+    buffer_free(&bytes);
+}
+
+/* A call and a stack, whose names come from annotations alone. */
+static void write_code(struct fabric *fabric, struct batch *batch, uint64_t ticks)
+{
+    static const char file[] = "\1\2\3\4/absent/module";
+    static const char frames[] = "\7\0\0\0inner\0inner.h\0\52\0\0\0outer\0outer.c";
+    const struct tbus_module_annotation module = {TBUS_MODULE_BIT | 1, 4};
+    const struct tbus_symbol_annotation symbol = {(uint64_t)module.number << 32 | 0x1234};
+    const struct tbus_code_name_annotation range = {0x500000, 0x100, ticks};
+    fabric_event(fabric, batch, ticks, fabric_shape(TBUS_KIND_MARK), 0); /* defines the source */
+    annotate(fabric, batch, TBUS_ANNOTATION_MODULE, &module, sizeof module, file, sizeof file);
+    annotate(fabric, batch, TBUS_ANNOTATION_CODE_NAME, &range, sizeof range, "jit", sizeof "jit");
+    annotate(fabric, batch, TBUS_ANNOTATION_SYMBOL, &symbol, sizeof symbol, frames, sizeof frames);
+
+    const uint64_t stack[] = {symbol.id, range.start + 8, TBUS_STACK_CUT};
+    const uint64_t size = text_word(sizeof stack, 0);
+    const struct pack_event events[] = {
+        {ticks + 1000, fabric_shape(SITE_FUNCTION_BEGIN), 0, &symbol.id},
+        {ticks + 2000, fabric_shape(TBUS_KIND_STACK), 0, &size, stack, sizeof stack},
+        {ticks + 3000, fabric_shape(SITE_FUNCTION_END), 0, &symbol.id},
+    };
+    fabric_events(fabric, batch, events, ARRAY_SIZE(events));
+}
+
 /* What tests/compat holds. Add to it in a new segment, so that the old one stays as it is. */
 static void write_specimen(struct fabric *fabric, const char *folder, uint64_t count,
                            uint32_t threads)
@@ -109,6 +144,9 @@ static void write_specimen(struct fabric *fabric, const char *folder, uint64_t c
             sizeof *texts};
     strcpy(second.thread_name, "renamed");
     fabric_events(fabric, &second, repeats, 3);
+
+    struct batch third = fabric_stream(43, 0, 1);
+    write_code(fabric, &third, 3 * SECOND + 20000);
     fabric_close(fabric, true);
 }
 

@@ -56,7 +56,8 @@ class Merge(BusTest):
         self.merge(SPECIMEN)
         self.assertEqual(self.events(path=self.out), self.events(path=SPECIMEN))
         copy = tbs.Segment(self.out / 'merged-000001.tbs')
-        self.assertEqual(copy.annotations, {(41, 999, b'later')})
+        self.assertEqual(copy.annotations, tbs.Segment(SPECIMEN).annotations)
+        self.assertEqual({kind for _, kind, _ in copy.annotations}, {16, 17, 18, 999})
         self.assertEqual([b['source'] for b in copy.batches if b['flags'] & 4], [41])
 
     def test_two_windows_make_the_whole(self):
@@ -106,7 +107,7 @@ class Merge(BusTest):
 
 class Verify(BusTest):
     def test_it_counts_what_programs_emitted_and_the_filters_select(self):
-        self.assertEqual(self.verify(SPECIMEN), {'segments': 1, 'events': 26, 'lost': 110,
+        self.assertEqual(self.verify(SPECIMEN), {'segments': 1, 'events': 30, 'lost': 110,
                                                  'unknown_losses': 1, 'damaged_blocks': 0})
         self.assertRegex(self.tracebus('verify', '--pid', 42, SPECIMEN).stdout,
                          r'^segments +1\nevents +6\nlost +0\ndamaged blocks +0\n$')
