@@ -130,9 +130,9 @@ char *put_json_f64(char *at, double value)
 
 char *put_json_id(char *at, uint64_t id)
 {
-    if (id < UINT64_C(1) << 53)
-        return put_u64(at, id);
-    return put_text(put_u64(put_text(at, "\""), id), "\"");
+    at = put_u64(put_text(at, ",\"id\":"), id);
+    /* Readers that turn numbers into doubles would confuse it with its neighbours. */
+    return id >> 53 ? put_text(put_u64(put_text(at, ",\"id_text\":\""), id), "\"") : at;
 }
 
 char *put_process_id(char *at, const struct tbus_process *process)

@@ -44,7 +44,7 @@ char *spell_value(const struct tbus_field_value *value,
 /* A number, or a string for NaN and the infinities. */
 char *put_json_f64(char *at, double value);
 
-/* The id of a flow or async span: a number while a double holds it exactly, else a string. */
+/* The members `id` and, if large, `id_text`, each after a comma. Needs 2 * NUMBER_ROOM. */
 char *put_json_id(char *at, uint64_t id);
 
 /* The opaque ids, "9f2c" and "9f2c.2", without quotes. */

@@ -11,7 +11,7 @@ import subprocess
 import time
 import unicodedata
 
-from harness import PATIENCE, TRACEBUS, BusTest, parse_json, program
+from harness import PATIENCE, SOURCE, TRACEBUS, BusTest, parse_json, program
 
 SPECIMENS = program('specimens')
 BIG_ID = 2**64 - 2
@@ -79,6 +79,11 @@ class Formats(DumpTest):
             self.assertEqual(parse_json(row.pop('fields')), event.pop('fields'))
             self.assertEqual({key: cell.lstrip("'") for key, cell in row.items() if cell != ''},
                              {key: str(value) for key, value in event.items() if key != 'id_text'})
+
+    def test_csv_marks_triggers(self):
+        self.dir = SOURCE / 'tests' / 'compat' / 'specimen.tbs'
+        self.assertEqual([(row['name'], row['trigger']) for row in self.rows() if row['trigger']],
+                         [('deadline', 'true')])
 
     def test_text_is_a_line_for_each_event(self):
         self.record(SPECIMENS, 'kinds')
@@ -212,6 +217,20 @@ class Filters(DumpTest):
         self.assertRegex(done.stderr, r'no events in that window; the trace runs from \d+\.\d+ to ')
         refusal = self.tracebus('dump', '--from', '+2s', '--to', '+1s', self.dir, status=2)
         self.assertIn('--from +2s is later than --to +1s', refusal.stderr)
+
+    def test_a_time_of_the_wall_clock_is_known_by_its_size(self):
+        self.dir = SOURCE / 'tests' / 'compat' / 'specimen.tbs'
+        wall = [event['ts'] for event in self.events('--clock', 'real')]
+        self.assertEqual(self.events('--clock', 'mono', '--to', (wall[1] + wall[2]) // 2),
+                         self.events()[:2])
+
+    def test_likely_slips_get_a_warning(self):
+        self.record(SPECIMENS, 'kinds')
+        seconds = self.events()[-1]['ts'] // 10**9
+        for arguments, warning in [(['--from', seconds], f'for seconds, write {seconds}.0'),
+                                   (['--offset', 'absent=1s'], "'absent' matches no host")]:
+            self.assertIn(warning, self.tracebus('dump', *arguments, self.dir).stderr)
+        self.assertEqual(self.tracebus('dump', '--from', f'{seconds}.0', self.dir).stderr, '')
 
     def test_clocks_and_offsets(self):
         clocks = {'mono': time.CLOCK_MONOTONIC, 'raw': time.CLOCK_MONOTONIC_RAW,

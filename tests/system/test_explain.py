@@ -97,7 +97,12 @@ class PlantedTest(ExplainTest):
         self.assertEqual(len(instances), 21)
         for instance in instances:
             self.assert_has(instance['parts'], queued=0, gc=0, lost=0)
-            if instance['dur'] <= instance['median'] * 1.5:
+            self.assertEqual({cause['kind'] for cause in instance['causes']} -
+                             {self.runs, self.waits, 'preempted', 'span'}, set())
+            for part in *instance['causes'], *nodes_of(instance['tree']):
+                self.assertEqual(part.get('thread', instance['thread']), instance['thread'])
+            self.assertNotRegex(instance['summary'], 'queued|waiting|garbage|lost')
+            if instance['dur'] <= instance['p50'] * 1.5:
                 self.assertEqual(instance['causes'], [])
                 self.assertIn('not unusual', instance['summary'])
 
@@ -125,6 +130,9 @@ class ScheduledTest(PlantedTest):
         self.check_cause(victim, 'preempted in parse', kind='preempted', span='parse')
         named = any('by' in event.get('fields', ()) for event in self.events())
         self.assertEqual(self.time_in(victim, by='hog') > 0, named)
+        for cause in victim['causes']:
+            if 'by' in cause:
+                self.assertIn(f', mostly by {cause["by"]}', victim['summary'])
 
     def test_stats_splits_time_on_and_off_the_cpu(self):
         self.plant('sleep')
@@ -152,7 +160,7 @@ class TreeTest(ExplainTest):
         self.assertEqual([(node.get('name'), node['time'], node['typical'])
                           for node in nodes_of(slow['tree']) if node['kind'] == 'span'],
                          [('request', 1000, 100), ('parse', 850, 10), ('read', 700, 0)])
-        self.assert_has(slow, fields={'key': 'slow'}, median=100, count=5)
+        self.assert_has(slow, fields={'key': 'slow'}, p50=100, count=5)
         self.assertRegex(slow['summary'],
                          r'^request took 1.00 us \(median 100 ns\): 700 ns in read, in script \d+$')
 
@@ -179,6 +187,24 @@ class TreeTest(ExplainTest):
         self.drain_once()
         self.assertEqual(self.explain('request')[0]['parts']['gc'], MS)
 
+    def test_what_merely_happens_meanwhile_is_no_cause(self):
+        server, other = self.actor('server'), self.actor('other')
+        server.do('origin; sleep 1; span request 0 100;' * 4 + 'origin')
+        other.do('origin; flow_begin job 1; begin table.lock; sleep 5; end table.lock;'
+                 'span gc 0 now; thread; flow_end job 1; join')
+        server.do('thread; begin table.lock; sleep 5; end table.lock; join; span request 0 now')
+        self.drain_once()
+        slow, = self.explain('request')
+        cause, = slow['causes']
+        self.assert_has(cause, kind='own', span=None, thread=slow['thread'], time=slow['dur'])
+
+    def test_ids_are_spelled_as_in_dump(self):
+        self.play(f'async_begin small 7; async_end small 7; flow_begin big {2**63 + 1};'
+                  f'flow_end big {2**63 + 1}')
+        for event in self.events():
+            self.assert_has(self.explain(event['name'])[0], id=event['id'],
+                            id_text=event.get('id_text'))
+
     def test_a_loss_is_said_and_blamed_on_nothing(self):
         actor = self.actor(TRACEBUS_RING_SIZE='64K')
         actor.do('begin request; flood 5000; begin hidden; sleep 50; end hidden')
@@ -187,7 +213,7 @@ class TreeTest(ExplainTest):
         self.drain_once()
         instance, = self.explain('request')
         self.assertGreater(instance['parts']['lost'], 50 * MS)
-        self.assertEqual((instance['lost'], instance['incomplete']), (self.verify()['lost'], 1))
+        self.assert_has(instance, lost=self.verify()['lost'], unknown_losses=0, incomplete=1)
         self.assertIn('events were lost', ' '.join(instance['notes']))
 
     def test_an_async_span_shows_what_kept_its_closer(self):

@@ -7,7 +7,9 @@ import signal
 import subprocess
 from collections import Counter, defaultdict, namedtuple
 
+from compiled import compiled, line_of
 from harness import PATIENCE, SOURCE, TRACEBUS, BusTest, parse_json, program, wait_for
+from scripted import ScriptedTest
 
 EXHIBITS = program('exhibits')
 TOOLS = SOURCE / 'tests' / 'tools'
@@ -55,7 +57,9 @@ class Picture:
             self.rows[table].append(cells)
         args = defaultdict(dict)
         for arg_set, key, value in self.rows['args']:
-            args[arg_set][re.sub(r'^(debug|args)\.', '', unhex(key))] = unhex(value)
+            name = re.sub(r'^(debug|args)\.', '', unhex(key))
+            # In its own format, Perfetto turns the dots of a name into underscores.
+            args[arg_set][re.sub(r'(?<=^tracebus)_|(?<=^tracebus_end)_', '.', name)] = unhex(value)
         self.slices = {id: Slice(unhex(name), int(ts), int(dur), *names, args[arg_set])
                        for id, name, ts, dur, *names, arg_set in self.rows['slices']}
 
@@ -143,7 +147,7 @@ class ViewerChecks:
         self.assertEqual({name: self.picture.one('fields').args[name] for name in fields}, fields)
         self.assertRegex(self.picture.one('long').args['text'], '^x{4000,4096}…$')
         both = self.picture.one('both').args
-        self.assertEqual((both['size'], both['size_at_end'], both['status']), ('1', '2', '3'))
+        self.assertEqual((both['size'], both['tracebus.end.size'], both['status']), ('1', '2', '3'))
 
     def check_source_locations(self):
         for name in 'long', 'host', 'past.child':
@@ -172,12 +176,13 @@ class ViewerChecks:
         self.assertEqual(self.picture.one('past.empty').dur, 0)
 
     def check_only_broken_spans_are_flagged(self):
-        self.assertEqual({(found.name, found.parent, found.args['incomplete'])
-                          for found in self.picture.slices.values() if 'incomplete' in found.args},
+        self.assertEqual({(found.name, found.parent, found.args['tracebus.incomplete'])
+                          for found in self.picture.slices.values()
+                          if 'tracebus.incomplete' in found.args},
                          {('headless', 'sound', 'no begin'), ('endless', 'sound', 'no end')})
 
     def check_async_spans_belong_to_their_process(self):
-        self.assertEqual([(found.process, found.parent, found.args['async_id'])
+        self.assertEqual([(found.process, found.parent, found.args['tracebus.async_id'])
                           for found in self.picture.all('read')],
                          [('gallery', '', id) for id in '012012'])
 
@@ -199,7 +204,7 @@ class ViewerChecks:
         self.assertEqual({(loss.parent, loss.args['reason']) for loss in losses},
                          {('flood', 'full')})
         self.assertEqual(sum(int(loss.args['count']) for loss in losses), self.lost)
-        self.assertEqual(self.picture.one('flood').args['holds_loss'], 'true')
+        self.assertEqual(self.picture.one('flood').args['tracebus.holds_loss'], 'true')
 
     def test_spans_open_at_the_edges_of_a_window(self):
         self.record_gallery()
@@ -212,8 +217,34 @@ class ViewerChecks:
         early, late = picture.one('early'), picture.one('late')
         self.assertEqual((early.ts, late.ts + late.dur), (start, end))
         for found in early, late:
-            self.assertEqual((found.parent, found.args['incomplete']),
+            self.assertEqual((found.parent, found.args['tracebus.incomplete']),
                              ('outer', 'cut by the window'))
+
+    def test_a_stack_has_a_line_for_each_frame(self):
+        self.record(compiled('gcc', 'stacks.c', 'libbus'), 'through_libc')
+        args = self.load(self.export(self.file)).one('here').args
+        self.assertEqual(args['tracebus.frames'].splitlines()[:3],
+                         [f'{name} (stacks.c:{line_of("stacks.c", name)})'
+                          for name in ('inlined', 'innermost', 'compare')])
+        self.assertEqual(args['answer'], '42')
+
+    def test_fields_may_have_the_names_of_our_arguments(self):
+        names = 'frames flow_id async_id incomplete source_location size_at_end size'.split()
+        fields = ', '.join(f'TBUS_STR("{name}", "mine")' for name in names)
+        source = self.tmp / 'clash.c'
+        source.write_text(f"""#include <tracebus/bus.h>
+            int main(void) {{
+                tbus_open(NULL);
+                TBUS_STACK("stack", {fields});
+                TBUS_FLOW_BEGIN("flow", 1, {fields});
+                TBUS_ASYNC_BEGIN("unended", 1, {fields});
+                TBUS_BEGIN("span", {fields});
+                TBUS_END("span", TBUS_U64("size", 2));
+            }}""")
+        self.record(compiled('gcc', source, 'libbus'))
+        picture = self.load(self.export(self.file))
+        for event in 'stack', 'flow', 'unended', 'span':
+            self.assertEqual({picture.one(event).args[name] for name in names}, {'mine'})
 
     def test_equal_pids_of_namespaces_and_hosts_on_the_wall_clock(self):
         self.require('unshare', 'hostname')
@@ -279,7 +310,7 @@ class Chrome(ViewerChecks, ExportTest):
     file = 'out.json'
 
     def place(self, args):
-        return args['source_location']
+        return args['tracebus.source_location']
 
     def origin(self, path):
         return parse_json(path.read_text())['otherData']['origin_seconds'] * 10**9
@@ -292,8 +323,33 @@ class Chrome(ViewerChecks, ExportTest):
                          ['\ufffd\0z', None, 'NaN', '-Infinity'])
 
 
+class FarFromTheWindow(ScriptedTest):
+    def exported(self, lines, name):
+        """The window's edges, and the events of that name in it."""
+        self.play(lines)
+        start, end = (event['ts'] for event in self.events('--name', 'edge'))
+        text = self.tracebus('export', '--format', 'chrome', '-o', '-', '--from', start,
+                             '--to', end, self.dir).stdout
+        return start, end, [{**event, 'ts': round(event['ts'] * 1000)}
+                            for event in parse_json(text)['traceEvents']
+                            if event.get('name') == name]
+
+    def test_a_span_that_is_reported_after_it(self):
+        _, _, events = self.exported(
+            'origin; mark edge; mark edge; sleep 1; span late 0 now; origin; span late 0 now',
+            'late')
+        self.assertEqual([event['ts'] for event in events if event['ph'] in 'Bb'],
+                         [self.events('--name', 'late')[0]['start']])
+
+    def test_an_async_span_that_began_out_of_reach_starts_with_it(self):
+        start, end, (begin, finish) = self.exported(
+            'async_begin io 1; flood 16000000; mark edge; sleep 1; async_end io 1; mark edge', 'io')
+        self.assertEqual((begin['ts'], finish['args']['tracebus.incomplete']), (start, 'no begin'))
+        self.assertTrue(start < finish['ts'] <= end)
+
+
 class Ctf(ExportTest):
-    LINE = re.compile(r'\[(\d+)\] (.*?): \{ process = .*vpid = (\d+), vtid = (\d+), .*?'
+    LINE = re.compile(r'\[(\d+)\] (.*?): \{ process = .* pid = (\d+), tid = (\d+), .*?'
                       r'kind = \( "(\w+)".*? \}, \{ ?(.*?) ?\}$')
 
     def setUp(self):
@@ -335,6 +391,8 @@ class Ctf(ExportTest):
         seconds, line = re.search(r'\[([\d.]+)\].*exhibits\.c:(\d+).* long:', text).groups()
         self.assertAlmostEqual(float(seconds), wall['ts'] / 1e9, delta=0.1)
         self.assertEqual(int(line), source_line('long'))
+        self.assertIn(', '.join(f'{key} = "{wall[key]}"' for key in
+                                ('thread', 'host', 'process_name', 'thread_name')), text)
 
     def test_spans_open_at_the_edges_of_a_window(self):
         self.record_gallery()

@@ -7,7 +7,7 @@
 static void start(struct dump *dump)
 {
     output_text(&dump->out, "ts,host,process,thread,pid,tid,process_name,thread_name,cpu,kind,name,"
-                            "start,dur,value,id,preempted,count,reason,frames,fields\n");
+                            "start,dur,value,id,preempted,count,reason,trigger,frames,fields\n");
 }
 
 static void label_thread(struct dump *dump, const struct tbus_thread *thread,
@@ -98,6 +98,7 @@ static char *put_line(struct dump *dump, char *at, const struct line *line)
     if (event->cpu >= 0)
         at = put_u64(at, (uint64_t)event->cpu);
     at = put_operands(put_label(at, &line->site->title), event);
+    at = timeline_site(event)->trigger ? put_text(at, "true,") : put_text(at, ",");
     at = put_text(line->stack ? put_frames(at, line->stack) : at, ",");
     /* There is room to double the quotes: \"" is shorter than the longest escape. */
     char *fields = put_text(at, "\"");

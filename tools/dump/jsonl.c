@@ -85,9 +85,7 @@ static char *put_operands(char *at, const struct tbus_event *event)
         return put_json_value(put_text(at, ",\"value\":"), &value);
     }
     case TBUS_KIND_ASYNC_BEGIN ... TBUS_KIND_FLOW_END:
-        at = put_u64(put_text(at, ",\"id\":"), event->as.id);
-        /* Readers that turn numbers into doubles would confuse it with its neighbours. */
-        return event->as.id >> 53 ? put_json_id(put_text(at, ",\"id_text\":"), event->as.id) : at;
+        return put_json_id(at, event->as.id);
     case TBUS_KIND_SWITCH_OUT:
         return put_text(at, event->as.preempted ? ",\"preempted\":true" : ",\"preempted\":false");
     case TBUS_KIND_LOST:

@@ -153,8 +153,8 @@ struct finding {
     ARRAY(struct field) fields;
     struct tree tree;
 
-    uint64_t lost;
-    bool unknown_loss, switches_lost;
+    uint64_t lost, unknown_losses;
+    bool switches_lost;
     bool unscheduled;   /* some thread's context switches are not known */
     bool route_cut;     /* there were too many flow events to follow all */
     int64_t late_floor; /* backdated spans shorter than this were too many to keep */

@@ -68,10 +68,8 @@ static void print_instance(struct output *out, const struct finding *finding)
     const struct instance *instance = &finding->instance;
     output_printf(out, "\"start\":%" PRId64 ",\"dur\":%" PRId64, instance->start,
                   instance->duration);
-    if (!instance_has_thread(instance)) {
-        output_text(out, ",\"id\":");
-        output_commit(out, put_json_id(output_room(out, NUMBER_ROOM), instance->id));
-    }
+    if (!instance_has_thread(instance))
+        output_commit(out, put_json_id(output_room(out, (size_t)2 * NUMBER_ROOM), instance->id));
     print_actor(out, instance->actor);
     output_text(out, ",\"fields\":{");
     for (size_t i = 0; i < finding->fields.count; i++) {
@@ -80,11 +78,8 @@ static void print_instance(struct output *out, const struct finding *finding)
         output_char(out, ':');
         output_text(out, finding->fields.items[i].json);
     }
-    output_text(out, "},\"lost\":");
-    if (finding->unknown_loss)
-        output_text(out, "null");
-    else
-        output_u64(out, finding->lost);
+    output_printf(out, "},\"lost\":%" PRIu64 ",\"unknown_losses\":%" PRIu64, finding->lost,
+                  finding->unknown_losses);
 }
 
 static void print_conclusions(struct output *out, const struct explanation *explanation)
@@ -117,7 +112,7 @@ void explain_print_json(struct output *out, const struct explanation *explanatio
                   : pick->slow.type == SPAN_FLOW   ? "flow"
                                                    : "async");
     print_instance(out, explanation->slow);
-    output_printf(out, ",\"median\":%" PRId64 ",\"count\":%" PRIu64 ",\"incomplete\":%" PRIu64,
+    output_printf(out, ",\"p50\":%" PRId64 ",\"count\":%" PRIu64 ",\"incomplete\":%" PRIu64,
                   pick->median, pick->count, pick->incomplete);
     output_text(out, explanation->typical ? ",\"typical\":{" : ",\"typical\":null");
     if (explanation->typical) {

@@ -133,7 +133,7 @@ static void note_loss(struct surveyor *surveyor, struct witness *witness,
         (witness ? witness->last_event : loss->ts) >= finding->instance.end)
         return;
     if (loss->as.lost.count == TBUS_COUNT_UNKNOWN)
-        finding->unknown_loss = true;
+        finding->unknown_losses++;
     else
         finding->lost += loss->as.lost.count;
 }

@@ -54,7 +54,7 @@ static void add_activity(char **text, enum node_kind state, const struct cause *
     if (cause->span)
         add(text, " in %s", cause->span);
     if (state == NODE_PREEMPTED && cause->name)
-        add(text, " by %s", cause->name);
+        add(text, ", mostly by %s", cause->name);
 }
 
 char *describe_wait(enum node_kind kind, uint64_t ahead, const struct actor *actor,
@@ -151,10 +151,10 @@ static char **new_note(struct explanation *explanation)
 static void note_gaps(struct explanation *explanation, const struct finding *finding)
 {
     const char *which = finding == explanation->slow ? "it" : "the typical one";
-    if (finding->lost > 0 || finding->unknown_loss)
+    if (finding->lost > 0 || finding->unknown_losses)
         add(new_note(explanation),
             "%s%s events were lost while %s ran; a larger --ring-size would have kept more",
-            finding->unknown_loss ? "more than " : "", count_text(finding->lost).text, which);
+            finding->unknown_losses ? "more than " : "", count_text(finding->lost).text, which);
     if (finding->switches_lost)
         add(new_note(explanation), "the kernel dropped context switches while %s ran", which);
     if (finding->route_cut)

@@ -26,7 +26,7 @@ void arguments_add_stack(struct arguments *list, const struct stack *stack)
 {
     char *text = (char *)buffer_room(&list->frames, stack_room(stack));
     *put_text_stack(text, stack, "\n") = '\0';
-    arguments_add_text(list, "frames", text);
+    arguments_add_text(list, "tracebus.frames", text);
 }
 
 static bool has_field(const struct tbus_site_info *site, const char *name)
@@ -41,7 +41,7 @@ static const char *end_name(struct arguments *list, const char *name)
 {
     char *longer = map_get(&list->end_names, (uintptr_t)name, 0);
     if (!longer) {
-        longer = xasprintf("%s_at_end", name);
+        longer = xasprintf("tracebus.end.%s", name);
         map_put(&list->end_names, (uintptr_t)name, 0, longer);
     }
     return longer;
@@ -67,9 +67,9 @@ void arguments_add_ending(struct arguments *list, const struct span *span,
         if (has_field(&span->site->info, list->items[i].name))
             list->items[i].name = end_name(list, list->items[i].name);
     if (span->flaws)
-        arguments_add_text(list, "incomplete", worst_flaw(span->flaws));
+        arguments_add_text(list, "tracebus.incomplete", worst_flaw(span->flaws));
     if (span->holds_loss)
-        arguments_add_number(list, "holds_loss", TBUS_TYPE_BOOL, true);
+        arguments_add_number(list, "tracebus.holds_loss", TBUS_TYPE_BOOL, true);
 }
 
 void arguments_free(struct arguments *list)

@@ -1,4 +1,7 @@
-/* What a viewer lists beside a figure: the event's fields, and what else tracebus knows of it. */
+/*
+ * What a viewer lists beside a figure: the event's fields, and what else tracebus knows of it.
+ * Wherever the two can meet, our names start with "tracebus.".
+ */
 #ifndef TOOLS_EXPORT_ARGUMENTS_H
 #define TOOLS_EXPORT_ARGUMENTS_H
 

@@ -66,13 +66,16 @@ static void write_argument(struct output *out, const struct tbus_field_value *va
     output_json(out, value->name);
     char *at = put_text(output_room(out, 1 + value_room(value)), ":");
     /* Perfetto reads no larger integer exactly. */
-    bool too_large = value->type == TBUS_TYPE_U64 && value->number.u64 > INT64_MAX;
-    output_commit(out, too_large ? put_json_id(at, value->number.u64) : put_json_value(at, value));
+    if (value->type == TBUS_TYPE_U64 && value->number.u64 > INT64_MAX)
+        at = put_text(put_u64(put_text(at, "\""), value->number.u64), "\"");
+    else
+        at = put_json_value(at, value);
+    output_commit(out, at);
 }
 
 static void write_source(struct output *out, const struct tbus_site_info *source)
 {
-    output_text(out, "\"source_location\":");
+    output_text(out, "\"tracebus.source_location\":");
     size_t size = strlen(source->file);
     char *at = put_json(output_room(out, escape_room(size) + FIXED_ROOM), source->file, size);
     output_commit(out, put_text(put_u64(put_text(at - 1, ":"), source->line), "\""));

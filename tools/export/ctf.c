@@ -20,7 +20,7 @@ _Static_assert(STREAM_COUNT + 1 <= DRAFT_MAX_FILES, "the streams and the metadat
 
 #define PACKET_MAGIC 0xc1fc1fc1U
 
-/* Three strings follow it. */
+/* Four strings follow it. */
 struct packet_header {
     uint32_t magic;
     uint32_t stream_class;
@@ -101,6 +101,7 @@ static void start_packet(struct stream *stream, const struct tbus_thread *thread
     header->pid = thread->process->pid;
     header->tid = thread->tid;
     stream->thread_number = thread->number;
+    append_text(&stream->body, thread_id_text(thread).text);
     append_text(&stream->body, thread->process->host);
     append_text(&stream->body, thread->process->name);
     append_text(&stream->body, thread->name);
@@ -167,7 +168,7 @@ static void write_event(struct ctf *ctf, const struct tbus_event *event, bool at
     if (event->kind == TBUS_KIND_STACK)
         arguments_add_stack(&ctf->fields, input_stack(ctf->input, event));
     if (at_edge)
-        arguments_add_number(&ctf->fields, "cut_by_window", TBUS_TYPE_BOOL, true);
+        arguments_add_number(&ctf->fields, "tracebus.cut_by_window", TBUS_TYPE_BOOL, true);
     else
         arguments_add_fields(&ctf->fields, event);
 

@@ -120,9 +120,10 @@ static void close_nested(struct layout *layout, struct span *span, const struct 
     struct row *row = end ? active_row(layout, end) : row_at(layout, span->thread, span->end);
     intptr_t first_cpu = (intptr_t)span->user - 1;
     if (end && end->cpu != first_cpu && end->cpu >= 0 && first_cpu >= 0) {
-        arguments_add_number(&layout->arguments, "began_on_cpu", TBUS_TYPE_I64,
+        arguments_add_number(&layout->arguments, "tracebus.began_on_cpu", TBUS_TYPE_I64,
                              (uint64_t)first_cpu);
-        arguments_add_number(&layout->arguments, "ended_on_cpu", TBUS_TYPE_I64, (uint64_t)end->cpu);
+        arguments_add_number(&layout->arguments, "tracebus.ended_on_cpu", TBUS_TYPE_I64,
+                             (uint64_t)end->cpu);
     }
     int64_t ts = nesting_end(&row->nesting, span->end);
     draw_end(layout, tier_at(layout, row, row->nesting.open.count), ts, span, end);
@@ -151,7 +152,7 @@ static void open_async(struct layout *layout, struct span *span, const struct tb
         active_row(layout, begin);
     span->user = lane_take(tracks, process_lanes(tracks, process), process_track(tracks, process),
                            span->site, span->start);
-    arguments_add_number(&layout->arguments, "async_id", TBUS_TYPE_U64, span->id);
+    arguments_add_number(&layout->arguments, "tracebus.async_id", TBUS_TYPE_U64, span->id);
     draw_begin(layout, span->user, span->start, span, begin);
 }
 
@@ -177,7 +178,7 @@ static void draw_flow(void *context, struct span *flow, const struct tbus_event 
         figure.role = flow->user ? FLOW_MIDDLE : FLOW_FIRST;
     figure.flow = flow->serial;
     flow->user = flow;
-    arguments_add_number(&layout->arguments, "flow_id", TBUS_TYPE_U64, flow->id);
+    arguments_add_number(&layout->arguments, "tracebus.flow_id", TBUS_TYPE_U64, flow->id);
     arguments_add_fields(&layout->arguments, event);
     draw(layout, &figure);
 }
