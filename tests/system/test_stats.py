@@ -7,7 +7,8 @@ import random
 import re
 from fractions import Fraction
 
-from scripted import MS, ScriptedTest
+from harness import SOURCE
+from scripted import MS, SCRIPT, ScriptedTest
 
 PERCENTILES = ('50', '90', '99', '99.9')
 
@@ -139,6 +140,27 @@ class LayoutTest(ScriptedTest):
         self.assertEqual([count for group, count in self.groups('thread').items()
                           if 'helper' in group], [2])
         self.assertEqual(len(self.groups('thread')), 3)
+
+    def test_built_in_words_do_not_hide_fields(self):
+        self.play('begin q red; end q')
+        self.assertEqual(self.groups('fields.key'), {'red': 1})
+        self.assertEqual(self.groups('host', SOURCE / 'tests' / 'compat' / 'specimen.tbs',
+                                     '--name', 'q,gc'), {self.events()[0]['host']: 1, 'fabric': 1})
+        for by, status, words in ('cpu', 2, 'fields.cpu'), ('fields.host', 1, "named 'host'"):
+            self.assertIn(words, self.tracebus('stats', '--by', by, self.dir, status=status).stderr)
+
+    def test_processes_with_one_name_and_one_pid_are_told_apart(self):
+        self.require('unshare')
+        unshare = 'unshare', '--user', '--map-current-user', '--pid', '--fork'
+        if self.execute(*unshare, 'true', status=None).returncode:
+            self.skipTest('user namespaces are not allowed')
+        for _ in range(2):
+            self.record(*unshare, SCRIPT, 'twin', input='mark a\nmark b\n')
+        for by in 'process', 'thread':
+            text = self.tracebus('stats', '--by', by, '--format', 'csv', self.dir).stdout
+            for rows in self.stats('--by', by)['marks'], list(csv.DictReader(io.StringIO(text))):
+                self.assertCountEqual([row[by] for row in rows], [e[by] for e in self.events()])
+                self.assertEqual(len({row['group'] for row in rows}), 2)
 
     def test_groups_past_the_limit_are_merged(self):
         self.play(['origin 100'] + [f'span q 0 1 {n}' for n in range(10_050)])

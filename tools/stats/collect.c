@@ -6,13 +6,6 @@
 #include "tools/stats/stats.h"
 #include "tools/values.h"
 
-enum grouping {
-    BY_NOTHING,
-    BY_PROCESS,
-    BY_THREAD,
-    BY_FIELD
-};
-
 /* Group keys that are no hash. */
 enum {
     GROUP_NONE,
@@ -31,6 +24,7 @@ struct collector {
     enum grouping grouping;
     ARRAY(struct name_cache) names;
     ARRAY(uint8_t) field_places; /* by site: 0 if not looked up, else the field's index + 1 */
+    struct map labels;           /* by the hash of a process's or thread's label: its first row */
 };
 
 /* What a row is for, beside its name: a thread, its process, a value, or nothing. */
@@ -46,10 +40,17 @@ static char *spell_json(const char *text)
     return spell_value(&value, put_json_value);
 }
 
+static uint64_t hash_text(const char *text, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(text, strlen(text), seed);
+}
+
 /* Ids differ from run to run, so a comparison goes by names alone. */
 static char *spell_thread(const struct collector *collector, const struct tbus_thread *thread)
 {
     const struct tbus_process *process = thread->process;
+    if (collector->grouping == BY_HOST)
+        return xstrdup(process->host);
     if (collector->grouping == BY_PROCESS)
         return collector->stats->compares ? xstrdup(process->name)
                                           : xasprintf("%s %u", process->name, process->pid);
@@ -58,7 +59,26 @@ static char *spell_thread(const struct collector *collector, const struct tbus_t
                : xasprintf("%s %u/%s %u", process->name, process->pid, thread->name, thread->tid);
 }
 
-static void label_row(const struct collector *collector, struct row *row, const struct group *group)
+/* Pids repeat, so a label that another group has already gets the id as well. */
+static void identify(struct collector *collector, struct row *row, const struct tbus_thread *thread)
+{
+    row->process = process_id_text(thread->process);
+    if (collector->grouping == BY_THREAD)
+        row->thread = thread_id_text(thread);
+    uint64_t hash = hash_text(row->group, 0);
+    const struct row *first = map_get(&collector->labels, hash, 0);
+    if (!first) {
+        map_put(&collector->labels, hash, 0, row);
+    } else if (strcmp(first->process.text, row->process.text) != 0 ||
+               strcmp(first->thread.text, row->thread.text) != 0) {
+        char *label = row->group;
+        row->group =
+            xasprintf("%s (%s)", label, *row->thread.text ? row->thread.text : row->process.text);
+        free(label);
+    }
+}
+
+static void label_row(struct collector *collector, struct row *row, const struct group *group)
 {
     if (group->key == GROUP_NONE) {
         row->group = xstrdup("(none)");
@@ -72,13 +92,10 @@ static void label_row(const struct collector *collector, struct row *row, const 
         row->group_json = spell_value(value, put_json_value);
     } else {
         row->group = group->thread ? spell_thread(collector, group->thread) : xstrdup("(others)");
+        if (group->thread && stats_has_id(collector->stats, BY_PROCESS))
+            identify(collector, row, group->thread);
         row->group_json = spell_json(row->group);
     }
-}
-
-static uint64_t hash_text(const char *text, uint64_t seed)
-{
-    return XXH3_64bits_withSeed(text, strlen(text), seed);
 }
 
 static struct tally *find_tally(struct collector *collector, const struct timeline_site *site,
@@ -111,6 +128,8 @@ static struct tally *find_tally(struct collector *collector, const struct timeli
 
 static uint64_t thread_key(const struct collector *collector, const struct tbus_thread *thread)
 {
+    if (collector->grouping == BY_HOST)
+        return hash_text(thread->process->host, 0);
     if (collector->stats->compares)
         return hash_text(collector->grouping == BY_THREAD ? thread->name : "",
                          hash_text(thread->process->name, 0));
@@ -155,7 +174,7 @@ static struct tally *tally_slowly(struct collector *collector, const struct time
                                   enum row_kind kind, const struct tbus_thread *thread,
                                   const struct tbus_event *event)
 {
-    if (collector->grouping == BY_PROCESS || collector->grouping == BY_THREAD)
+    if (collector->grouping >= BY_HOST)
         return find_tally(collector, site, kind,
                           (struct group){thread_key(collector, thread), thread});
     struct tally *tally =
@@ -278,18 +297,9 @@ static void add_event(void *context, const struct tbus_event *event, const struc
         tally_of(collector, site, ROW_MARK, event->thread, event)->events++;
 }
 
-static enum grouping grouping_of(const char *by)
-{
-    if (!by)
-        return BY_NOTHING;
-    return strcmp(by, "process") == 0  ? BY_PROCESS
-           : strcmp(by, "thread") == 0 ? BY_THREAD
-                                       : BY_FIELD;
-}
-
 void stats_collect(struct stats *stats, enum side side, struct input *input)
 {
-    struct collector collector = {stats, &stats->runs[side], side, grouping_of(stats->by)};
+    struct collector collector = {stats, &stats->runs[side], side, stats->grouping};
     struct span_consumer consumer = {&collector, .closed = add_span, .event = add_event};
     if (collector.grouping == BY_FIELD)
         consumer.opened = consumer.stepped = look_for_field;
@@ -300,6 +310,7 @@ void stats_collect(struct stats *stats, enum side side, struct input *input)
     collector.run->clock = tbus_reader_totals(input_reader(input))->clock;
     free(collector.names.items);
     free(collector.field_places.items);
+    map_free(&collector.labels);
 }
 
 void stats_free(struct stats *stats)

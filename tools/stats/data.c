@@ -46,6 +46,10 @@ static void json_row(struct output *out, const struct stats_report *report, cons
         output_text(out, ",\"group\":");
         output_text(out, row->group_json);
     }
+    if (*row->process.text)
+        output_printf(out, ",\"process\":\"%s\"", row->process.text);
+    if (*row->thread.text)
+        output_printf(out, ",\"thread\":\"%s\"", row->thread.text);
     output_char(out, ',');
     json_figures(out, report, row, SIDE_TRACE);
     if (report->stats->compares) {
@@ -106,7 +110,7 @@ void stats_print_json(struct output *out, const struct stats_report *report)
     output_text(out, "}\n");
 }
 
-static void csv_labels(struct output *out, const struct row *row)
+static void csv_labels(struct output *out, const struct stats *stats, const struct row *row)
 {
     output_printf(out, "%s,", kind_names[row->kind]);
     output_csv(out, row->name);
@@ -117,11 +121,16 @@ static void csv_labels(struct output *out, const struct row *row)
         output_text(out, row->group_json);
     else
         output_csv(out, row->group);
+    if (stats_has_id(stats, BY_PROCESS))
+        output_printf(out, ",%s", row->process.text);
+    if (stats_has_id(stats, BY_THREAD))
+        output_printf(out, ",%s", row->thread.text);
 }
 
-static void csv_figures(struct output *out, const struct row *row, enum side sides)
+static void csv_figures(struct output *out, const struct stats *stats, const struct row *row,
+                        enum side sides)
 {
-    csv_labels(out, row);
+    csv_labels(out, stats, row);
     for (enum side side = 0; side < sides; side++) {
         for (const struct metric *metric = stats_metrics; metric->name; metric++) {
             struct figure figure = row_figure(row, side, metric);
@@ -135,13 +144,14 @@ static void csv_figures(struct output *out, const struct row *row, enum side sid
     output_char(out, '\n');
 }
 
-static void csv_histogram(struct output *out, const struct row *row, enum side sides)
+static void csv_histogram(struct output *out, const struct stats *stats, const struct row *row,
+                          enum side sides)
 {
     struct distribution_bin bins[SIDES][DISTRIBUTION_MAX_BINS];
     size_t count = row_bins(row, SIDE_TRACE, bins[SIDE_TRACE]);
     row_bins(row, SIDE_BASELINE, bins[SIDE_BASELINE]);
     for (size_t i = 0; i < count; i++) {
-        csv_labels(out, row);
+        csv_labels(out, stats, row);
         output_printf(out, ",%" PRId64 ",%" PRId64, bins[SIDE_TRACE][i].from,
                       bins[SIDE_TRACE][i].to);
         for (enum side side = 0; side < sides; side++)
@@ -155,6 +165,8 @@ void stats_print_csv(struct output *out, const struct stats_report *report)
     const struct stats *stats = report->stats;
     enum side sides = stats->compares ? SIDES : SIDE_BASELINE;
     output_text(out, stats->by ? "kind,name,group" : "kind,name");
+    output_text(out, stats_has_id(stats, BY_PROCESS) ? ",process" : "");
+    output_text(out, stats_has_id(stats, BY_THREAD) ? ",thread" : "");
     if (report->histogram)
         output_text(out, stats->compares ? ",from,to,count,baseline_count" : ",from,to,count");
     for (enum side side = 0; side < sides && !report->histogram; side++)
@@ -164,5 +176,6 @@ void stats_print_csv(struct output *out, const struct stats_report *report)
 
     for (size_t i = 0; i < stats->rows.count; i++)
         if (is_shown(report, stats->rows.items[i]))
-            (report->histogram ? csv_histogram : csv_figures)(out, stats->rows.items[i], sides);
+            (report->histogram ? csv_histogram : csv_figures)(out, stats, stats->rows.items[i],
+                                                              sides);
 }

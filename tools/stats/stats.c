@@ -49,8 +49,8 @@ static const struct option_spec stats_options[] = {
      SETTING(format)},
     {"sort", "FIGURE", "name, or the largest first: count, self, p99, max, ... (total)",
      option_sort, SETTING(sort)},
-    {"by", "process|thread|FIELD", "a row for each of them, or each of its values", option_text,
-     SETTING(by)},
+    {"by", "process|thread|host|FIELD", "a row for each of them, or each of its values",
+     option_text, SETTING(by)},
     {"histogram", "NAME", "draw the distribution of that span or flow", option_text,
      SETTING(histogram)},
     {"fail-if", "RULE", "exit with 4 if it holds: 'db.query:p99>2ms'; repeatable", option_rule,
@@ -95,7 +95,7 @@ static void check_results(const struct stats *stats, const char *histogram)
 {
     if (!stats->found_field && stats->rows.count > 0)
         die(STATUS_FAILURE,
-            "no event has a field named '%s'; give --by process, thread, or a field that "
+            "no event has a field named '%s'; give --by process, thread, host, or a field that "
             "'tracebus dump' shows",
             stats->by);
     if (stats->too_many_groups)
@@ -145,6 +145,21 @@ static enum exit_status read_inputs(struct stats *stats, const struct input_sett
     return input_close(input) == STATUS_OK ? status : STATUS_DAMAGED;
 }
 
+static void set_grouping(struct stats *stats, const char *by)
+{
+    static const char *const words[] = {
+        [BY_HOST] = "host", [BY_PROCESS] = "process", [BY_THREAD] = "thread"};
+    static const char prefix[] = "fields.";
+    if (strcmp(by, "cpu") == 0)
+        die(STATUS_USAGE, "--by cpu is not supported, as spans move between CPUs; for a field of "
+                          "that name, write --by fields.cpu");
+    stats->by = strncmp(by, prefix, strlen(prefix)) == 0 ? by + strlen(prefix) : by;
+    stats->grouping = BY_FIELD;
+    for (enum grouping grouping = BY_HOST; grouping <= BY_THREAD; grouping++)
+        if (strcmp(by, words[grouping]) == 0)
+            stats->grouping = grouping;
+}
+
 int stats_main(int argc, char **argv)
 {
     struct stats_settings settings = {0};
@@ -154,7 +169,9 @@ int stats_main(int argc, char **argv)
         argc, argv, &usage,
         (struct option_group[]){{stats_options, &settings}, {input_options, &reading}, {0}});
     struct rule *rules = settings.rules.items;
-    struct stats stats = {.by = settings.by, .compares = settings.baseline.count > 0};
+    struct stats stats = {.compares = settings.baseline.count > 0};
+    if (settings.by)
+        set_grouping(&stats, settings.by);
     for (size_t i = 0; i < settings.rules.count; i++)
         if (rules[i].is_change && !stats.compares)
             die(STATUS_USAGE, "rule '%s' compares two runs; name the other with --baseline",

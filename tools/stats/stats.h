@@ -42,11 +42,20 @@ enum side {
     SIDES
 };
 
+enum grouping {
+    BY_NOTHING,
+    BY_FIELD,
+    BY_HOST,
+    BY_PROCESS,
+    BY_THREAD
+};
+
 struct row {
     enum row_kind kind;
     char *name;
-    char *group, *group_json;   /* NULL without --by */
-    struct tally *tally[SIDES]; /* NULL if that run lacks the name */
+    char *group, *group_json;           /* NULL without --by */
+    struct number_text process, thread; /* the group's opaque ids, or empty */
+    struct tally *tally[SIDES];         /* NULL if that run lacks the name */
     long double sort_key;
 };
 
@@ -60,13 +69,20 @@ struct run {
 };
 
 struct stats {
-    const char *by;
+    const char *by; /* the option's word, or the field's name */
+    enum grouping grouping;
     bool compares; /* there is a baseline */
     struct run runs[SIDES];
     ARRAY(struct row *) rows;
     struct map index; /* the rows, by hashes of name and kind, and of group */
     bool found_field, too_many_groups;
 };
+
+/* Whether rows have the id of a process or a thread. Ids differ from run to run. */
+static inline bool stats_has_id(const struct stats *stats, enum grouping of)
+{
+    return stats->grouping >= of && !stats->compares;
+}
 
 /* Reads all of an input that was opened with `pairs` set. */
 void stats_collect(struct stats *stats, enum side side, struct input *input);
