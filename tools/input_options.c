@@ -18,13 +18,6 @@ static void option_moment(const struct option_spec *spec, const char *text, void
     *(const char **)target = text;
 }
 
-static void option_last(const struct option_spec *spec, const char *text, void *target)
-{
-    option_duration(spec, text, target);
-    if (*(int64_t *)target == 0)
-        option_refuse(spec, text, "give a duration above zero, such as 10s");
-}
-
 static void option_ids(const struct option_spec *spec, const char *text, void *target)
 {
     for (const char *at = text;;) {
@@ -63,7 +56,7 @@ const struct option_spec input_options[] = {
     {"from", "TIME", "start at a time as dump prints it, +1s, -1s or a date", option_moment,
      SETTING(from)},
     {"to", "TIME", "stop after that time", option_moment, SETTING(to)},
-    {"last", "DURATION", "only this long before the end, or before --to", option_last,
+    {"last", "DURATION", "only this long before the end, or before --to", option_period,
      SETTING(last)},
     {"name", "GLOBS", "only these events, such as 'db.*,-db.lock.*'", option_globs, SETTING(names)},
     {"pid", "PID,...", "only these processes", option_ids, SETTING(pids)},

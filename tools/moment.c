@@ -136,3 +136,10 @@ bool parse_moment(const char *text, struct moment *moment)
     moment->base = MOMENT_WALL;
     return parse_date(text, &moment->nanoseconds);
 }
+
+void option_period(const struct option_spec *spec, const char *text, void *target)
+{
+    option_duration(spec, text, target);
+    if (*(int64_t *)target <= 0)
+        option_refuse(spec, text, "give a duration above zero, such as 10s");
+}

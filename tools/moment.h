@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "common/options.h"
+
 enum moment_base {
     MOMENT_CLOCK, /* on the reader's clock: 8123456789 in nanoseconds, 8.123456789 in seconds */
     MOMENT_START, /* after the start of the input: +1.5s */
@@ -22,5 +24,8 @@ bool parse_moment(const char *text, struct moment *moment);
 
 /* A duration with an optional + or -. */
 bool parse_signed_duration(const char *text, int64_t *nanoseconds);
+
+/* Like option_duration(), but above zero. */
+void option_period(const struct option_spec *spec, const char *text, void *target);
 
 #endif

@@ -3,6 +3,7 @@ import fcntl
 import os
 import pty
 import re
+import shutil
 import signal
 import struct
 import subprocess
@@ -10,8 +11,10 @@ import termios
 import unicodedata
 from pathlib import Path
 
-from harness import PATIENCE, TRACEBUS, parse_json, wait_for
+from compiled import compiled
+from harness import PATIENCE, TRACEBUS, WRITERD, parse_json, program, wait_for
 from piloting import PILOT, PilotTest
+from test_api import sanitizers
 
 HOSTILE = 'a"b\\c\033[2J\u202e' + '\u6f22' * 12
 
@@ -53,6 +56,14 @@ class Switching(PilotTest):
         self.drain_once()
         self.assertEqual([e['kind'] for e in self.events('--name', 'outer')], ['begin', 'end'])
 
+    def test_a_glob_with_a_dash_is_no_option(self):
+        self.tracebus('enable', '-x', '-db.*')
+        self.assertEqual(self.status()['filter']['live'], '-x,-db.*')
+
+    def test_a_repeated_enable_option_adds_up(self):
+        self.record(PILOT, flags=['--enable', 'a', '--enable', 'c'], input='a\nb\nc\n')
+        self.assertEqual(self.names(), ['a', 'c'])
+
     def test_a_miss_gets_a_warning(self):
         self.tell(self.pilot(), 'db.a')
         self.assertRegex(self.tracebus('enable', 'db.*', 'bd.*').stderr,
@@ -77,10 +88,12 @@ class Switching(PilotTest):
 
 
 class Collecting(PilotTest):
+    tool = TRACEBUS
+
     def collect(self, *arguments):
         """Returns once the overlay shows, which is the last step of starting."""
         self.window = self.tmp / 'window'
-        command = self.spawn(TRACEBUS, 'collect', '-o', self.window, '--enable', 'extra',
+        command = self.spawn(self.tool, 'collect', '-o', self.window, '--enable', 'extra',
                              *arguments, stderr=subprocess.PIPE)
         wait_for(lambda: self.status()['filter']['collect'], 'collect to start')
         return command
@@ -197,6 +210,13 @@ class Collecting(PilotTest):
     def test_the_settings_come_back_when_its_collector_is_killed(self):
         self.check_restored(self.kill_collect(lambda _, pid: os.kill(pid, signal.SIGKILL)))
 
+    def test_the_settings_come_back_when_its_collector_is_killed_before_it_is_ready(self):
+        self.tool = shutil.copy(TRACEBUS, self.tmp)
+        mute = self.tmp / 'writerd'
+        mute.write_text(f'#!/bin/sh\nexec "{WRITERD}" "$@" --ready-fd 9 9>/dev/null\n')
+        mute.chmod(0o700)
+        self.check_restored(self.kill_collect(lambda _, pid: os.kill(pid, signal.SIGKILL)))
+
     def test_the_next_command_cleans_up_when_both_are_killed(self):
         def kill(command, collector):
             command.send_signal(signal.SIGSTOP)
@@ -243,15 +263,16 @@ class Watching(PilotTest):
         totals = self.verify()
         for counts in process, thread:
             self.assertEqual((counts['events'], counts['lost']), (totals['events'], totals['lost']))
-        self.assertEqual(self.events()[0]['thread'], thread['thread'])
+        for key in 'thread', 'thread_name':
+            self.assertEqual(self.events()[0][key], thread[key])
         self.assertEqual(self.status()['processes'][0]['threads'][0]['ring_fill'], 0)
 
     def test_names_stay_text(self):
         self.start_writerd()
         self.tell(self.pilot(HOSTILE), HOSTILE)
         status = self.status('--sites')
-        for part in 'processes', 'sites':
-            self.assertEqual(status[part][0]['name'], HOSTILE)
+        self.assertEqual(status['processes'][0]['process_name'], HOSTILE)
+        self.assertEqual(status['sites'][0]['name'], HOSTILE)
         self.assertNotRegex(self.tracebus('status', '--sites').stdout, '[\033\u202e]')
         page = self.tracebus('status', '--sites', '--format', 'prometheus').stdout
         label = r'\w+="([^"\\\x00-\x1f]|\\["\\n])*"'
@@ -267,6 +288,25 @@ class Watching(PilotTest):
         for row in r'^ +[1-9][\d,]* +0 +0 +\d+% +2 +\d+  racer$', r'^ +[1-9][\d,]*  tick$':
             wait_for(lambda: re.match(row, top.stdout.readline()), row)
         self.assertEqual(self.tracebus('top', '-n2', '--interval=10ms').stdout.count('events/s'), 2)
+
+    def test_copies_of_libbus_are_one_process(self):
+        first = program('libplugin-own-copy.so')
+        source = self.tmp / 'host.c'
+        source.write_text("""#include <dlfcn.h>
+            #include <stdio.h>
+            int main(int argc, char **argv) {
+                while (*++argv)
+                    ((int (*)(void))dlsym(dlopen(*argv, RTLD_NOW), "work"))();
+                fclose(stdout);
+                return getchar();
+            }""")
+        host = compiled('gcc', source, None, *sanitizers())
+        self.spawn(host, first, shutil.copy(first, self.tmp)).stdout.read()
+        self.assertEqual(len(self.regions()), 2)
+        self.assertIn(' 1 process on ', self.tracebus('top', '-n1', '--interval=10ms').stdout)
+        status = self.status('--sites')
+        self.assertEqual([process['events'] for process in status['processes']], [2])
+        self.assertEqual([site['processes'] for site in status['sites']], [1])
 
     def test_top_in_a_terminal(self):
         pilot = self.pilot(HOSTILE)

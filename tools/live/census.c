@@ -58,6 +58,8 @@ static int by_pid(const void *a, const void *b)
     const struct source *right = &(*(struct producer *const *)b)->source;
     if (left->pid != right->pid)
         return left->pid < right->pid ? -1 : 1;
+    if (left->process != right->process)
+        return left->process < right->process ? -1 : 1;
     return (left->id > right->id) - (left->id < right->id);
 }
 
@@ -128,7 +130,7 @@ static bool is_enabled(const struct view *view, const struct tbus_filter *filter
 
 /* Each of a server's thousand workers has the same sites, so they are merged as they come. */
 static void add_site(struct census_sites *sites, struct map *known,
-                     const struct site_definition *site, bool enabled)
+                     const struct site_definition *site, uint64_t process, bool enabled)
 {
     uint64_t names = XXH3_64bits_withSeed(site->name, strlen(site->name),
                                           XXH3_64bits(site->file, strlen(site->file)));
@@ -140,8 +142,14 @@ static void add_site(struct census_sites *sites, struct map *known,
         number = sites->list.count;
         map_put(known, names, place, (void *)number);
     }
-    sites->list.items[number - 1].processes++;
-    sites->list.items[number - 1].enabled += enabled;
+    /* A process may have it in several regions, which come one after another. */
+    struct census_site *merged = &sites->list.items[number - 1];
+    merged->processes += merged->last_run != process;
+    merged->last_run = process;
+    if (enabled) {
+        merged->enabled += merged->last_enabled != process;
+        merged->last_enabled = process;
+    }
 }
 
 static int by_name(const void *a, const void *b)
@@ -170,7 +178,8 @@ struct census_sites census_sites(const struct census *census)
         uint64_t offset = 0;
         for (uint32_t id, type; view_next_entry(view, &offset, &id, &type);)
             if (view_read_entry(view, id, &entry) && entry_to_site(&entry, &site))
-                add_site(&sites, &known, &site, is_enabled(view, &filter, &site));
+                add_site(&sites, &known, &site, producer->source.process,
+                         is_enabled(view, &filter, &site));
     }
     map_free(&known);
     if (sites.list.count > 0)

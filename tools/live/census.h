@@ -36,7 +36,8 @@ struct census_site {
     char *name, *file;
     uint32_t line;
     enum tbus_kind kind;
-    uint32_t processes, enabled; /* how many have run it, and how many of those have it on */
+    uint32_t processes, enabled;     /* how many have run it, and how many of those have it on */
+    uint64_t last_run, last_enabled; /* the latest process in each count */
 };
 
 struct census_sites {

@@ -7,8 +7,10 @@
 #include <unistd.h>
 
 #include "common/message.h"
+#include "libcontrol/admin.h"
 #include "tools/commands.h"
 #include "tools/live/census.h"
+#include "tools/moment.h"
 #include "tools/record/child.h"
 #include "tools/record/summary.h"
 
@@ -30,13 +32,6 @@ static const struct usage usage = {
     .example = "tracebus collect --for 5s --enable 'db.*' -o trace",
 };
 
-static void parse_duration(const struct option_spec *spec, const char *text, void *target)
-{
-    option_duration(spec, text, target);
-    if (*(int64_t *)target <= 0)
-        option_refuse(spec, text, "give a duration above zero");
-}
-
 static void parse_max_size(const struct option_spec *spec, const char *text, void *target)
 {
     option_size(spec, text, target);
@@ -48,7 +43,7 @@ static void parse_max_size(const struct option_spec *spec, const char *text, voi
 
 static const struct option_spec collect_options[] = {
     {"output", "DIR", "the folder for the segments", option_text, AT(dir), 'o'},
-    {"for", "TIME", "how long to record (until Ctrl-C)", parse_duration, AT(duration)},
+    {"for", "TIME", "how long to record (until Ctrl-C)", option_period, AT(duration)},
     {"enable", "GLOBS", "turn these names on meanwhile; -GLOB turns off", option_globs, AT(enable)},
     {"max-size", "SIZE", "keep only the newest segments within this size", parse_max_size,
      AT(max_size)},
@@ -79,6 +74,19 @@ static void check_bus(const char *bus, const char *globs)
     if (globs)
         census_warn_of_misses(&census, globs);
     census_close(&census);
+}
+
+/* It may have died with its filter set. A bus that cannot be opened has been reported already. */
+static void undo_failed_start(const char *name)
+{
+    struct tbus_bus bus = {0};
+    admin_name_bus(&bus, name);
+    int fd = tbus_bus_attach(&bus, TBUS_ATTACH_ADMIN);
+    if (fd < 0)
+        return;
+    admin_end_dead_overlay(&bus, fd);
+    tbus_bus_detach(&bus);
+    close(fd);
 }
 
 /* Returns when the time is up, a signal asks for that, or the collector has ended. */
@@ -115,6 +123,8 @@ int collect_main(int argc, char **argv)
 
     struct record_summary *summary = record_summary_begin(settings.dir);
     pid_t collector = start_collector(&settings);
+    if (collector == -STATUS_FAILURE)
+        undo_failed_start(settings.bus);
     if (collector < 0)
         exit(-collector);
     check_bus(settings.bus, settings.enable);

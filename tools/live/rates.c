@@ -19,9 +19,10 @@ struct sample {
 };
 
 static struct name_count *name_of(struct rates *rates, struct process_count *process,
-                                  const struct view *view, uint32_t id)
+                                  const struct producer *producer, uint32_t id)
 {
-    struct name_count *count = map_get(&process->sites, id, 0);
+    const struct view *view = &producer->view;
+    struct name_count *count = map_get(&process->sites, id, producer->source.id);
     struct entry_copy entry;
     struct site_definition site;
     if (count || !view_read_entry(view, id, &entry) || !entry_to_site(&entry, &site))
@@ -32,7 +33,7 @@ static struct name_count *name_of(struct rates *rates, struct process_count *pro
         count->name = xstrdup(site.name);
         map_put(&rates->by_name, key.low64, key.high64, count);
     }
-    map_put(&process->sites, id, 0, count);
+    map_put(&process->sites, id, producer->source.id, count);
     return count;
 }
 
@@ -78,7 +79,7 @@ static void read_ring(struct rates *rates, struct process_count *process, struct
     rates->sampled |= events != sample.events;
     for (size_t i = 0; i < sample.sites.count && sample.events > 0; i++) {
         const struct site_count *site = &sample.sites.items[i];
-        struct name_count *name = name_of(rates, process, &stream->producer->view, site->id);
+        struct name_count *name = name_of(rates, process, stream->producer, site->id);
         if (name)
             name->events += (double)site->events * (double)events / (double)sample.events;
     }
@@ -88,9 +89,10 @@ static void read_ring(struct rates *rates, struct process_count *process, struct
 static struct process_count *meet(struct rates *rates, const struct producer *producer)
 {
     struct process_count *process = *array_push(&rates->processes) = xcalloc(1, sizeof *process);
-    *process = (struct process_count){producer->source.id, producer->source.pid};
+    *process =
+        (struct process_count){producer->source.process, producer->source.pid, .ended = true};
     memcpy(process->name, producer->view.header.name, sizeof process->name);
-    map_put(&rates->by_region, process->region, 0, process);
+    map_put(&rates->by_id, process->id, 0, process);
     return process;
 }
 
@@ -98,13 +100,17 @@ static void poll_process(struct rates *rates, struct process_count *process,
                          const struct producer *producer, struct packer *packer)
 {
     uint64_t lost = 0;
-    process->fill = 0;
-    process->threads = producer->streams.count - FIRST_RING_STREAM;
-    process->ended = producer->dead;
+    if (process->poll != rates->polls) {
+        process->poll = rates->polls;
+        process->fill = 0;
+        process->threads = 0;
+    }
+    process->threads += producer->streams.count - FIRST_RING_STREAM;
+    process->ended &= producer->dead;
     for (size_t i = 0; i < producer->streams.count; i++) {
         struct stream *stream = producer->streams.items[i];
         struct cursor *cursor = &stream->cursor;
-        if (cursor->ring && rates->started)
+        if (cursor->ring && rates->polls)
             read_ring(rates, process, stream, packer);
         else
             stream_skip(stream, packer);
@@ -112,9 +118,11 @@ static void poll_process(struct rates *rates, struct process_count *process,
         if (cursor->ring && census_fill(stream) > process->fill)
             process->fill = census_fill(stream);
     }
-    if (lost > process->lost_in_all) {
-        process->lost += rates->started ? lost - process->lost_in_all : 0;
-        process->lost_in_all = lost;
+    uint64_t before = (uintptr_t)map_get(&process->losses, producer->source.id, 0);
+    if (lost > before) {
+        process->lost += rates->polls ? lost - before : 0;
+        process->lost_in_all += lost - before;
+        map_put(&process->losses, producer->source.id, 0, (void *)lost);
     }
 }
 
@@ -125,14 +133,14 @@ void rates_poll(struct rates *rates, struct census *census)
         rates->processes.items[i]->ended = true;
     for (size_t i = census->roster.producers.count; i-- > 0;) {
         const struct producer *producer = census->roster.producers.items[i];
-        struct process_count *process = map_get(&rates->by_region, producer->source.id, 0);
-        if (!producer->wrecked && (rates->started || !producer->dead))
+        struct process_count *process = map_get(&rates->by_id, producer->source.process, 0);
+        if (!producer->wrecked && (rates->polls || !producer->dead))
             poll_process(rates, process ? process : meet(rates, producer), producer,
                          census->scratch);
         if (producer->dead)
             roster_discard(&census->roster, i);
     }
-    rates->started = true;
+    rates->polls++;
 }
 
 static int by_events_and_losses(const void *a, const void *b)
@@ -163,8 +171,9 @@ static void forget_process(struct rates *rates, size_t index)
 {
     struct process_count *process = rates->processes.items[index];
     rates->processes.items[index] = rates->processes.items[--rates->processes.count];
-    map_remove(&rates->by_region, process->region, 0);
+    map_remove(&rates->by_id, process->id, 0);
     map_free(&process->sites);
+    map_free(&process->losses);
     free(process);
 }
 
@@ -191,7 +200,7 @@ void rates_free(struct rates *rates)
     }
     free(rates->processes.items);
     free(rates->names.items);
-    map_free(&rates->by_region);
+    map_free(&rates->by_id);
     map_free(&rates->by_name);
     buffer_free(&rates->unpacked);
 }

@@ -12,22 +12,24 @@ struct name_count {
 
 /* Since the last rates_reset(), except for the total. */
 struct process_count {
-    uint64_t region;
+    uint64_t id; /* copies of libbus in one process have a region each, and share this */
     uint32_t pid;
     char name[sizeof((struct tbus_region *)0)->name];
     uint64_t events, lost, lost_in_all;
     size_t threads;
     double fill; /* of its fullest ring */
     bool ended;
-    struct map sites; /* its names, by site id */
+    uint64_t poll;     /* the latest that saw it */
+    struct map sites;  /* its names, by site id and region */
+    struct map losses; /* each region's part of `lost_in_all` */
 };
 
 /* Empty when zeroed. */
 struct rates {
     ARRAY(struct process_count *) processes;
     ARRAY(struct name_count *) names;
-    struct map by_region, by_name;
-    bool started;
+    struct map by_id, by_name;
+    uint64_t polls;
     bool sampled; /* rings lapped us, so the counts by name are estimates */
     struct buffer unpacked;
 };

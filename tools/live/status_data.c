@@ -32,7 +32,7 @@ static void json_writerd(struct output *out, const struct status_writerd *writer
 
 static void json_process(struct output *out, const struct status_process *process)
 {
-    json_text(out, "{\"name\":", process->name);
+    json_text(out, "{\"process_name\":", process->name);
     output_printf(
         out,
         ",\"process\":\"%s\",\"pid\":%u,\"state\":\"%s\",\"clock\":\"%s\",\"events\":%" PRIu64
@@ -41,7 +41,7 @@ static void json_process(struct output *out, const struct status_process *proces
         process->lost);
     for (size_t i = 0; i < process->threads.count; i++) {
         const struct status_thread *thread = &process->threads.items[i];
-        json_text(out, i ? ",{\"name\":" : "{\"name\":", thread->name);
+        json_text(out, i ? ",{\"thread_name\":" : "{\"thread_name\":", thread->name);
         output_printf(out,
                       ",\"thread\":\"%s.%u\",\"tid\":%u,\"ring_size\":%" PRIu64
                       ",\"ring_fill\":%s,\"events\":%" PRIu64 ",\"lost\":%" PRIu64 "}",
@@ -121,7 +121,7 @@ static void begin_sample(const struct page *page, const struct status_process *p
     if (!process)
         return;
     output_printf(page->out, ",process=\"%s\",pid=\"%u\"", process->id.text, process->pid);
-    label(page->out, "name", process->name);
+    label(page->out, "process_name", process->name);
 }
 
 static void end_sample(const struct page *page, uint64_t value)
