@@ -81,11 +81,6 @@ static inline void output_u64(struct output *out, uint64_t value)
     output_commit(out, put_u64(output_room(out, NUMBER_ROOM), value));
 }
 
-static inline void output_i64(struct output *out, int64_t value)
-{
-    output_commit(out, put_i64(output_room(out, NUMBER_ROOM), value));
-}
-
 void output_printf(struct output *out, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 

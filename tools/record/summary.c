@@ -6,6 +6,7 @@
 #include <tracebus/reader.h>
 
 #include "common/alloc.h"
+#include "common/escape.h"
 #include "common/message.h"
 #include "common/number.h"
 
@@ -86,16 +87,10 @@ static bool count_events(const struct additions *added, struct tbus_reader_total
 }
 
 /* A path as one word that can be pasted into a shell, and is not taken for an option. */
-static char *shell_word(const char *path)
+static char *path_argument(const char *path)
 {
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-                                "0123456789_-+.,/:@";
-    bool quoted = path[strspn(path, plain)] != '\0';
-    char *word = xcalloc(4, strlen(path) + 2);
-    char *at = stpcpy(stpcpy(word, *path == '-' ? "./" : ""), quoted ? "'" : "");
-    for (; *path; path++)
-        at = *path == '\'' ? stpcpy(at, "'\\''") : mempcpy(at, path, 1);
-    *at = quoted ? '\'' : '\0';
+    char *word = xcalloc(1, sizeof "./" + escape_room(strlen(path)));
+    put_shell_word(stpcpy(word, *path == '-' ? "./" : ""), path, strlen(path));
     return word;
 }
 
@@ -103,7 +98,7 @@ static void say_outcome(const struct record_summary *summary, const struct addit
                         const char *if_empty)
 {
     struct tbus_reader_totals totals;
-    char *dir = shell_word(summary->dir);
+    char *dir = path_argument(summary->dir);
     const char *beside = summary->before.count > 0 ? ", beside earlier segments" : "";
     if (!count_events(added, &totals))
         say("recorded %s%s; next: tracebus verify %s", size_text(added->bytes).text, beside, dir);
