@@ -1,13 +1,16 @@
 """Whatever has happened to the files, what is sound in them is read."""
 import gzip
 import os
+import pty
 import random
 import resource
+import select
 import shutil
 import struct
+import subprocess
 
 import tbs
-from harness import BUILD, PATIENCE, TRACEBUS, BusTest, parse_json, program
+from harness import BUILD, PATIENCE, TRACEBUS, BusTest, parse_json, program, wait_for
 
 FABRICATE = BUILD / 'tests' / 'fabric' / 'fabricate'
 
@@ -152,13 +155,14 @@ class Refusals(BusTest):
 
 
 class Scale(BusTest):
-    def peak_kib(self, *arguments, status=0):
+    def peak_kib(self, *arguments, status=0, descriptors=32):
         """Runs tracebus with few descriptors."""
         def limit():
-            resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
         self.require('time')
         done = self.execute('time', '-f', '%M', TRACEBUS, *arguments, status=status,
-                            preexec_fn=limit)
+                            preexec_fn=limit, capture_output=False, stdout=subprocess.DEVNULL,
+                            stderr=subprocess.PIPE)
         return int(done.stderr.split()[-1])
 
     def fabricate(self, what, *counts):
@@ -172,17 +176,46 @@ class Scale(BusTest):
         if b'__asan_init' not in TRACEBUS.read_bytes():  # it holds on to freed memory
             self.assertLess(peak, limit_mib << 10)
 
+    def check_readers(self, limit_mib, folder):
+        exports = [['export', '--format', to, '-o', '-'] for to in ('perfetto', 'chrome', 'folded')]
+        for command in ['dump'], ['stats'], *exports:
+            with self.subTest(command):
+                self.check_memory(limit_mib, *command, folder)
+        self.check_memory(limit_mib, 'export', '-o', self.tmp / 'out.ctf', folder, descriptors=96)
+
     def test_ten_thousand_segments_with_a_hundred_thousand_threads(self):
         folder = self.fabricate('segments', 10000)
         self.check_memory(16, 'merge', '-o', self.dir, folder)
         self.assertEqual(self.verify(folder), {**self.verify(), 'segments': 10000})
         self.assertEqual(self.verify()['events'], 1000000)
         self.check_memory(16, 'verify', self.dir)
+        self.check_readers(32, folder)
 
     def test_sixty_four_busy_threads(self):
         folder = self.fabricate('busy', 6400000, 64)
         self.check_memory(64, 'merge', '-o', self.dir, folder)
         self.assertEqual(self.verify()['events'], 6400000 + 2 * 64)
+        self.check_readers(64, folder)
+        self.check_memory(64, 'explain', '--name', 'work', folder)
+
+    def test_long_work_shows_its_progress_on_a_terminal_and_then_clears_it(self):
+        """The export lasts as long as its reader dawdles. With `-o -` it would show none."""
+        ours, theirs = pty.openpty()
+        for fd in ours, theirs:
+            self.addCleanup(os.close, fd)
+        export = self.spawn(TRACEBUS, 'export', '--format', 'chrome', '-o', '/dev/fd/1',
+                            self.fabricate('busy', 500000), stderr=theirs, text=False)
+        shown = bytearray()
+
+        def shows(ending):
+            export.stdout.read(1 << 16)
+            if select.select([ours], [], [], 0)[0]:
+                shown.extend(os.read(ours, 4096))
+            return shown.endswith(ending)
+        wait_for(lambda: shows(b' events\033[K'), 'the progress line')
+        self.assertRegex(shown.decode(), r'^\rread [\d.]+ \w+ of [\d.]+ \w+, [\d,]+ events')
+        export.stdout.read()
+        wait_for(lambda: shows(b'\r\033[K'), 'the line to be cleared')
 
     def test_hundreds_of_hosts_at_once_merge_on_the_wall_clock(self):
         folder = self.fabricate('hosts', 300)
