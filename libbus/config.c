@@ -5,23 +5,10 @@
 #include <strings.h>
 
 #include "common/quantity.h"
+#include "common/sized.h"
 #include "libbus/state.h"
 
 /* A caller built against a later header may pass more members, as long as it leaves them zero. */
-static int copy_options(struct tbus_options *copy, const struct tbus_options *options)
-{
-    *copy = (struct tbus_options){0};
-    if (!options)
-        return 0;
-    if (options->size < sizeof options->size)
-        return -EINVAL;
-    for (size_t i = sizeof *copy; i < options->size; i++)
-        if (((const char *)options)[i])
-            return -E2BIG;
-    memcpy(copy, options, options->size < sizeof *copy ? options->size : sizeof *copy);
-    return 0;
-}
-
 static const char *text_setting(const char *option, const char *variable)
 {
     const char *text = option && *option ? option : secure_getenv(variable);
@@ -51,7 +38,7 @@ static int choice_setting(unsigned option, const char *variable, const char *con
 int tbus_config_load(struct tbus_config *config, const struct tbus_options *options)
 {
     struct tbus_options own;
-    int error = copy_options(&own, options);
+    int error = tbus_copy_sized(&own, sizeof own, (const size_t *)options);
     if (error)
         return error;
 

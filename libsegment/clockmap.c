@@ -51,6 +51,17 @@ static uint64_t distance(const struct clock_sample *before, enum clock_column co
     return (uint64_t)before[1].at[column] - (uint64_t)before[0].at[column];
 }
 
+const struct clock_sample *clockmap_around(const struct clockmap *map, enum clock_column column,
+                                           uint64_t first, uint64_t last, size_t *count)
+{
+    size_t start = clockmap_rank(map, column, (int64_t)first),
+           end = clockmap_rank(map, column, (int64_t)last);
+    start -= start > 0;
+    end += end < map->samples.count;
+    *count = end > start ? end - start : 0;
+    return *count ? &map->samples.items[start] : NULL;
+}
+
 struct clock_line clockmap_line(const struct clockmap *map, enum clock_column from,
                                 enum clock_column to, int64_t value)
 {

@@ -17,6 +17,10 @@ bool clockmap_add(struct clockmap *map, const struct clock_sample *sample);
 /* How many samples have at[column] <= value. `column` is COLUMN_TICKS or COLUMN_MONOTONIC. */
 size_t clockmap_rank(const struct clockmap *map, enum clock_column column, int64_t value);
 
+/* The samples that convert every value from `first` to `last`: `*count` of them. */
+const struct clock_sample *clockmap_around(const struct clockmap *map, enum clock_column column,
+                                           uint64_t first, uint64_t last, size_t *count);
+
 /* One straight piece of a conversion, good for first <= value <= last. */
 struct clock_line {
     int64_t first, last;

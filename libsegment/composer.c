@@ -105,10 +105,11 @@ bool composer_has_site(const struct composer *composer, uint64_t source, uint32_
 static void copy_samples(struct composer *composer, const struct batch *batch,
                          const struct clockmap *clock)
 {
-    size_t first = clockmap_rank(clock, batch_column(batch), (int64_t)batch->first_ticks);
-    size_t last = clockmap_rank(clock, batch_column(batch), (int64_t)batch->last_ticks);
-    for (size_t i = first ? first - 1 : 0; i <= last && i < clock->samples.count; i++)
-        composer_define_sample(composer, &clock->samples.items[i], clock->ticks_per_second);
+    size_t count;
+    const struct clock_sample *samples =
+        clockmap_around(clock, batch_column(batch), batch->first_ticks, batch->last_ticks, &count);
+    for (size_t i = 0; i < count; i++)
+        composer_define_sample(composer, &samples[i], clock->ticks_per_second);
 }
 
 static void widen(int64_t *first, int64_t *last, int64_t time)

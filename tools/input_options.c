@@ -48,6 +48,7 @@ static void option_folder(const struct option_spec *spec, const char *text, void
     if (access(text, R_OK) != 0)
         option_refuse(spec, text, "give a folder that exists and holds binaries or debug files");
     *array_push((folder_list *)target) = text;
+    option_keep(((folder_list *)target)->items);
 }
 
 #define SETTING(member) offsetof(struct input_settings, member)

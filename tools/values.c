@@ -29,7 +29,7 @@ static const struct loss_words {
     [TBUS_LOSS_FULL] = {"full", "the ring was full or busy"},
     [TBUS_LOSS_OVERWRITTEN] = {"overwritten", "older than the flight recorder's history"},
     [TBUS_LOSS_NO_ROOM] = {"no_room", "there was no ring to hold them"},
-    [TBUS_LOSS_CORRUPT] = {"corrupt", "the program overwrote its ring"},
+    [TBUS_LOSS_CORRUPT] = {"corrupt", "its ring was overwritten or removed"},
     [TBUS_LOSS_MISSING] = {"missing", "in a segment or block that is not in the input"},
     [TBUS_LOSS_KERNEL] = {"kernel", "context switches that the kernel dropped"},
 };

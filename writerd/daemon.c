@@ -200,15 +200,17 @@ static void remove_region(void *bus, uint64_t id)
 /* Nobody else knows this bus's name, so whatever stayed on it would stay for ever. */
 static void dissolve_bus(struct daemon *daemon)
 {
-    size_t running = 0;
+    struct map processes = {0}; /* one may have several regions */
     const struct source *example = NULL;
     for (size_t i = 0; i < daemon->roster.producers.count; i++) {
         const struct producer *producer = daemon->roster.producers.items[i];
         if (!producer->control && !producer->dead) {
-            running++;
+            map_put(&processes, producer->source.process, 0, daemon);
             example = &producer->source;
         }
     }
+    size_t running = processes.count;
+    map_free(&processes);
     if (example)
         say("%zu traced %s still running, such as %u (%s); later events are not recorded", running,
             running == 1 ? "process is" : "processes are", example->pid, example->name);

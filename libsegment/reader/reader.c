@@ -1,6 +1,7 @@
 /* The public face of the reader, and the last step of the merge: across boots. */
 #include <errno.h>
 
+#include "common/sized.h"
 #include "libsegment/reader/follow.h"
 #include "libsegment/reader/lookback.h"
 
@@ -20,26 +21,14 @@ struct tbus_reader {
     struct follower follower;
 };
 
-/* Accepts the shorter struct of an older caller, and the zeroed extra members of a newer one. */
-static int copy_options(struct tbus_reader_options *copy, const struct tbus_reader_options *given)
-{
-    if (given->size < sizeof given->size)
-        return -EINVAL;
-    for (size_t i = sizeof *copy; i < given->size; i++)
-        if (((const char *)given)[i] != 0)
-            return -E2BIG;
-    memcpy(copy, given, given->size < sizeof *copy ? given->size : sizeof *copy);
-    return (unsigned)copy->clock > TBUS_TIME_REAL ? -EINVAL : 0;
-}
-
 int tbus_reader_open(struct tbus_reader **reader, const char *const *paths, size_t path_count,
                      const struct tbus_reader_options *options)
 {
-    struct tbus_reader_options copy = {0};
-    int error = options ? copy_options(&copy, options) : 0;
+    struct tbus_reader_options copy;
+    int error = tbus_copy_sized(&copy, sizeof copy, (const size_t *)options);
     *reader = NULL;
-    if (error)
-        return error;
+    if (error || (unsigned)copy.clock > TBUS_TIME_REAL)
+        return error ? error : -EINVAL;
 
     struct tbus_reader *fresh = xcalloc(1, sizeof *fresh);
     fresh->reading = (struct reading){.totals.clock = copy.clock,

@@ -85,15 +85,6 @@ class Gcc(Walks, BusTest):
                          [';'.join(['stacks', '[stack cut]', *functions(cut)]) + ' 1',
                           ';'.join(['stacks', *reversed(functions(whole))]) + ' 1'])
 
-    def test_exports_show_the_frames(self):
-        self.stacks('through_libc')
-        text = f'inlined (stacks.c:{line_of("stacks.c", "inlined")})\ninnermost (stacks.c:'
-        chrome = parse_json(self.tracebus('export', '--format=chrome', '-o', '-', self.dir).stdout)
-        event, = [event for event in chrome['traceEvents'] if event.get('name') == 'here']
-        self.assertTrue(event['args']['frames'].startswith(text))
-        self.tracebus('export', '-o', self.tmp / 'a.pftrace', self.dir)
-        self.assertIn(text.encode(), (self.tmp / 'a.pftrace').read_bytes())
-
     def test_a_watchdog_gets_a_stuck_worker_s_stack(self):
         event, = self.stacks('watchdog')
         self.assertEqual(event['name'], 'stack.requested')

@@ -52,10 +52,11 @@ static void close_batch(struct stream_copy *stream)
 static void keep_samples(struct merge_batch *out, const struct clockmap *clock,
                          uint64_t first_ticks, uint64_t last_ticks)
 {
-    size_t first = clockmap_rank(clock, batch_column(&out->batch), (int64_t)first_ticks);
-    size_t last = clockmap_rank(clock, batch_column(&out->batch), (int64_t)last_ticks);
-    for (size_t i = first ? first - 1 : 0; i <= last && i < clock->samples.count; i++)
-        clockmap_add(&out->clock, &clock->samples.items[i]);
+    size_t count;
+    const struct clock_sample *samples =
+        clockmap_around(clock, batch_column(&out->batch), first_ticks, last_ticks, &count);
+    for (size_t i = 0; i < count; i++)
+        clockmap_add(&out->clock, &samples[i]);
     out->clock.ticks_per_second = clock->ticks_per_second;
 }
 
