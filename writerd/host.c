@@ -169,14 +169,14 @@ bool host_renew(struct host *host)
             tbus_bus_detach(&bus);
         return false;
     }
-    say_rarely(&last_said,
-               "bus '%s' was removed, perhaps by RemoveIPC in logind.conf; it has been made again",
-               bus.name);
     *array_push(&host->orphans) = (struct orphan){host->bus.control};
     close(host->fd);
     host->bus = bus;
     host->fd = fd;
     host_announce(host);
+    say_rarely(&last_said,
+               "bus '%s' was removed, perhaps by RemoveIPC in logind.conf; it has been made again",
+               bus.name);
     return true;
 }
 
