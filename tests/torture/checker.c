@@ -92,11 +92,17 @@ static void settle_accounts(void)
         pool->short_of += found < emitted ? emitted - found : 0;
         pool->interrupted += found <= emitted && !account->finished;
     }
-    for (uint32_t pid = 0; pid < MAX_PID; pid++) {
+    /* What a process does not report itself must have been evicted, and counted for the bus. */
+    struct pool *bus = &pools[0];
+    for (uint32_t pid = MAX_PID; pid-- > 0;) {
         const struct pool *pool = &pools[pid];
-        if (pool->lost < pool->short_of || pool->lost > pool->short_of + pool->interrupted)
+        if (pool != bus && pool->lost < pool->short_of) {
+            bus->short_of += pool->short_of - pool->lost;
+            bus->interrupted += pool->interrupted;
+        } else if (pool->lost < pool->short_of || pool->lost > pool->short_of + pool->interrupted) {
             errx(1, "missing: process %u lacks %" PRIu64 " events, and reports %" PRIu64, pid,
                  pool->short_of, pool->lost);
+        }
     }
 }
 
