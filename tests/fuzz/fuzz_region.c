@@ -35,7 +35,7 @@ static char folder[] = TBUS_SHM_FOLDER "/tracebus-fuzz-XXXXXX";
 
 static void remove_segments(void)
 {
-    struct segment_list list = folder_list(&writerd.folder);
+    struct segment_list list = folder_list(&(struct folder){.path = folder});
     for (size_t i = 0; i < list.files.count; i++)
         unlink(list.files.items[i].path);
     segment_list_free(&list);
@@ -44,7 +44,8 @@ static void remove_segments(void)
 static void stop(void)
 {
     daemon_stop(&writerd, &(sig_atomic_t){0});
-    rmdir(folder);
+    remove_segments();
+    REQUIRE(rmdir(folder) == 0);
 }
 
 static void start(void)
