@@ -41,7 +41,7 @@ static inline bool is_current(const struct tbus_writer *self, const uint32_t *ga
 static inline void prefetch_to_write(const void *address)
 {
 #if defined(__x86_64__)
-    __asm__("prefetchw %a0" : : "p"(address));
+    __asm__("prefetchw (%0)" : : "r"(address));
 #else
     __builtin_prefetch(address, 1);
 #endif
