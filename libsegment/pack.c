@@ -31,10 +31,9 @@ uint8_t *packer_new_slot(struct packer *packer, uint8_t *out, uint32_t bucket, u
                                .far = &packer->words[packer->word_count],
                                .bucket = (uint16_t)bucket,
                                .masks = {pack_word_mask(shape, 0), pack_word_mask(shape, 1)}};
-    slot->step =
-        packer->kind_of
-            ? tbus_depth_step(shape, packer->kind_of(packer->context, shape & TBUS_SHAPE_SITE_MASK))
-            : 0;
+    if (packer->kind_of)
+        slot->step = (int16_t)tbus_depth_step(
+            shape, packer->kind_of(packer->context, shape & TBUS_SHAPE_SITE_MASK));
     memset(slot->far, 0, words * sizeof *slot->far);
     packer->word_count += words;
     packer->buckets[bucket] = (uint16_t)packer->slot_count;
