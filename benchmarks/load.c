@@ -5,8 +5,8 @@
  *   tail   every iteration between two ordered reads of the counter
  *   cold   the same, with the caches emptied before each
  *
- * It waits for a line of input, prints JSON, and waits for the input to end. "rdtsc" is the time
- * of a bare loop of counter reads, taken in this process just before and just after.
+ * It waits for a line of input, prints JSON, and waits for the input to end. "rdtsc" is the CPU
+ * time of a bare loop of counter reads, taken in this process just before and just after.
  */
 #include <string.h>
 
@@ -170,9 +170,9 @@ static const struct work {
 
 static double nanoseconds_each(void (*run)(uint64_t, uint64_t), uint64_t count)
 {
-    int64_t start = tbus_monotonic_ns();
+    int64_t start = tbus_clock_ns(CLOCK_THREAD_CPUTIME_ID);
     run(0, count);
-    return (double)(tbus_monotonic_ns() - start) / (double)count;
+    return (double)(tbus_clock_ns(CLOCK_THREAD_CPUTIME_ID) - start) / (double)count;
 }
 
 static void measure_mean(const struct work *work, uint64_t count, double per_second)

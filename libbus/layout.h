@@ -244,6 +244,16 @@ struct tbus_eviction {
     uint64_t events; /* in all that were */
 };
 
+enum {
+    TBUS_STIR_BITS = 1024
+};
+
+/* The bit of `stirred` that a process sets. Several may share one. */
+static inline uint32_t tbus_stir_bit(uint64_t process)
+{
+    return process % TBUS_STIR_BITS;
+}
+
 struct tbus_control {
     _Atomic uint64_t magic;
     _Atomic uint64_t id;
@@ -254,6 +264,9 @@ struct tbus_control {
     _Atomic uint64_t triggers;
     struct tbus_tally regionless; /* `stored` also covers the evicted events */
     struct tbus_eviction evicted; /* written whole by one pwrite(), under TBUS_LOCK_SWEEP */
+
+    /* Set as a ring enters a chunk, so that writerd need not look at idle ones. Only a hint. */
+    TBUS_APART _Atomic uint64_t stirred[TBUS_STIR_BITS / 64];
 
     /* Producers map the rest read-only, so that a wild write in one cannot reach the others. */
     _Alignas(4096) struct tbus_lease writerd;

@@ -127,9 +127,18 @@ static void write_sync(struct tbus_writer *self)
     tbus_publish(self, self->head + TBUS_SYNC_RECORDS);
 }
 
+static void stir(const struct tbus_lane *lane)
+{
+    uint32_t bit = lane->stir_bit;
+    _Atomic uint64_t *word = &control()->stirred[bit / 64];
+    if (!(atomic_load_explicit(word, memory_order_relaxed) >> bit % 64 & 1))
+        atomic_fetch_or_explicit(word, UINT64_C(1) << bit % 64, memory_order_relaxed);
+}
+
 static bool enter_chunk(struct tbus_writer *self, uint64_t end)
 {
     struct tbus_lane *lane = self->lane;
+    stir(lane);
     if (!may_enter(lane, self->head, end))
         return false;
     if (end > lane->capacity) {

@@ -39,6 +39,7 @@ struct tbus_lane {
     uint64_t stalled_tail; /* + 1: where a wait ran out of patience */
     uint64_t frozen_for;   /* + 1: the triggers that had been served when a freeze began */
     uint64_t freeze_limit;
+    uint32_t stir_bit;
     uint32_t thread;
     pid_t tid;
     bool interrupted;     /* its thread ended inside an event, so `fillers` may be off */

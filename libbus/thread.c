@@ -77,7 +77,8 @@ static struct tbus_lane *take_lane(struct tbus_presence *process)
     if (!ring)
         return find_vacant_lane(process, false);
     lane = &process->lanes[process->lane_count - 1];
-    *lane = (struct tbus_lane){.ring = ring, .capacity = capacity};
+    *lane = (struct tbus_lane){
+        .ring = ring, .capacity = capacity, .stir_bit = tbus_stir_bit(process->region->process)};
     return lane;
 }
 

@@ -10,6 +10,7 @@
 #define SCAN_INTERVAL SECOND /* for a process that died before it could announce its region */
 #define SHORTEST_PROBE_INTERVAL (10 * MILLISECOND)
 #define LONGEST_PROBE_INTERVAL (500 * MILLISECOND)
+#define YOUTH (200 * MILLISECOND)
 
 enum {
     SPARE_DESCRIPTORS = 64
@@ -33,6 +34,7 @@ void roster_add(struct roster *roster, struct producer *producer)
         producer->streams.items[RINGLESS_STREAM]->stored = (struct cursor_mark){0};
         stream_rewind(producer->streams.items[RINGLESS_STREAM]);
     }
+    roster->restless = true;
     *array_push(&roster->producers) = producer;
     map_put(&roster->by_id, producer->source.id, 0, producer);
 }
@@ -93,23 +95,47 @@ static void schedule_probe(struct producer *producer, int64_t now)
         now + (interval < LONGEST_PROBE_INTERVAL ? interval : LONGEST_PROBE_INTERVAL);
 }
 
-bool roster_update(struct roster *roster, int64_t now, bool thorough)
+/* Returns whether any bit was set. */
+static bool take_stirred(struct tbus_control *control, uint64_t *bits)
 {
-    uint32_t made = atomic_load(&roster->bus->control->regions_made);
-    if (thorough || made != roster->regions_made || now >= roster->scan_at) {
+    uint64_t any = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(control->stirred); i++) {
+        bits[i] = atomic_load(&control->stirred[i]) ? atomic_exchange(&control->stirred[i], 0) : 0;
+        any |= bits[i];
+    }
+    return any;
+}
+
+bool roster_update(struct roster *roster, int64_t now, enum roster_reach reach)
+{
+    struct tbus_control *control = roster->bus->control;
+    uint32_t made = atomic_load(&control->regions_made);
+    if (reach == ROSTER_THOROUGH || made != roster->regions_made || now >= roster->scan_at) {
         roster->regions_made = made;
         roster->scan_at = now + SCAN_INTERVAL;
         tbus_bus_each_region(roster->bus, meet_region, roster);
     }
-    bool grew = false;
+    uint64_t bits[ARRAY_SIZE(control->stirred)] = {0};
+    roster->stirred.count = 0;
+    if (reach == ROSTER_STIRRED && !take_stirred(control, bits) && !roster->restless)
+        return false;
+
+    bool grew = roster->restless = false;
     for (size_t i = 0; i < roster->producers.count; i++) {
         struct producer *producer = roster->producers.items[i];
+        uint32_t bit = tbus_stir_bit(producer->source.process);
+        bool young = now - producer->found_at < YOUTH;
+        if (reach == ROSTER_STIRRED && !young && !producer->dead &&
+            !(bits[bit / 64] >> bit % 64 & 1))
+            continue;
         /* Death first: after it, the rings that we find are all there will ever be. */
-        if (thorough || now >= producer->probe_at) {
+        if (reach == ROSTER_THOROUGH || now >= producer->probe_at) {
             producer_probe(producer);
             schedule_probe(producer, now);
         }
         grew |= producer_find_rings(producer);
+        roster->restless |= young || producer->dead;
+        *array_push(&roster->stirred) = producer;
     }
     return grew;
 }
@@ -151,7 +177,7 @@ static bool is_stored_whole(const struct producer *producer)
 
 void roster_reclaim(struct roster *roster)
 {
-    for (size_t i = roster->producers.count; i-- > 0;)
+    for (size_t i = roster->restless ? roster->producers.count : 0; i-- > 0;)
         if (roster->producers.items[i]->dead &&
             roster->producers.items[i]->died_at < roster->spared_from &&
             is_stored_whole(roster->producers.items[i]))
@@ -188,6 +214,7 @@ void roster_free(struct roster *roster)
     for (size_t i = 0; i < roster->producers.count; i++)
         producer_free(roster->producers.items[i]);
     free(roster->producers.items);
+    free(roster->stirred.items);
     map_free(&roster->by_id);
     map_free(&roster->refused);
 }

@@ -6,26 +6,38 @@
 #include "libcontrol/clocks.h"
 #include "libcontrol/producer.h"
 
+typedef ARRAY(struct producer *) producer_list;
+
 struct roster {
     const struct tbus_bus *bus;
     struct clocks *clocks;
-    ARRAY(struct producer *) producers;
+    producer_list producers;
+    producer_list stirred; /* as of the last update; stale once one has been discarded */
     struct map by_id;
     struct map refused; /* regions of a newer release, and those that a guest has finished */
     size_t most;        /* that our descriptors allow */
     uint32_t regions_made;
     int64_t scan_at;
     int64_t spared_from; /* those that died at this time or later are not reclaimed yet */
-    bool guest;          /* the regions are someone else's to remove: we only forget them */
+    bool restless; /* some are young or dead, and so need looking at though they do not stir */
+    bool guest;    /* the regions are someone else's to remove: we only forget them */
 };
 
 void roster_start(struct roster *roster, const struct tbus_bus *bus, struct clocks *clocks);
 
 void roster_add(struct roster *roster, struct producer *producer);
 
-/* Finds new regions and rings, and probes those that are due; with `thorough`, all of them.
- * Returns whether a new ring has appeared. */
-bool roster_update(struct roster *roster, int64_t now, bool thorough);
+enum roster_reach {
+    ROSTER_STIRRED, /* those that have been writing, and the young and the dead */
+    ROSTER_ALL,
+    ROSTER_THOROUGH, /* and probes them, whether due or not */
+};
+
+/*
+ * Finds new regions, and lists those within reach in `stirred`. Finds their new rings, and probes
+ * those that are due. Returns whether a new ring has appeared.
+ */
+bool roster_update(struct roster *roster, int64_t now, enum roster_reach reach);
 
 /* Removes the dead producers whose every event is stored. */
 void roster_reclaim(struct roster *roster);

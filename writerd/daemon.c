@@ -8,7 +8,7 @@
 #include "writerd/recovery.h"
 #include "writerd/sched/scheduler.h"
 
-#define SURVEY_INTERVAL (4 * MILLISECOND)  /* between looks at idle rings, while others are busy */
+#define SURVEY_INTERVAL (4 * MILLISECOND)  /* between looks for rings that have become busy */
 #define FLUSH_INTERVAL (100 * MILLISECOND) /* how long a lone event may wait for company */
 #define RETRY_INTERVAL (250 * MILLISECOND) /* after a failed write */
 #define FLIGHT_PAUSE (10 * MILLISECOND)    /* between looks for a trigger */
@@ -63,7 +63,7 @@ void daemon_start(struct daemon *daemon, const struct settings *settings, gid_t 
         flight_start(daemon);
     daemon->output.scheduler = scheduler_start(settings, &daemon->roster);
     roster_add(&daemon->roster, producer_of_bus(daemon->host.bus.control));
-    roster_update(&daemon->roster, tbus_monotonic_ns(), true);
+    roster_update(&daemon->roster, tbus_monotonic_ns(), ROSTER_THOROUGH);
     scheduler_listen(daemon->output.scheduler);
     recover(daemon);
     if (settings->collect)
@@ -123,7 +123,7 @@ static void answer_triggers(struct daemon *daemon, int64_t now)
 {
     if (host_count_triggers(&daemon->host) == 0)
         return;
-    roster_update(&daemon->roster, now, false);
+    roster_update(&daemon->roster, now, ROSTER_ALL);
     for (size_t i = 0; i < daemon->roster.producers.count; i++)
         producer_take_trigger(daemon->roster.producers.items[i]);
     daemon_sweep(daemon, SWEEP_FLUSH, now);
@@ -149,6 +149,12 @@ static void rest(struct daemon *daemon, int64_t until)
         tbus_futex_wait(&daemon->host.bus.control->doorbell, daemon->doorbell, left);
 }
 
+/* The bits are one reader's to clear, and the processes of a removed bus set them elsewhere. */
+static bool heeds_stirring(const struct daemon *daemon)
+{
+    return !daemon->settings->collect && daemon->host.orphans.count == 0;
+}
+
 void daemon_step(struct daemon *daemon)
 {
     int64_t now = tbus_monotonic_ns();
@@ -159,7 +165,7 @@ void daemon_step(struct daemon *daemon)
         daemon->flush_at = now + FLUSH_INTERVAL;
         reach = SWEEP_FLUSH;
     } else if (now >= daemon->survey_at || doorbell != daemon->doorbell) {
-        reach = SWEEP_ALL;
+        reach = SWEEP_STIRRED;
     }
     daemon->doorbell = doorbell;
 
@@ -167,7 +173,9 @@ void daemon_step(struct daemon *daemon)
         daemon->survey_at = now + SURVEY_INTERVAL;
         relay_step(daemon);
         roster_reclaim(&daemon->roster);
-        if (roster_update(&daemon->roster, now, false))
+        if (roster_update(&daemon->roster, now,
+                          reach == SWEEP_STIRRED && heeds_stirring(daemon) ? ROSTER_STIRRED
+                                                                           : ROSTER_ALL))
             sweep_hurry(&daemon->sweep);
     }
     daemon_sweep(daemon, reach, now);
@@ -182,7 +190,7 @@ void daemon_rotate(struct daemon *daemon)
     size_t before;
     do {
         int64_t now = tbus_monotonic_ns();
-        roster_update(&daemon->roster, now, true);
+        roster_update(&daemon->roster, now, ROSTER_THOROUGH);
         daemon_sweep(daemon, SWEEP_FLUSH, now);
         while (!output_wait(&daemon->output, SECOND))
             continue;

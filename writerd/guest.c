@@ -41,8 +41,8 @@ void guest_step(struct daemon *daemon)
     int64_t now = tbus_monotonic_ns();
     if ((uint64_t)now - (uint64_t)atomic_load(&note->read_until) < PASS_INTERVAL)
         return;
-    roster_update(&daemon->roster, now, true);
-    daemon_sweep(daemon, SWEEP_ALL, now);
+    roster_update(&daemon->roster, now, ROSTER_THOROUGH);
+    daemon_sweep(daemon, SWEEP_STIRRED, now);
     atomic_store(&note->read_until, now);
 }
 

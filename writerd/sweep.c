@@ -33,11 +33,12 @@ static bool look_at_ring(struct sweep *sweep, struct stream *stream, int64_t now
     return true;
 }
 
-static void look_at_all(struct sweep *sweep, const struct roster *roster, bool flush, int64_t now)
+static void look_at_each(struct sweep *sweep, const producer_list *producers, bool flush,
+                         int64_t now)
 {
     sweep->busy.streams.count = 0;
-    for (size_t i = 0; i < roster->producers.count; i++) {
-        const struct producer *producer = roster->producers.items[i];
+    for (size_t i = 0; i < producers->count; i++) {
+        const struct producer *producer = producers->items[i];
         for (size_t s = 0; s < producer->streams.count; s++) {
             struct stream *stream = producer->streams.items[s];
             bool has_ring = stream->cursor.ring && !stream->ended;
@@ -58,7 +59,8 @@ void sweep_plan(struct sweep *sweep, const struct roster *roster, enum sweep_rea
     /* Slowly, because a ring that has just been busy will likely be so again. */
     sweep->pause += sweep->pause / 8;
     if (reach != SWEEP_BUSY)
-        look_at_all(sweep, roster, reach == SWEEP_FLUSH, now);
+        look_at_each(sweep, reach == SWEEP_FLUSH ? &roster->producers : &roster->stirred,
+                     reach == SWEEP_FLUSH, now);
     for (size_t i = 0; reach == SWEEP_BUSY && i < sweep->busy.streams.count; i++) {
         struct stream *stream = sweep->busy.streams.items[i];
         if (!stream->ended && look_at_ring(sweep, stream, now) && is_worthwhile(stream))

@@ -10,16 +10,17 @@ struct stream_list {
 
 /* Empty when zeroed. */
 struct sweep {
-    struct stream_list busy; /* those whose heads moved before the last look at all */
+    struct stream_list busy; /* those whose heads moved before the last wider look */
     struct stream_list due;
     int64_t looked_at;
     int64_t pause;
 };
 
 enum sweep_reach {
-    SWEEP_BUSY,  /* only the rings that were busy, so that idle ones cost nothing */
-    SWEEP_ALL,   /* every ring; drains those with a batch's worth */
-    SWEEP_FLUSH, /* drains every stream that has anything */
+    SWEEP_BUSY,    /* only the rings that were busy, so that idle ones cost nothing */
+    SWEEP_STIRRED, /* those that the roster's last update listed; drains those with a batch's worth
+                    */
+    SWEEP_FLUSH,   /* drains every stream that has anything */
 };
 
 /* Fills `due`, fixes how far each of those is drained, and sets `pause`. */

@@ -96,6 +96,7 @@ static void shared_memory(void **state)
     AT(tbus_control, triggers, 136);
     AT(tbus_control, regionless, 144);
     AT(tbus_control, evicted, 168);
+    AT(tbus_control, stirred, 256);
     AT(tbus_control, writerd, 4096);
     AT(tbus_control, collector, 4112);
     AT(tbus_control, triggers_served, 4128);

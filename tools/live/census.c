@@ -80,7 +80,7 @@ void census_update(struct census *census)
     if (!census->bus.control)
         return;
     struct roster *roster = &census->roster;
-    roster_update(roster, tbus_monotonic_ns(), true);
+    roster_update(roster, tbus_monotonic_ns(), ROSTER_THOROUGH);
     for (size_t i = roster->producers.count; i-- > 0;)
         if (is_gone(roster->producers.items[i]))
             roster_discard(roster, i);

@@ -80,11 +80,11 @@ static void copy(struct daemon *daemon)
 {
     struct flight *flight = &daemon->flight;
     int64_t now = tbus_monotonic_ns();
-    roster_update(&daemon->roster, now, true);
+    roster_update(&daemon->roster, now, ROSTER_THOROUGH);
     review_deaths(daemon);
     /* Triggers first: whatever led up to those is then in a ring that we find, before its head. */
     uint64_t triggers = host_count_triggers(&daemon->host);
-    roster_update(&daemon->roster, now, false);
+    roster_update(&daemon->roster, now, ROSTER_ALL);
     gather_reasons(daemon);
     flight->copying = true;
     daemon_sweep(daemon, SWEEP_FLUSH, now);
@@ -197,7 +197,7 @@ void flight_stop(struct daemon *daemon)
 {
     struct flight *flight = &daemon->flight;
     int64_t now = tbus_monotonic_ns();
-    roster_update(&daemon->roster, now, true);
+    roster_update(&daemon->roster, now, ROSTER_THOROUGH);
     answer_triggers(daemon, now, false);
     if (flight->open)
         close_snapshot(daemon);
