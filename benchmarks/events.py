@@ -70,6 +70,8 @@ def setup(bench: Bench, _: Lttng | None) -> None:
 
     for step, microseconds in bench.median(once).items():
         bench.add('Set-up', step, {'µs': microseconds})
+    sections = run(['size', '-A', BUILD / 'libbus/libbus.so']).split()
+    bench.add('Size', 'libbus .text', {'KiB': int(sections[sections.index('.text') + 1]) / 1024})
 
 
 def burst_from_idle(count: int) -> Figures:

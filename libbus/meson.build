@@ -7,11 +7,11 @@ bus_sources = files(
   'config.c',
   'dynamic.c',
   'jit.c',
-  'leftovers.c',
   'loader.c',
   'modules.c',
   'open.c',
   'region.c',
+  'ring.c',
   'setup.c',
   'site.c',
   'stack.c',
@@ -23,8 +23,8 @@ bus_sources = files(
 # Lazy binding would run the loader on the event path, even inside a signal handler.
 bus_arguments = ['-fno-plt', '-fno-semantic-interposition']
 
-# Only the event path is compiled for speed. The rest is set-up, where size counts.
-bus_event_path = static_library('bus-event-path', 'emit.c', 'ring.c',
+# Only the event path is compiled for speed. The rest runs rarely, and there size counts.
+bus_event_path = static_library('bus-event-path', 'emit.c',
   include_directories: project_include,
   c_args: bus_arguments,
   gnu_symbol_visibility: 'hidden',
