@@ -249,7 +249,7 @@ static void send_early(struct drainer *drainer, const struct stream *stream, uin
 {
     uint64_t position = stream->cursor.at.position, piece = stream->cursor.capacity / 8;
     if (position > *sent + piece && position + piece < stream->head) {
-        output_send(drainer->output);
+        output_hasten(drainer->output);
         *sent = position;
     }
 }

@@ -6,6 +6,8 @@
 
 #include "common/message.h"
 
+#define HASTY_WAIT (300 * MICROSECOND)
+
 enum {
     LARGEST_WRITE = 1 << 20,
     LARGEST_TRAILER = 8 << 20, /* readers hold a segment's definitions in memory */
@@ -167,6 +169,14 @@ void output_send(struct output *output)
 {
     pthread_mutex_lock(&output->lock);
     send_locked(output, false);
+    pthread_mutex_unlock(&output->lock);
+}
+
+void output_hasten(struct output *output)
+{
+    pthread_mutex_lock(&output->lock);
+    send_locked(output, false);
+    retire(output, HASTY_WAIT);
     pthread_mutex_unlock(&output->lock);
 }
 

@@ -68,6 +68,9 @@ void output_commit(struct output *output, const struct batch *batch, const struc
 /* Starts writing what has been added, and redeems receipts. Any thread may. */
 void output_send(struct output *output);
 
+/* Sends, and waits a moment: the kernel's worker may need this very CPU to finish the write. */
+void output_hasten(struct output *output);
+
 /* Waits at most that long for the writes under way. Returns false if some still are. */
 bool output_wait(struct output *output, int64_t nanoseconds);
 
