@@ -45,7 +45,7 @@ def mean(bench: Bench, lttng: Lttng | None) -> None:
                 work, 2e7, *STORED)
         for name, tracer in peers(lttng).items():
             add(f'{title}: {name}', tracer, work, 3e6, *STORED)
-    add('stack of 6 frames: tracebus', waiting, 'stack', 5e5, *STORED)
+    add('stack of 5 frames: tracebus', waiting, 'stack', 5e5, *STORED)
     add('disabled site: tracebus', tracebus, 'disabled', 5e8)
     if lttng:
         add('disabled site: LTTng-UST', lttng.measure, 'disabled', 5e8)
