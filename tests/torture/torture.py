@@ -28,6 +28,7 @@ UNSHARE = ['unshare', '--mount', *(['--map-root-user'] if os.geteuid() else [])]
 PR_SET_CHILD_SUBREAPER = 36
 VICTIMS_AT_ONCE = 4
 MAX_ROUNDS = 200
+MAX_BACKLOG = 500  # regions
 KILLED_INSIDE, KILLED_ON_RETURN, UNSUPPORTED = 0, 3, 77
 
 # The step's name, who is killed, in which function, and at each of what.
@@ -186,6 +187,14 @@ class Storm:
         elif choice < (0.18 if self.disk_is_full else 0.095):
             self.set_disk_full(not self.disk_is_full)
 
+    def relent(self):
+        """On a busy machine no writerd may live long enough to catch up, and memory would fill."""
+        if len(self.rig.shared_memory()) > MAX_BACKLOG:
+            if self.daemon:
+                self.kill_writerd()
+            self.set_disk_full(False)
+            self.rig.catch_up()
+
     def blow(self, producer_kills, writerd_kills):
         counts = self.rig.counts
         while counts['producer kills'] < producer_kills or counts['writerd kills'] < writerd_kills:
@@ -198,6 +207,8 @@ class Storm:
             self.kill_victim()
             if self.dice.random() < 1.25 * writerd_kills / producer_kills and self.daemon:
                 self.kill_writerd()
+            if counts['producer kills'] % 100 == 0:
+                self.relent()
             self.rig.collect()
 
     def calm(self):
