@@ -67,7 +67,7 @@ static void send_message(struct channel *channel, uint32_t number, uint64_t id)
 {
     TBUS_FLOW_BEGIN("message", id);
     atomic_store(&channel->sent, number);
-    if (atomic_load(&channel->sleeping) && atomic_exchange(&channel->sleeping, 0))
+    if (atomic_load(&channel->sleeping))
         syscall(SYS_futex, &channel->sent, FUTEX_WAKE, 1, NULL, NULL, 0);
 }
 
@@ -79,6 +79,7 @@ static void receive_message(struct channel *channel, uint32_t number, uint64_t i
             continue;
         atomic_store(&channel->sleeping, 1);
         syscall(SYS_futex, &channel->sent, FUTEX_WAIT, number - 1, NULL, NULL, 0);
+        atomic_store(&channel->sleeping, 0);
     }
     TBUS_FLOW_END("message", id);
 }
