@@ -12,10 +12,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from rig import BUILD, have
+from rig import BUILD, TRACEBUS, WRITERD, cpu_seconds, have
 
-TRACEBUS = BUILD / 'tools' / 'tracebus'
-WRITERD = BUILD / 'writerd' / 'writerd'
 CLOCKED = BUILD / 'tests' / 'programs' / 'clocked'
 SWITCHING = BUILD / 'tests' / 'programs' / 'switching'
 NO_CAPABILITIES = ['setpriv', '--bounding-set=-all', '--inh-caps=-all'] if os.geteuid() == 0 else []
@@ -104,11 +102,6 @@ def time_to_watch(scratch: Path) -> None:
           f'the first event, at worst {delays[-1] / 1e6:.2f} ms')
 
 
-def cpu_time(pid: int) -> int:
-    return sum(int(path.read_text().split()[0])
-               for path in Path(f'/proc/{pid}/task').glob('*/schedstat'))
-
-
 def idle_cost(scratch: Path) -> None:
     idlers = [subprocess.Popen([*NO_CAPABILITIES, SWITCHING, 'nap', 'wait'], stdin=subprocess.PIPE,
                                stdout=subprocess.DEVNULL,
@@ -116,10 +109,10 @@ def idle_cost(scratch: Path) -> None:
     for flags in (), ('--sched',):
         with writerd(scratch / 'idle', *flags) as pid:
             time.sleep(2)
-            before = cpu_time(pid)
+            before = cpu_seconds(pid)
             time.sleep(3)
             print(' '.join(['idle writerd', *flags]) + ', 100 processes: '
-                  f'{(cpu_time(pid) - before) / 3e7:.2f} % of a core')
+                  f'{100 * (cpu_seconds(pid) - before) / 3:.2f} % of a core')
     for idler in idlers:
         idler.communicate()
     run(WRITERD, '--once', '--dir', scratch / 'idle')

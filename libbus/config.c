@@ -8,7 +8,6 @@
 #include "common/sized.h"
 #include "libbus/state.h"
 
-/* A caller built against a later header may pass more members, as long as it leaves them zero. */
 static const char *text_setting(const char *option, const char *variable)
 {
     const char *text = option && *option ? option : secure_getenv(variable);

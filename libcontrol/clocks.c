@@ -139,8 +139,7 @@ static void thin(struct clockmap *history)
         for (size_t i = 1; i < older; i += 2)
             spare += is_straight(&samples[i], (double)tolerance);
     }
-    /* In place: an odd sample's neighbours stay, and the one before it has only been copied down.
-     */
+    /* Safe in place: an odd sample's neighbours are still where they were. */
     for (size_t i = 0; i < count; i++)
         if (i % 2 == 0 || i >= older || !is_straight(&samples[i], (double)tolerance))
             samples[kept++] = samples[i];

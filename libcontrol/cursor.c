@@ -1,5 +1,7 @@
 #include "libcontrol/cursor.h"
 
+#include <sys/param.h>
+
 #include "libbus/shm.h"
 
 _Static_assert((int)TBUS_NO_CPU == (int)PACK_NO_CPU, "a record's cpu is packed as it is");
@@ -58,16 +60,6 @@ void cursor_describe(const struct cursor *cursor, struct batch *batch)
     memcpy(batch->thread_name, cursor->sync.name, sizeof batch->thread_name - 1);
 }
 
-static uint64_t load(const uint64_t *word)
-{
-    return __atomic_load_n(word, __ATOMIC_RELAXED);
-}
-
-static uint64_t larger(uint64_t a, uint64_t b)
-{
-    return a > b ? a : b;
-}
-
 static const struct tbus_record *record_at(const struct cursor *cursor)
 {
     return &cursor->ring->records[cursor->at.position & (cursor->capacity - 1)];
@@ -94,8 +86,8 @@ static enum step report_loss(struct cursor *cursor, struct batch *batch, struct 
     cursor->at.ticks = ticks;
     cursor_describe(cursor, batch);
     batch->loss = to.written > place->written ? TBUS_LOSS_OVERWRITTEN : TBUS_LOSS_FULL;
-    place->written = larger(place->written, to.written);
-    place->dropped = larger(place->dropped, to.dropped);
+    place->written = MAX(place->written, to.written);
+    place->dropped = MAX(place->dropped, to.dropped);
     batch->to = *place;
     return STEP_BATCH;
 }
@@ -111,7 +103,7 @@ static enum step read_sync(struct cursor *cursor, struct batch *batch)
     struct tbus_sync sync;
     uint64_t words[sizeof sync / sizeof(uint64_t)];
     for (size_t i = 0; i < sizeof words / sizeof *words; i++)
-        words[i] = load((const uint64_t *)record_at(cursor) + i);
+        words[i] = pack_read((const uint64_t *)record_at(cursor) + i);
     memcpy(&sync, words, sizeof sync);
     if (!still_intact(cursor))
         return STEP_AGAIN;
@@ -120,7 +112,7 @@ static enum step read_sync(struct cursor *cursor, struct batch *batch)
         sync.thread_written > sync.written || sync.thread_dropped > sync.dropped)
         return STEP_CORRUPT;
 
-    uint64_t ticks = cursor->synced ? larger(sync.dropped_ticks, cursor->at.ticks) : sync.ticks;
+    uint64_t ticks = cursor->synced ? MAX(sync.dropped_ticks, cursor->at.ticks) : sync.ticks;
     struct stream_place earlier_threads = {sync.thread_written, sync.thread_dropped};
     if (is_behind(cursor, earlier_threads)) {
         if (!cursor->synced)
@@ -164,8 +156,8 @@ pack_guessed(struct packer *packer, const struct tbus_record *record, const stru
     uint64_t same_cpu = tbus_tag(0, (uint16_t)state.cpu, 0);
     for (; record < end && !packer_is_full(packer, &state); record++) {
         __builtin_prefetch(record + PREFETCH_RECORDS);
-        if (!packer_add_guessed(&state, load(&record->ticks), load(&record->tag) ^ same_cpu,
-                                record->words))
+        if (!packer_add_guessed(&state, pack_read(&record->ticks),
+                                pack_read(&record->tag) ^ same_cpu, record->words))
             break;
     }
     packer->state = state;
@@ -178,16 +170,13 @@ pack_records(struct packer *packer, const struct tbus_record *record, const stru
 {
     while (record < end) {
         __builtin_prefetch(record + PREFETCH_RECORDS); /* they are in another core's cache */
-        uint64_t tag = load(&record->tag);
+        uint64_t tag = pack_read(&record->tag);
         const uint64_t *words = (const uint64_t *)record + 2;
-        const uint64_t near[] = {load(words), load(words + 1)};
+        const uint64_t near[] = {pack_read(words), pack_read(words + 1)};
         uint32_t shape = (uint32_t)tag, records = event_records(tag, (uint64_t)(end - record));
-        struct pack_event event = {load(&record->ticks),
-                                   shape,
-                                   (uint16_t)(tag >> 32),
-                                   words,
-                                   words + tbus_shape_words(shape),
-                                   (uint32_t)(tag >> 48)};
+        struct pack_event event = {pack_read(&record->ticks),       shape,
+                                   (uint16_t)(tag >> 32),           words,
+                                   words + tbus_shape_words(shape), (uint32_t)(tag >> 48)};
         enum pack_result result = records ? packer_add_near(packer, &event, near) : PACK_REFUSED;
         if (result == PACK_REFUSED)
             break;
@@ -223,7 +212,7 @@ static enum step read_events(struct cursor *cursor, uint64_t room, struct packer
                              struct batch *batch)
 {
     const struct tbus_record *start = record_at(cursor);
-    packer_start(packer, load(&start->ticks));
+    packer_start(packer, pack_read(&start->ticks));
     const struct tbus_record *record = HAS_BIT_INSTRUCTIONS() && !cursor->portable
                                            ? pack_with_bit_instructions(packer, start, start + room)
                                            : pack_portably(packer, start, start + room);
@@ -245,7 +234,7 @@ static enum step read_events(struct cursor *cursor, uint64_t room, struct packer
 static enum step skip_event(struct cursor *cursor, uint64_t tag, uint64_t room)
 {
     uint32_t records = event_records(tag, room);
-    uint64_t ticks = load(&record_at(cursor)->ticks);
+    uint64_t ticks = pack_read(&record_at(cursor)->ticks);
     if (records == 0 || !still_intact(cursor))
         return nonsense(cursor);
     cursor->sync.lost_ends = cursor->sync.lost_begins = 0;
@@ -261,7 +250,7 @@ static enum step read_records(struct cursor *cursor, uint64_t head, struct packe
     uint64_t position = cursor->at.position;
     uint64_t chunk_end = (position | (tbus_chunk_records(cursor->capacity) - 1)) + 1;
     uint64_t room = (head < chunk_end ? head : chunk_end) - position;
-    uint64_t tag = load(&record_at(cursor)->tag);
+    uint64_t tag = pack_read(&record_at(cursor)->tag);
     if (tag == TBUS_SHAPE_SYNC && room >= TBUS_SYNC_RECORDS)
         return read_sync(cursor, batch);
     if (!cursor->synced)
@@ -306,7 +295,7 @@ static enum step step(struct cursor *cursor, uint64_t until, struct packer *pack
     if (cursor->synced && dropped > cursor->at.place.dropped) {
         uint64_t ticks = atomic_load_explicit(&ring->dropped_ticks, memory_order_relaxed);
         return report_loss(cursor, batch, (struct stream_place){0, dropped},
-                           larger(ticks, cursor->at.ticks));
+                           MAX(ticks, cursor->at.ticks));
     }
     return cursor->sync.written < cursor->at.place.written ? STEP_CORRUPT : STEP_EMPTY;
 }

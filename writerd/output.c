@@ -1,6 +1,7 @@
 #include "writerd/output.h"
 
 #include <errno.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -121,19 +122,14 @@ static void start_segment(struct output *output)
                    output->settings->compress == COMPRESS_ZSTD ? SEGMENT_FEATURE_ZSTD : 0);
 }
 
-static uint64_t larger(uint64_t a, uint64_t b)
-{
-    return a > b ? a : b;
-}
-
 /* Rotating cannot shed what every segment must repeat, so that never takes over half of a limit. */
 static bool is_full(const struct output *output, size_t block_size)
 {
     const struct composer *composer = &output->composer;
     return output->has_batch &&
            (composer_sealed_size(composer) + block_size >
-                larger(output->settings->segment_size, 2 * output->repeated_size) ||
-            composer->trailer.size > larger(LARGEST_TRAILER, output->repeated_size));
+                MAX(output->settings->segment_size, 2 * output->repeated_size) ||
+            composer->trailer.size > MAX(LARGEST_TRAILER, output->repeated_size));
 }
 
 struct composer *output_begin(struct output *output, size_t block_size)

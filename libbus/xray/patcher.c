@@ -41,8 +41,8 @@ static void follow_filter(void)
         atomic_fetch_add(&tbus_xray_patchings, 1);
         if (__xray_patch() != XRAY_PATCHED)
             fputs("tracebus: no calls are traced, as XRay may not patch the code; allow memory "
-                  "that is "
-                  "writable and executable (MemoryDenyWriteExecute=no), or use libbus-functions\n",
+                  "that is writable and executable (MemoryDenyWriteExecute=no), or use "
+                  "libbus-functions\n",
                   stderr);
     } else {
         __xray_unpatch();
