@@ -32,11 +32,14 @@ with_tools = get_option('tools').disable_auto_if(meson.is_subproject()).allowed(
 
 subdir('include')
 subdir('common')
+subdir('shm')
 subdir('libbus')
 
 if with_tools
   subdir('libsegment')
   subdir('libcontrol')
+  subdir('libsymbols')
+  subdir('libanalysis')
   subdir('writerd')
   subdir('tools')
   subdir('examples')

@@ -1,8 +1,6 @@
-# writerd and the tools reach shared memory through these too.
-bus_shared_sources = files('leftovers.c', 'shm.c', 'survey.c')
+subdir('unwind')
 
 bus_sources = files(
-  'cfi.c',
   'clock.c',
   'config.c',
   'dynamic.c',
@@ -14,7 +12,6 @@ bus_sources = files(
   'ring.c',
   'setup.c',
   'site.c',
-  'stack.c',
   'table.c',
   'thread.c',
   'trigger.c',
@@ -31,7 +28,7 @@ bus_event_path = static_library('bus-event-path', 'emit.c',
   pic: true,
 )
 
-libbus = both_libraries('bus', bus_sources, bus_shared_sources, common_bare_sources,
+libbus = both_libraries('bus', bus_sources, unwind_sources, shm_sources, common_bare_sources,
   include_directories: project_include,
   dependencies: threads,
   objects: bus_event_path.extract_all_objects(recursive: false),
@@ -57,10 +54,4 @@ pkgconfig.generate(libbus,
   description: 'Emit events onto a tracebus shared-memory trace bus',
 )
 
-# The adapters.
-subdir('calls')
-subdir('functions')
-if host_machine.cpu_family() == 'x86_64'
-  subdir('xray')
-endif
-subdir('ghc')
+subdir('adapters')

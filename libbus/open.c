@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "libbus/state.h"
-#include "libbus/survey.h"
+#include "shm/survey.h"
 
 struct tbus_program tbus_program = {.closed_gate = TBUS_GATE_OFF};
 

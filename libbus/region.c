@@ -10,8 +10,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "libbus/leftovers.h"
 #include "libbus/state.h"
+#include "shm/leftovers.h"
 
 enum {
     DEFAULT_BUDGET = 256 << 20,

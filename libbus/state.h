@@ -7,7 +7,7 @@
 #include <signal.h>
 #include <tracebus/bus.h>
 
-#include "libbus/shm.h"
+#include "shm/shm.h"
 
 #pragma GCC visibility push(hidden)
 

@@ -1,6 +1,6 @@
 /* Adds to the region's table and finds things in it, with no lock and no system call. */
 #include "libbus/state.h"
-#include "libbus/survey.h"
+#include "shm/survey.h"
 
 uint64_t tbus_hash(uint64_t hash, const void *data, size_t size)
 {

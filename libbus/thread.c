@@ -8,7 +8,7 @@
 #endif
 
 #include "libbus/state.h"
-#include "libbus/survey.h"
+#include "shm/survey.h"
 
 __thread struct tbus_writer tbus_self __attribute__((tls_model("initial-exec")));
 

@@ -2,7 +2,7 @@
 #ifndef LIBCONTROL_ADMIN_H
 #define LIBCONTROL_ADMIN_H
 
-#include "libbus/shm.h"
+#include "shm/shm.h"
 
 /* Takes --bus, else TRACEBUS_BUS, else the default. Exits with a message if it is no valid name. */
 void admin_name_bus(struct tbus_bus *bus, const char *option);

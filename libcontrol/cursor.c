@@ -2,7 +2,7 @@
 
 #include <sys/param.h>
 
-#include "libbus/shm.h"
+#include "shm/shm.h"
 
 _Static_assert((int)TBUS_NO_CPU == (int)PACK_NO_CPU, "a record's cpu is packed as it is");
 

@@ -5,8 +5,8 @@
 #ifndef LIBCONTROL_CURSOR_H
 #define LIBCONTROL_CURSOR_H
 
-#include "libbus/layout.h"
 #include "libsegment/pack.h"
+#include "shm/layout.h"
 
 /* No real count gets here, and sums of such counts cannot overflow. */
 #define CURSOR_MAX_COUNT (UINT64_C(1) << 60)

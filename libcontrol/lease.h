@@ -2,7 +2,7 @@
 #ifndef LIBCONTROL_LEASE_H
 #define LIBCONTROL_LEASE_H
 
-#include "libbus/layout.h"
+#include "shm/layout.h"
 
 /* The caller holds the lock that goes with the lease, and keeps it mapped until lease_drop_all().
  */

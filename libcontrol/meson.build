@@ -10,5 +10,5 @@ control_sources = files(
 
 control = declare_dependency(
   dependencies: segment,
-  link_with: static_library('control', control_sources, bus_shared_sources, dependencies: segment),
+  link_with: static_library('control', control_sources, shm_sources, dependencies: segment),
 )

@@ -7,7 +7,7 @@
 
 #include <limits.h>
 
-#include "libbus/layout.h"
+#include "shm/layout.h"
 
 enum {
     NOTED_SNAPSHOTS = 8,

@@ -5,7 +5,7 @@
 #include <sys/resource.h>
 
 #include "common/message.h"
-#include "libbus/leftovers.h"
+#include "shm/leftovers.h"
 
 #define SCAN_INTERVAL SECOND /* for a process that died before it could announce its region */
 #define SHORTEST_PROBE_INTERVAL (10 * MILLISECOND)

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "libbus/survey.h"
+#include "shm/survey.h"
 
 static uintptr_t page_size;
 

@@ -2,8 +2,8 @@
 #ifndef LIBCONTROL_VIEW_H
 #define LIBCONTROL_VIEW_H
 
-#include "libbus/shm.h"
 #include "libsegment/format.h"
+#include "shm/shm.h"
 
 enum view_state {
     VIEW_GOOD,

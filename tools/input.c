@@ -7,8 +7,8 @@
 
 #include "common/glob.h"
 #include "common/ticks.h"
+#include "libsymbols/symbols.h"
 #include "tools/moment.h"
-#include "tools/symbols/symbols.h"
 #include "tools/values.h"
 
 enum {

@@ -6,7 +6,7 @@
 #include "common/message.h"
 #include "common/options.h"
 #include "libsegment/reader/timeline.h"
-#include "tools/symbols/frame.h"
+#include "libsymbols/frame.h"
 
 /* The options that reading commands share. Zero is the default. */
 struct input_settings {

@@ -1,5 +1,4 @@
 tool_sources = files(
-  'distribution.c',
   'input.c',
   'input_options.c',
   'label.c',
@@ -8,70 +7,16 @@ tool_sources = files(
   'stack_text.c',
   'values.c',
   'verify.c',
-  'dump/csv.c',
-  'dump/dump.c',
-  'dump/jsonl.c',
-  'dump/text.c',
-  'explain/account.c',
-  'explain/cause.c',
-  'explain/explain.c',
-  'explain/inquiry.c',
-  'explain/json.c',
-  'explain/pick.c',
-  'explain/route.c',
-  'explain/survey.c',
-  'explain/text.c',
-  'explain/tree.c',
-  'explain/waypoints.c',
-  'explain/words.c',
-  'export/arguments.c',
-  'export/chrome.c',
-  'export/cpus.c',
-  'export/ctf.c',
-  'export/ctf_metadata.c',
-  'export/draft.c',
-  'export/export.c',
-  'export/flame.c',
-  'export/folded.c',
-  'export/folded_stacks.c',
-  'export/nesting.c',
-  'export/perfetto.c',
-  'export/tracks.c',
-  'export/viewer.c',
-  'live/census.c',
-  'live/collect.c',
-  'live/enable.c',
-  'live/rates.c',
-  'live/screen.c',
-  'live/snapshot.c',
-  'live/status.c',
-  'live/status_data.c',
-  'live/top.c',
-  'merge/copy.c',
-  'merge/files.c',
-  'merge/merge.c',
-  'record/child.c',
-  'record/record.c',
-  'record/summary.c',
-  'spans/coverage.c',
-  'spans/keyed.c',
-  'spans/spans.c',
-  'stats/collect.c',
-  'stats/data.c',
-  'stats/metrics.c',
-  'stats/rules.c',
-  'stats/stats.c',
-  'stats/text.c',
-  'symbols/binary.c',
-  'symbols/code_names.c',
-  'symbols/demangle.c',
-  'symbols/files.c',
-  'symbols/modules.c',
-  'symbols/ranges.c',
-  'symbols/symbols.c',
 )
+subdir('dump')
+subdir('explain')
+subdir('export')
+subdir('live')
+subdir('merge')
+subdir('record')
+subdir('stats')
 
-tool_needs = [control, dependency('libdw'), dependency('libelf'), cc.find_library('m')]
+tool_needs = [control, analysis]
 
 # All but main(), so that unit tests can link it too.
 tools = declare_dependency(

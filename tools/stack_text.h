@@ -2,7 +2,7 @@
 #ifndef TOOLS_STACK_TEXT_H
 #define TOOLS_STACK_TEXT_H
 
-#include "tools/symbols/frame.h"
+#include "libsymbols/frame.h"
 
 /* Stands for the outer frames of a stack that was cut. */
 #define STACK_CUT_FRAME "[stack cut]"

@@ -5,8 +5,8 @@
 
 #include "common/message.h"
 #include "writerd/guest.h"
-#include "writerd/recovery.h"
-#include "writerd/sched/scheduler.h"
+#include "writerd/kernel/scheduler.h"
+#include "writerd/store/recovery.h"
 
 #define SURVEY_INTERVAL (4 * MILLISECOND)  /* between looks for rings that have become busy */
 #define FLUSH_INTERVAL (100 * MILLISECOND) /* how long a lone event may wait for company */
@@ -48,7 +48,7 @@ void daemon_start(struct daemon *daemon, const struct settings *settings, gid_t 
     folder_open(&daemon->folder, settings->dir, group);
     host_open(&daemon->host, settings, group);
     daemon->handover = handover_start(&daemon->folder, settings->on_rotate);
-    output_open(&daemon->output, settings, &daemon->folder, &daemon->clocks);
+    output_start(&daemon->output, settings, &daemon->folder, &daemon->clocks);
     daemon->crew = crew_start(&daemon->output, settings->threads);
     clocks_start(&daemon->clocks);
     daemon->host.ticks_per_second = daemon->clocks.history.ticks_per_second;

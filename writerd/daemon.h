@@ -3,9 +3,9 @@
 #define WRITERD_DAEMON_H
 
 #include "writerd/crew.h"
-#include "writerd/flight/flight.h"
 #include "writerd/handover.h"
 #include "writerd/host.h"
+#include "writerd/modes/flight.h"
 #include "writerd/notices.h"
 #include "writerd/relay.h"
 #include "writerd/sweep.h"

@@ -1,7 +1,7 @@
 #include "writerd/drain.h"
 
 #include "common/message.h"
-#include "writerd/sched/scheduler.h"
+#include "writerd/kernel/scheduler.h"
 
 _Static_assert((int)TBUS_ENTRY_FIRST_ANNOTATION == (int)ITEM_FIRST_ANNOTATION,
                "an annotation keeps its type on its way into a segment");

@@ -3,7 +3,7 @@
 #define WRITERD_DRAIN_H
 
 #include "libcontrol/producer.h"
-#include "writerd/output.h"
+#include "writerd/store/output.h"
 
 /* One for each thread that drains. */
 struct drainer {

@@ -12,7 +12,7 @@
 
 #include "common/message.h"
 #include "common/ticks.h"
-#include "writerd/pending.h"
+#include "writerd/store/pending.h"
 
 #define FIRST_BACKOFF (250 * MILLISECOND)
 #define LONGEST_BACKOFF (300 * SECOND)

@@ -4,7 +4,7 @@
 
 #include <signal.h>
 
-#include "writerd/folder.h"
+#include "writerd/store/folder.h"
 
 struct handover;
 

@@ -12,7 +12,7 @@
 #include "libcontrol/admin.h"
 #include "libcontrol/lease.h"
 #include "libcontrol/notes.h"
-#include "writerd/folder.h"
+#include "writerd/store/folder.h"
 
 enum {
     MAX_GROUPS = 1024

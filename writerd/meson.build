@@ -1,37 +1,34 @@
 # The tracebus command uses these too.
 writerd_shared_sources = files(
-  'folder.c',
-  'pending.c',
+  'store/folder.c',
+  'store/pending.c',
   'settings.c',
 )
 
 writerd_sources = files(
   'crew.c',
   'daemon.c',
-  'disk.c',
+  'store/disk.c',
   'drain.c',
   'guest.c',
   'handover.c',
   'host.c',
-  'keeper.c',
+  'store/keeper.c',
   'notices.c',
   'notify.c',
-  'output.c',
-  'recovery.c',
+  'store/output.c',
+  'store/recovery.c',
   'relay.c',
-  'retention.c',
+  'store/retention.c',
   'sweep.c',
-  'flight/deaths.c',
-  'flight/fate.c',
-  'flight/flight.c',
-  'sched/perf.c',
-  'sched/procfs.c',
-  'sched/scheduler.c',
-  'sched/switches.c',
-  'sched/tasks.c',
+  'modes/deaths.c',
+  'modes/fate.c',
+  'modes/flight.c',
 )
 
-writerd_needs = [control, threads, dependency('liburing', version: '>= 2.3')]
+subdir('kernel')
+
+writerd_needs = [control, symbols, threads, dependency('liburing', version: '>= 2.3')]
 
 # All but main(), for the unit tests too.
 writerd_parts = declare_dependency(

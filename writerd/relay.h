@@ -2,7 +2,7 @@
 #ifndef WRITERD_RELAY_H
 #define WRITERD_RELAY_H
 
-#include "libbus/layout.h"
+#include "shm/layout.h"
 
 struct daemon;
 

@@ -5,7 +5,7 @@
 #include <tracebus/bus.h>
 
 #include "common/options.h"
-#include "libbus/layout.h"
+#include "shm/layout.h"
 
 enum io_choice {
     IO_AUTO = 1,

@@ -1,6 +1,6 @@
 /*
  * One overwriting ring, the flight recorder that copies it, and triggers at any moment.
- * The names are those of libbus/ring.c, libcontrol/cursor.c and writerd/flight/flight.c.
+ * The names are those of libbus/ring.c, libcontrol/cursor.c and writerd/modes/flight.c.
  *
  * Properties:
  *   whole     a record that the reader accepts is the one written at that position, and not torn

@@ -1,46 +1,14 @@
 python = find_program('python3')
 
-# Each test_NAME.py.
-system_tests = [
-  'api',
-  'macros',
-  'writerd',
-  'handover',
-  'service',
-  'fleet',
-  'install',
-  'completion',
-  'torture',
-  'process_faults',
-  'daemon_faults',
-  'access',
-  'time',
-  'compat',
-  'dump',
-  'files',
-  'format',
-  'merge',
-  'record',
-  'flight',
-  'live',
-  'model',
-  'usage',
-  'docs',
-  'export',
-  'sched',
-  'clock',
-  'functions',
-  'stacks',
-  'symbols',
-  'runtimes',
-  'spans',
-  'stats',
-  'explain',
-]
+system_tests = run_command(list_files, meson.current_source_dir(), 'test_*.py', check: true)
 
-foreach name : system_tests
-  test(name, python,
-    args: ['-B', files('run.py'), 'test_' + name],
+foreach name : system_tests.stdout().split()
+  # The ClickHouse tests need servers: ./dev clickhouse runs them.
+  if name == 'test_clickhouse'
+    continue
+  endif
+  test(name.substring(5), python,
+    args: ['-B', files('run.py'), name],
     env: {'TRACEBUS_BUILD': meson.project_build_root()},
     suite: 'system',
     protocol: 'tap',

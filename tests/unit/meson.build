@@ -1,28 +1,8 @@
-# Each test_NAME.c, with what it needs beside CMocka.
-unit_tests = {
-  'abi': control,
-  'clocks': control,
-  'coverage': tools,
-  'disk': writerd_parts,
-  'distribution': tools,
-  'escape': common,
-  'format': segment,
-  'glob': common,
-  'layout': tools,
-  'map': common,
-  'merge_order': fabric,
-  'moment': tools,
-  'number': tools,
-  'open_spans': fabric,
-  'quantity': common,
-  'reader': fabric,
-  'symbols': tools,
-  'ring': [bus_static, control],
-}
+unit_tests = run_command(list_files, meson.current_source_dir(), 'test_*.c', check: true)
 
-foreach name, needs : unit_tests
-  test(name,
-    executable('test_' + name, 'test_' + name + '.c', dependencies: [cmocka, needs]),
+foreach name : unit_tests.stdout().split()
+  test(name.substring(5),
+    executable(name, name + '.c', dependencies: [cmocka, tools, writerd_parts, fabric, bus_static]),
     suite: 'unit',
     protocol: 'tap',
     env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},

@@ -1,8 +1,8 @@
 /* Coverage against a bitmap of time. */
 #include <stdbool.h>
 
+#include "libanalysis/coverage.h"
 #include "tests/unit/unit.h"
-#include "tools/spans/coverage.h"
 
 enum {
     TIME = 600

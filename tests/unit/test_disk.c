@@ -4,7 +4,7 @@
 
 #include "common/ticks.h"
 #include "tests/unit/unit.h"
-#include "writerd/disk.h"
+#include "writerd/store/disk.h"
 
 static void a_stalled_disk_holds_up_no_submission(void **state)
 {

@@ -1,6 +1,6 @@
 /* Distributions against sorted arrays. */
+#include "libanalysis/distribution.h"
 #include "tests/unit/unit.h"
-#include "tools/distribution.h"
 
 static int ascending(const void *a, const void *b)
 {

@@ -1,9 +1,9 @@
 /* Code names against a model, and annotations that a wrecked producer might leave. */
 #include <string.h>
 
+#include "libsymbols/code_names.h"
+#include "libsymbols/symbols.h"
 #include "tests/unit/unit.h"
-#include "tools/symbols/code_names.h"
-#include "tools/symbols/symbols.h"
 
 enum {
     NAMINGS = 300,

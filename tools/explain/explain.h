@@ -6,8 +6,8 @@
 #define TOOLS_EXPLAIN_EXPLAIN_H
 
 #include "common/map.h"
+#include "libanalysis/spans.h"
 #include "tools/output.h"
-#include "tools/spans/spans.h"
 
 enum {
     EXPLAIN_MAX_WORST = 100,

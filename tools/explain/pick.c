@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "common/glob.h"
-#include "tools/distribution.h"
+#include "libanalysis/distribution.h"
 #include "tools/explain/explain.h"
 #include "tools/values.h"
 

@@ -7,7 +7,7 @@
 
 #include "common/buffer.h"
 #include "common/map.h"
-#include "tools/spans/spans.h"
+#include "libanalysis/spans.h"
 
 enum {
     MAX_ARGUMENTS = TBUS_MAX_WORDS + 4 /* the fields, and a few of our own */

@@ -4,8 +4,8 @@
  */
 #include <xxhash.h>
 
+#include "libanalysis/spans.h"
 #include "tools/export/folded_stacks.h"
-#include "tools/spans/spans.h"
 
 enum {
     RECENT_SPANS = 512 /* at least this many are kept apart, in case a backdated span holds some */

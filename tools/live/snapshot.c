@@ -7,7 +7,7 @@
 #include "tools/commands.h"
 #include "tools/live/census.h"
 #include "tools/output.h"
-#include "writerd/folder.h"
+#include "writerd/store/folder.h"
 
 enum {
     POLL_US = 2000

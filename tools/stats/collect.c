@@ -2,7 +2,7 @@
 #include <math.h>
 #include <xxhash.h>
 
-#include "tools/spans/spans.h"
+#include "libanalysis/spans.h"
 #include "tools/stats/stats.h"
 #include "tools/values.h"
 

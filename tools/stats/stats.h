@@ -3,7 +3,7 @@
 #define TOOLS_STATS_STATS_H
 
 #include "common/map.h"
-#include "tools/distribution.h"
+#include "libanalysis/distribution.h"
 #include "tools/input.h"
 #include "tools/output.h"
 

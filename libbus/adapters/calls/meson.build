@@ -1,0 +1,1 @@
+calls_sources = files('calls.c', '../../../common/quantity.c')

@@ -1,1 +1,0 @@
-calls_sources = files('calls.c', '../../common/quantity.c')

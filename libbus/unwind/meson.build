@@ -1,0 +1,4 @@
+unwind_sources = files(
+  'cfi.c',
+  'stack.c',
+)

@@ -1,0 +1,195 @@
+#include "libsymbols/modules.h"
+
+#include <xxhash.h>
+
+#include "common/escape.h"
+#include "common/message.h"
+#include "libsymbols/demangle.h"
+
+enum {
+    MAX_TEXT = 4096 /* of a function's or a file's name */
+};
+
+struct module {
+    struct build build;
+    struct binary binary;
+    bool opened, warned;
+};
+
+/* Equal texts are one string, so that their addresses can stand for them. */
+static const char *intern(struct modules *modules, const char *text)
+{
+    if (!text || !*text)
+        return NULL;
+    size_t size = strnlen(text, MAX_TEXT);
+    size = text[size] ? whole_characters(text, size) : size;
+    XXH128_hash_t hash = XXH3_128bits(text, size);
+    char *known = map_get(&modules->texts, hash.low64, hash.high64);
+    if (!known) {
+        known = xasprintf("%.*s", (int)size, text);
+        map_put(&modules->texts, hash.low64, hash.high64, known);
+    }
+    return known;
+}
+
+static const char *intern_and_free(struct modules *modules, char *text)
+{
+    const char *known = intern(modules, text);
+    free(text);
+    return known;
+}
+
+struct module *modules_add(struct modules *modules, const struct build *build)
+{
+    uint64_t id = XXH3_64bits(build->id, build->id_size);
+    uint64_t path = XXH3_64bits(build->path, strlen(build->path));
+    struct module *module = map_get(&modules->builds, id, path);
+    if (!module) {
+        module = xmemdup(&(struct module){*build}, sizeof *module);
+        map_put(&modules->builds, id, path, module);
+    }
+    return module;
+}
+
+bool modules_are_alike(const struct module *a, const struct module *b)
+{
+    size_t size = a->build.id_size;
+    return a == b ||
+           (size > 0 && size == b->build.id_size && memcmp(a->build.id, b->build.id, size) == 0);
+}
+
+static const struct place *add_place(struct modules *modules, const void *owner, uint32_t offset,
+                                     const struct code_frame *frames, size_t count,
+                                     bool from_symbols)
+{
+    struct place *place = xcalloc(1, sizeof *place + count * sizeof *frames);
+    place->from_symbols = from_symbols;
+    place->count = count;
+    memcpy(place->frames, frames, count * sizeof *frames);
+    map_put(&modules->places, (uintptr_t)owner, offset, place);
+    return place;
+}
+
+static void explain_offsets(struct modules *modules, struct module *module)
+{
+    const char *path = module->build.path;
+    const struct build_files *files = &module->binary.files;
+    /* The vDSO is no file, and a full symbol table may still leave out a stub. */
+    if (module->warned || modules->quiet || !strchr(path, '/') ||
+        find_section(files->symbols, SHT_SYMTAB))
+        return;
+    module->warned = true;
+    if (module->build.id_size == 0)
+        say("%s had no build id to know it by, so its functions are shown as offsets; link it with "
+            "-Wl,--build-id",
+            path);
+    else
+        say("%s %s, so %s shown as offsets; name a folder that has %s with --symbols", path,
+            files->symbols   ? "is stripped"
+            : files->rebuilt ? "is no longer the build that ran"
+                             : "is not there",
+            files->symbols ? "some of its functions are" : "its functions are",
+            files->symbols ? "its debug file" : "that build");
+}
+
+static void open_module(struct modules *modules, struct module *module)
+{
+    binary_open(&module->binary, &module->build, &modules->folders);
+    const char *missing = module->binary.files.missing_shared;
+    if (missing && !modules->quiet)
+        say("the debug information of %s needs %s, which is missing or of another build, so lines "
+            "and inlined functions are not shown; name a folder that has it with --symbols",
+            module->build.path, missing);
+}
+
+const struct place *modules_place(struct modules *modules, struct module *module, uint32_t offset)
+{
+    const struct place *place = map_get(&modules->places, (uintptr_t)module, offset);
+    if (place)
+        return place;
+    if (!module->opened && module->build.id_size > 0)
+        open_module(modules, module);
+    module->opened = true;
+
+    const char *path = module->build.path;
+    frame_list frames = {0};
+    binary_look_up(&module->binary, offset, &frames);
+    for (size_t i = 0; i < frames.count; i++) {
+        struct code_frame *frame = &frames.items[i];
+        frame->function = intern_and_free(modules, demangle(frame->function));
+        frame->function = frame->function ? frame->function : "?";
+        frame->file = intern(modules, frame->file);
+        frame->module = path;
+    }
+    bool from_symbols = frames.count > 0;
+    if (!from_symbols) {
+        explain_offsets(modules, module);
+        char *name = xasprintf("%s+0x%x", basename(path), offset);
+        *array_push(&frames) = (struct code_frame){intern_and_free(modules, name), NULL, path};
+    }
+    place = add_place(modules, module, offset, frames.items, frames.count, from_symbols);
+    free(frames.items);
+    return place;
+}
+
+const struct place *modules_place_named(struct modules *modules, const char *name)
+{
+    name = intern(modules, name);
+    const struct place *place = map_get(&modules->places, (uintptr_t)name, 0);
+    return place ? place : add_place(modules, name, 0, &(struct code_frame){name}, 1, false);
+}
+
+void place_encode(const struct place *place, struct buffer *out)
+{
+    for (const struct code_frame *frame = place->frames; frame < place->frames + place->count;
+         frame++) {
+        const char *file = frame->file ? frame->file : "";
+        buffer_append(out, &frame->line, sizeof frame->line);
+        buffer_append(out, frame->function, strlen(frame->function) + 1);
+        buffer_append(out, file, strlen(file) + 1);
+    }
+}
+
+/* Returns what follows the NUL, or NULL. */
+static const uint8_t *skip_text(const uint8_t *at, const uint8_t *end)
+{
+    at = at ? memchr(at, '\0', (size_t)(end - at)) : NULL;
+    return at ? at + 1 : NULL;
+}
+
+void modules_decode_place(struct modules *modules, struct module *module, uint32_t offset,
+                          const uint8_t *data, size_t size)
+{
+    struct code_frame frames[MAX_INLINE_DEPTH];
+    size_t count = 0;
+    const uint8_t *end = data + size;
+    if (map_get(&modules->places, (uintptr_t)module, offset))
+        return;
+    while (data < end) {
+        uint32_t line;
+        if (count == MAX_INLINE_DEPTH || (size_t)(end - data) <= sizeof line)
+            return;
+        memcpy(&line, data, sizeof line);
+        const uint8_t *function = data + sizeof line, *file = skip_text(function, end);
+        if (!(data = skip_text(file, end)) || !*function)
+            return;
+        frames[count++] = (struct code_frame){intern(modules, (const char *)function),
+                                              intern(modules, (const char *)file),
+                                              module->build.path, line, .inlined = data < end};
+    }
+    if (count > 0)
+        add_place(modules, module, offset, frames, count, true);
+}
+
+void modules_free(struct modules *modules)
+{
+    map_for_each (entry, &modules->builds)
+        binary_close(&((struct module *)entry->value)->binary);
+    struct map *maps[] = {&modules->builds, &modules->places, &modules->texts};
+    for (size_t i = 0; i < ARRAY_SIZE(maps); i++) {
+        map_for_each (entry, maps[i])
+            free(entry->value);
+        map_free(maps[i]);
+    }
+    symbol_folders_free(&modules->folders);
+}

@@ -1,0 +1,26 @@
+/* Turns the code ids in events into functions, files and lines. */
+#ifndef LIBSYMBOLS_SYMBOLS_H
+#define LIBSYMBOLS_SYMBOLS_H
+
+#include "libsegment/reader/timeline.h"
+#include "libsymbols/frame.h"
+
+struct symbols;
+
+/* `folders` must outlive the result. With `quiet`, missing binaries go unmentioned. */
+struct symbols *symbols_new(struct tbus_reader *reader, const char *const *folders,
+                            size_t folder_count, bool quiet);
+
+/* Makes a traced function's event an ordinary one, which is valid until the next call. */
+const struct tbus_event *symbols_name_event(struct symbols *symbols,
+                                            const struct tbus_event *event);
+
+/* The frames of a stack event, valid until the next call. */
+const struct stack *symbols_stack(struct symbols *symbols, const struct tbus_event *event);
+
+/* Adds to the annotations of the event's process whatever its names would need binaries for. */
+void symbols_embed(struct symbols *symbols, const struct tbus_event *event);
+
+void symbols_free(struct symbols *symbols);
+
+#endif

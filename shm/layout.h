@@ -1,0 +1,288 @@
+/*
+ * The one definition of a bus's shared memory: a control object, and a region for each process.
+ *
+ *   region:  header | table of sites and annotations | ring | ring | ...
+ *
+ * Members are grouped by who writes them. A change that an older peer would misread needs a new
+ * TBUS_SHM_VERSION; writerd serves every version up to its own.
+ */
+#ifndef SHM_LAYOUT_H
+#define SHM_LAYOUT_H
+
+#include <linux/futex.h>
+#include <stdatomic.h>
+#include <stddef.h>
+
+#include "common/kinds.h"
+#include "common/ticks.h"
+
+#define TBUS_SHM_VERSION 1
+
+/* A magic number's top byte is the version, so that one store publishes both. */
+#define TBUS_MAGIC(tag) ((uint64_t)TBUS_SHM_VERSION << 56 | (tag))
+#define TBUS_CONTROL_MAGIC TBUS_MAGIC(UINT64_C(0x6c746373756274)) /* "tbusctl" */
+#define TBUS_REGION_MAGIC TBUS_MAGIC(UINT64_C(0x6e677273756274))  /* "tbusrgn" */
+
+#define TBUS_REGION_DISCARDED 1 /* in place of the magic: its events are accounted for */
+
+static inline bool tbus_magic_is_newer(uint64_t found, uint64_t own)
+{
+    return found << 8 == own << 8 && found > own;
+}
+
+#define TBUS_APART _Alignas(128) /* two cache lines, because prefetchers fetch pairs */
+
+enum {
+    TBUS_MAX_BUS_NAME = 63,
+    TBUS_MAX_RINGS = 8192,
+    TBUS_MIN_RING_SIZE = 32 << 10,
+    TBUS_MAX_RING_SIZE = 1 << 30,
+    TBUS_DEFAULT_RING_SIZE = 4 << 20,
+    TBUS_MAX_TABLE_SIZE = 64 << 20,
+    TBUS_FILTER_SIZE = 2048, /* with its NUL */
+    TBUS_MAX_SLOW_RULES = 16,
+};
+
+#define TBUS_MAX_BUDGET (UINT64_C(128) << 30)
+#define TBUS_MAX_REGION_SIZE (2 * TBUS_MAX_BUDGET)
+
+/* Bytes of an object on which OFD locks are taken. The kernel drops them with their holder. */
+enum tbus_lock {
+    TBUS_LOCK_OWNER = 0, /* region: its process lives, or it is being discarded; control: writerd */
+    TBUS_LOCK_MAPPED = 1, /* shared: some process, perhaps a forked child, still maps it */
+    TBUS_LOCK_SWEEP = 2,  /* control: a producer is evicting leftovers */
+    TBUS_LOCK_FILTER = 3, /* control: the filter is being changed */
+    TBUS_LOCK_COLLECT = 4,
+};
+
+/* ---- Rings ---- */
+
+/* An event is this, with further words and then its blob running on into the records after it. */
+struct tbus_record {
+    uint64_t ticks;
+    uint64_t tag; /* shape, cpu << 32, blob size << 48 */
+    uint64_t words[2];
+};
+_Static_assert(sizeof(struct tbus_record) == 32, "layout changed");
+
+enum {
+    TBUS_NO_CPU = 0xffff,
+    TBUS_SHAPE_SYNC = 1, /* a struct tbus_sync */
+    TBUS_SHAPE_PAD = 2,  /* the rest of the chunk is unused */
+    TBUS_FIRST_SITE = 4,
+};
+
+static inline uint64_t tbus_tag(uint32_t shape, uint16_t cpu, uint16_t blob_size)
+{
+    return shape | (uint64_t)cpu << 32 | (uint64_t)blob_size << 48;
+}
+
+static inline uint32_t tbus_event_records(uint32_t words, uint32_t blob_size)
+{
+    size_t size = offsetof(struct tbus_record, words) + words * sizeof(uint64_t) + blob_size;
+    return (uint32_t)((size + sizeof(struct tbus_record) - 1) / sizeof(struct tbus_record));
+}
+
+/*
+ * Says whose events follow and how many came before, so that reading can start here. One begins
+ * every chunk, and one follows every loss, change of thread and change of name.
+ */
+struct tbus_sync {
+    uint64_t ticks;
+    uint64_t tag;
+    uint32_t thread;
+    uint32_t tid;
+    uint64_t written; /* counted over the ring's whole life */
+    uint64_t dropped;
+    uint64_t dropped_ticks;  /* when the last one was */
+    uint64_t thread_written; /* those two counts when this thread took the ring */
+    uint64_t thread_dropped;
+    uint32_t lost_ends;   /* spans open before the loss that ended within it */
+    uint32_t lost_begins; /* spans that began within it and are still open */
+    uint64_t unused;
+    char name[TBUS_THREAD_NAME_SIZE];
+};
+
+enum {
+    TBUS_SYNC_RECORDS = 4
+};
+_Static_assert(sizeof(struct tbus_sync) == TBUS_SYNC_RECORDS * sizeof(struct tbus_record),
+               "layout changed");
+
+/* Positions count records and never wrap: a record's index is its position modulo `capacity`. */
+struct tbus_ring {
+    TBUS_APART uint64_t capacity; /* records, a power of two */
+
+    /* The producer's. */
+    TBUS_APART _Atomic uint64_t head; /* everything before it is finished */
+    _Atomic uint64_t oldest;          /* anything before it may have been overwritten */
+    _Atomic uint64_t dropped;
+    _Atomic uint64_t dropped_ticks;
+
+    /* writerd's, once the events are in a segment. The counts tell its successor where to go on. */
+    TBUS_APART _Atomic uint64_t tail;
+    _Atomic uint64_t stored_written;
+    _Atomic uint64_t stored_dropped;
+    _Atomic uint32_t waiting; /* a futex: set by a producer that sleeps, cleared to wake it */
+
+    TBUS_APART struct tbus_record records[];
+};
+_Static_assert(sizeof(struct tbus_ring) == 384, "layout changed");
+
+/* A producer takes its ring a chunk at a time, and no event crosses from one into the next. */
+static inline uint64_t tbus_chunk_records(uint64_t capacity)
+{
+    return capacity / 16 > 256 ? capacity / 16 : 256;
+}
+
+/* ---- Regions ---- */
+
+/*
+ * Entries follow one another, and a site's id is its offset in units of TBUS_ENTRY_UNIT. Claiming
+ * one sets its size, so the table can be walked even past an entry whose writer died.
+ */
+struct tbus_entry {
+    _Atomic uint32_t gate; /* what the site's macro tests; anyone may zero it */
+    _Atomic uint32_t size; /* with this header; 0 ends the table */
+    _Atomic uint32_t type; /* 0 until the payload is written; TBUS_ENTRY_SITE or an annotation's */
+    uint32_t payload_size;
+    uint64_t hash;               /* the producer's own, as is the rest */
+    _Atomic uint64_t slow_ticks; /* a span longer than this is a trigger */
+    uint32_t chain;
+    uint8_t payload[];
+};
+
+/* A gate holds a shape with these bits on top, or one of the first two values. */
+#define TBUS_GATE_ASK 0U
+#define TBUS_GATE_OFF 1U
+#define TBUS_GATE_WATCHED (1U << 30) /* it may raise a trigger */
+#define TBUS_GATE_FAST (1U << 31)    /* one record, an unordered stamp, and nothing else to do */
+
+enum {
+    TBUS_ENTRY_UNIT = 16,
+    TBUS_ENTRY_SITE = 1,
+    TBUS_ENTRY_FIRST_ANNOTATION = 16, /* writerd copies these into segments unread */
+    TBUS_MAX_PAYLOAD = 16 << 10,
+};
+
+/* A site's payload: this, a byte for each field's type, then name, file and field names with NULs.
+ */
+struct tbus_site_payload {
+    uint32_t line;
+    uint16_t kind;
+    uint16_t field_count;
+};
+
+/* Counts events that had no ring. */
+struct tbus_tally {
+    _Atomic uint64_t lost;
+    _Atomic uint64_t ticks;  /* of the last one; 0 if unknown */
+    _Atomic uint64_t stored; /* writerd's: how many of them a segment reports */
+};
+
+enum tbus_region_flag {
+    TBUS_REGION_MONOTONIC = 1 << 0, /* its ticks are CLOCK_MONOTONIC nanoseconds */
+    TBUS_REGION_FORKED = 1 << 1,
+};
+
+#define TBUS_TRIGGER_SLOW (1U << 31)
+
+struct tbus_region {
+    _Atomic uint64_t magic; /* stored last */
+    uint64_t process;
+    uint64_t pid_namespace; /* its inode, or 0 */
+    uint32_t pid;
+    uint32_t flags;
+    uint64_t table_size; /* the rings start after it */
+    struct clock_sample opened;
+    char name[64];
+    int64_t time_offset; /* with TBUS_REGION_MONOTONIC: what its time namespace adds to its ticks */
+
+    TBUS_APART _Atomic uint32_t ring_count;
+    _Atomic uint32_t closed;  /* by tbus_close() or exit() */
+    _Atomic uint32_t trigger; /* the site of the first unserved one, perhaps | TBUS_TRIGGER_SLOW */
+
+    TBUS_APART struct tbus_tally ringless;
+};
+
+enum {
+    TBUS_TABLE_OFFSET = 4096
+};
+_Static_assert(sizeof(struct tbus_region) == 512, "layout changed");
+
+/* ---- The control object. All zeros are a valid start, so any opener can finish making it. ---- */
+
+/* A robust futex: the kernel marks the word when its holder dies, and a plain load shows that. */
+struct tbus_lease {
+    uint64_t link; /* the holder's struct robust_list */
+    _Atomic uint32_t word;
+    uint32_t pid;
+};
+
+static inline bool tbus_lease_is_held(const struct tbus_lease *lease)
+{
+    uint32_t word = atomic_load_explicit(&lease->word, memory_order_relaxed);
+    return word != 0 && !(word & FUTEX_OWNER_DIED);
+}
+
+struct tbus_slow_rule {
+    char glob[TBUS_MAX_NAME + 1];
+    uint64_t nanoseconds; /* 0 ends the list */
+    uint64_t ticks;
+};
+
+/* Each text amends the one before. The last byte of each stays NUL. */
+struct tbus_filter {
+    char base[TBUS_FILTER_SIZE];    /* `writerd --enable`; a process's own filter replaces it */
+    char live[TBUS_FILTER_SIZE];    /* `tracebus enable` and `disable` */
+    char collect[TBUS_FILTER_SIZE]; /* `tracebus collect --enable`, while it runs */
+    struct tbus_slow_rule slow[TBUS_MAX_SLOW_RULES];
+};
+
+struct tbus_eviction {
+    uint64_t region; /* the last to be counted, which may not have been removed yet */
+    uint64_t events; /* in all that were */
+};
+
+enum {
+    TBUS_STIR_BITS = 1024
+};
+
+/* The bit of `stirred` that a process sets. Several may share one. */
+static inline uint32_t tbus_stir_bit(uint64_t process)
+{
+    return process % TBUS_STIR_BITS;
+}
+
+struct tbus_control {
+    _Atomic uint64_t magic;
+    _Atomic uint64_t id;
+
+    /* Producers write these. */
+    TBUS_APART _Atomic uint32_t doorbell; /* a futex that writerd sleeps on */
+    _Atomic uint32_t regions_made;
+    _Atomic uint64_t triggers;
+    struct tbus_tally regionless; /* `stored` also covers the evicted events */
+    struct tbus_eviction evicted; /* written whole by one pwrite(), under TBUS_LOCK_SWEEP */
+
+    /* Set as a ring enters a chunk, so that writerd need not look at idle ones. Only a hint. */
+    TBUS_APART _Atomic uint64_t stirred[TBUS_STIR_BITS / 64];
+
+    /* Producers map the rest read-only, so that a wild write in one cannot reach the others. */
+    _Alignas(4096) struct tbus_lease writerd;
+    struct tbus_lease collector;
+    _Atomic uint64_t triggers_served;
+    _Atomic uint64_t ring_size; /* these three are 0 until a writerd sets them */
+    _Atomic uint32_t on_full;
+    _Atomic uint32_t clock;
+
+    /* The current filter is filters[generation % 2]. The next is written beside it, then counted.
+     */
+    _Atomic uint32_t filter_generation;
+    struct tbus_filter filters[2];
+
+    /* Between writerd and the tracebus command; see libcontrol/notes.h. */
+    _Alignas(4096) uint8_t notes[16 << 10];
+};
+
+#endif

@@ -1,0 +1,6 @@
+# libbus, writerd and the tools all compile these, so they need only libc.
+shm_sources = files(
+  'leftovers.c',
+  'shm.c',
+  'survey.c',
+)

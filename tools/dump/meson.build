@@ -1,0 +1,6 @@
+tool_sources += files(
+  'csv.c',
+  'dump.c',
+  'jsonl.c',
+  'text.c',
+)

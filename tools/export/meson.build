@@ -1,0 +1,16 @@
+tool_sources += files(
+  'arguments.c',
+  'chrome.c',
+  'cpus.c',
+  'ctf.c',
+  'ctf_metadata.c',
+  'draft.c',
+  'export.c',
+  'flame.c',
+  'folded.c',
+  'folded_stacks.c',
+  'nesting.c',
+  'perfetto.c',
+  'tracks.c',
+  'viewer.c',
+)

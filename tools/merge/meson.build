@@ -1,0 +1,5 @@
+tool_sources += files(
+  'copy.c',
+  'files.c',
+  'merge.c',
+)

@@ -1,0 +1,5 @@
+tool_sources += files(
+  'child.c',
+  'record.c',
+  'summary.c',
+)

@@ -1,0 +1,8 @@
+tool_sources += files(
+  'collect.c',
+  'data.c',
+  'metrics.c',
+  'rules.c',
+  'stats.c',
+  'text.c',
+)

@@ -1,7 +1,0 @@
-#ifndef TOOLS_SYMBOLS_DEMANGLE_H
-#define TOOLS_SYMBOLS_DEMANGLE_H
-
-/* A function's name as its author would write it, newly allocated. */
-char *demangle(const char *symbol);
-
-#endif

@@ -1,0 +1,7 @@
+writerd_sources += files(
+  'perf.c',
+  'procfs.c',
+  'scheduler.c',
+  'switches.c',
+  'tasks.c',
+)

@@ -1,0 +1,188 @@
+#include "writerd/modes/deaths.h"
+
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "shm/survey.h"
+#include "writerd/modes/fate.h"
+
+#define FIRST_DOUBT_PAUSE (60 * SECOND)
+#define LONGEST_DOUBT_PAUSE (3600 * SECOND)
+
+enum {
+    MOST_DEAD = 1024,
+    MOST_DEAD_BYTES = 256 << 20,
+    EXITS_AT_ONCE = 64,
+};
+
+void deaths_start(struct deaths *deaths)
+{
+    *deaths = (struct deaths){epoll_create1(EPOLL_CLOEXEC), .doubt_pause = FIRST_DOUBT_PAUSE};
+}
+
+void deaths_stop(struct deaths *deaths)
+{
+    close(deaths->exits_fd);
+}
+
+static void watch(const struct deaths *deaths, struct producer *producer)
+{
+    producer->watched = true;
+    producer->pidfd = producer->view.shared ? fate_watch(&producer->view.header) : -1;
+    if (producer->pidfd >= 0)
+        epoll_ctl(deaths->exits_fd, EPOLL_CTL_ADD, producer->pidfd,
+                  &(struct epoll_event){EPOLLIN | EPOLLONESHOT, {.ptr = producer}});
+}
+
+/* The roster's own probes come too late for the busy rings of the survivors. */
+static void probe_exited(const struct deaths *deaths)
+{
+    struct epoll_event exits[EXITS_AT_ONCE];
+    for (int i = epoll_wait(deaths->exits_fd, exits, EXITS_AT_ONCE, 0); i-- > 0;) {
+        producer_probe(exits[i].data.ptr);
+        producer_find_rings(exits[i].data.ptr);
+    }
+}
+
+/* A forked child that may have crashed, or may be one of thousands of helpers. */
+static bool gets_benefit_of_doubt(struct deaths *deaths)
+{
+    int64_t now = tbus_monotonic_ns();
+    if (now < deaths->doubt_again_at)
+        return true;
+    if (now > deaths->doubt_again_at + deaths->doubt_pause)
+        deaths->doubt_pause = FIRST_DOUBT_PAUSE;
+    else if (deaths->doubt_pause < LONGEST_DOUBT_PAUSE)
+        deaths->doubt_pause *= 2;
+    deaths->doubt_again_at = now + deaths->doubt_pause;
+    return false;
+}
+
+static bool is_crash(struct deaths *deaths, const struct producer *producer, struct fate fate)
+{
+    if (fate.kind == FATE_EXEC || (fate.kind == FATE_EXIT && fate.number == 0))
+        return false;
+    return fate.kind == FATE_SIGNAL || !(producer->view.header.flags & TBUS_REGION_FORKED) ||
+           !gets_benefit_of_doubt(deaths);
+}
+
+static void describe(char *text, size_t size, const struct source *source, struct fate fate)
+{
+    int used = snprintf(text, size, "%s (pid %u) ", source->name, source->pid);
+    text += used;
+    size -= (size_t)used;
+    if (fate.kind == FATE_SIGNAL)
+        snprintf(text, size, "died of signal %d (%s)", fate.number, strsignal(fate.number));
+    else if (fate.kind == FATE_EXIT)
+        snprintf(text, size, "died by _exit(%d)", fate.number);
+    else
+        snprintf(text, size, "died without exiting cleanly");
+}
+
+/* A helper that emitted ten events need not hold megabytes until the next snapshot. */
+static void free_unused_records(const struct producer *producer)
+{
+    uintptr_t page = (uintptr_t)getpagesize();
+    for (size_t i = FIRST_RING_STREAM; i < producer->streams.count; i++) {
+        const struct cursor *cursor = &producer->streams.items[i]->cursor;
+        uint64_t head = cursor_head(cursor);
+        if (head >= cursor->capacity)
+            continue;
+        uintptr_t start = ((uintptr_t)&cursor->ring->records[head] + page - 1) & ~(page - 1);
+        uintptr_t end = (uintptr_t)&cursor->ring->records[cursor->capacity] & ~(page - 1);
+        if (start < end)
+            madvise((void *)start, end - start, MADV_REMOVE);
+    }
+}
+
+static void lay_out(struct producer *producer)
+{
+    struct stat file;
+    free_unused_records(producer);
+    producer->remains = 1 + (fstat(producer->view.fd, &file) == 0 ? file.st_blocks * 512 : 0);
+    if (producer->pidfd >= 0)
+        close(producer->pidfd);
+    producer->pidfd = -1;
+}
+
+void deaths_review(struct deaths *deaths, struct roster *roster,
+                   void (*crashed)(void *context, const char *how), void *context)
+{
+    probe_exited(deaths);
+    for (size_t i = 0; i < roster->producers.count; i++) {
+        struct producer *producer = roster->producers.items[i];
+        if (!producer->watched)
+            watch(deaths, producer);
+        if (!producer->dead || producer->remains)
+            continue;
+        if (producer->wrecked || !atomic_load(&producer->view.shared->closed)) {
+            struct fate fate = fate_of(&producer->view.header, producer->pidfd);
+            char how[sizeof producer->view.header.name + 128];
+            describe(how, sizeof how, &producer->source, fate);
+            if (is_crash(deaths, producer, fate))
+                crashed(context, how);
+            else if (!producer->wrecked)
+                atomic_store(&producer->view.shared->closed,
+                             1); /* for a successor, who could not tell */
+        }
+        lay_out(producer);
+        deaths->grew = true;
+    }
+}
+
+/* The events that no snapshot has held or counted. A wrecked count adds nothing. */
+static uint64_t uncopied_events(const struct producer *producer)
+{
+    uint64_t events = 0, ticks;
+    for (size_t i = 0; producer->view.shared && i < producer->streams.count; i++) {
+        const struct cursor *cursor = &producer->streams.items[i]->cursor;
+        uint64_t count = cursor->ring ? tbus_ring_written(cursor->ring, cursor->capacity) +
+                                            atomic_load(&cursor->ring->dropped)
+                                      : producer_ringless(producer, &ticks);
+        count -= cursor->at.place.written + cursor->at.place.dropped;
+        events += count < CURSOR_MAX_COUNT / TBUS_MAX_RINGS ? count : 0;
+    }
+    return events;
+}
+
+/* As producers do with no writerd: see count_eviction(). */
+static bool evict(struct roster *roster, size_t index, const struct host *host)
+{
+    const struct producer *producer = roster->producers.items[index];
+    struct tbus_eviction eviction = {producer->view.id,
+                                     host->bus.control->evicted.events + uncopied_events(producer)};
+    if (pwrite(host->fd, &eviction, sizeof eviction, offsetof(struct tbus_control, evicted)) !=
+        sizeof eviction)
+        return false;
+    roster_discard(roster, index);
+    return true;
+}
+
+static int64_t byte_cap(void)
+{
+    struct statvfs folder;
+    bool known = statvfs(TBUS_SHM_FOLDER, &folder) == 0 && folder.f_blocks > 0;
+    uint64_t quarter = known ? folder.f_blocks / 4 * folder.f_frsize : UINT64_MAX;
+    return quarter < MOST_DEAD_BYTES ? (int64_t)quarter : MOST_DEAD_BYTES;
+}
+
+void deaths_trim(struct deaths *deaths, struct roster *roster, const struct host *host)
+{
+    while (deaths->grew) {
+        size_t count = 0, oldest = 0;
+        int64_t bytes = 0;
+        struct producer *const *producers = roster->producers.items;
+        for (size_t i = 0; i < roster->producers.count; i++) {
+            if (!producers[i]->remains)
+                continue;
+            bytes += producers[i]->remains;
+            if (count++ == 0 || producers[i]->died_at < producers[oldest]->died_at)
+                oldest = i;
+        }
+        bool crowded = count > MOST_DEAD || count > roster->most / 2 || bytes > byte_cap();
+        deaths->grew = count > 1 && crowded && evict(roster, oldest, host);
+    }
+}

@@ -1,0 +1,23 @@
+/* A flight recorder's dead: which of them call for a snapshot, and how many may wait for one. */
+#ifndef WRITERD_MODES_DEATHS_H
+#define WRITERD_MODES_DEATHS_H
+
+#include "writerd/host.h"
+
+struct deaths {
+    int exits_fd; /* an epoll of the producers' pidfds */
+    int64_t doubt_again_at, doubt_pause;
+    bool grew; /* since the last deaths_trim() */
+};
+
+void deaths_start(struct deaths *deaths);
+void deaths_stop(struct deaths *deaths);
+
+/* Watches new producers, and tells `crashed` of each death that calls for a snapshot. */
+void deaths_review(struct deaths *deaths, struct roster *roster,
+                   void (*crashed)(void *context, const char *how), void *context);
+
+/* Past the cap, removes the longest dead and counts their events. No write may be under way. */
+void deaths_trim(struct deaths *deaths, struct roster *roster, const struct host *host);
+
+#endif

@@ -1,0 +1,89 @@
+/*
+ * The current segment and its way to the disk: rotation, and receipts for what has been written.
+ * Drain threads may call output_begin() and output_commit(); the rest is for the main thread,
+ * between sweeps.
+ */
+#ifndef WRITERD_STORE_OUTPUT_H
+#define WRITERD_STORE_OUTPUT_H
+
+#include <pthread.h>
+
+#include "libcontrol/clocks.h"
+#include "libcontrol/cursor.h"
+#include "libsegment/composer.h"
+#include "writerd/store/disk.h"
+#include "writerd/store/keeper.h"
+
+/* Redeemed once a batch, and all before it, are in the file. */
+struct receipt {
+    void (*redeem)(void *owner, struct cursor_mark mark);
+    void *owner;
+    struct cursor_mark mark;
+};
+
+struct receipts {
+    ARRAY(struct receipt) list;
+};
+
+struct output {
+    const struct settings *settings;
+    struct folder *folder;
+    struct clocks *clocks;
+    struct keeper *keeper;
+    pthread_mutex_t lock;
+    struct disk disk;
+    struct scheduler *scheduler; /* hears which threads the rings serve; NULL without --sched */
+
+    /* After a failure all batches are refused, until output_resume(). The rings still hold them. */
+    int error;
+    bool vanished; /* the segment was deleted under us */
+
+    int fd; /* -1 until there is something to write */
+    char *path;
+    uint64_t serial; /* counts the segments */
+    struct composer composer;
+    uint64_t
+        repeated_size; /* of annotations that earlier segments had, the trailer's copy included */
+    bool has_batch;
+    int64_t opened_at, synced_at;
+    bool unsynced;
+    struct receipts unsent;
+    struct receipts sent[DISK_DEPTH];
+    uint64_t bytes_written;
+};
+
+void output_start(struct output *output, const struct settings *settings, struct folder *folder,
+                  struct clocks *clocks);
+
+/*
+ * Locks the output and returns the segment that a block of this size will go to, for the caller to
+ * add its definitions. Returns NULL, unlocked, after a failure.
+ */
+struct composer *output_begin(struct output *output, size_t block_size);
+
+/* Adds the block, unless it is NULL, and unlocks. `receipt` may be NULL. */
+void output_commit(struct output *output, const struct batch *batch, const struct buffer *block,
+                   const struct receipt *receipt);
+
+/* Starts writing what has been added, and redeems receipts. Any thread may. */
+void output_send(struct output *output);
+
+/* Sends, and waits a moment: the kernel's worker may need this very CPU to finish the write. */
+void output_hasten(struct output *output);
+
+/* Waits at most that long for the writes under way. Returns false if some still are. */
+bool output_wait(struct output *output, int64_t nanoseconds);
+
+/* Rotates by age, and has the open segment synced when that is due. */
+void output_tend(struct output *output, int64_t now);
+
+/* Writes everything and hands the segment, if there is one, to the keeper. */
+void output_seal(struct output *output);
+
+/* Clears a failure, once its segment has been recovered. */
+void output_resume(struct output *output);
+
+/* Returns false if the keeper could not seal a segment. */
+bool output_close(struct output *output);
+
+#endif
