@@ -16,10 +16,11 @@ enum tbus_kind {
     TBUS_KIND_FLOW_END = 10,
     TBUS_KIND_STACK = 11,   /* operand: the frames, BYTES, which libbus fills in */
     TBUS_KIND_TRIGGER = 12, /* readers see a mark */
-    /* Programs cannot emit the rest. */
+    /* Programs cannot emit the next three. */
     TBUS_KIND_SWITCH_IN = 13,
     TBUS_KIND_SWITCH_OUT = 14, /* operand: whether the thread was preempted, BOOL */
-    TBUS_KIND_LOST = 15
+    TBUS_KIND_LOST = 15,
+    TBUS_KIND_TASK = 16 /* from tbus_task_switch(); operand: the task's U64 id, or 0 for none */
 };
 
 enum tbus_type {
