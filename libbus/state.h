@@ -105,7 +105,8 @@ struct tbus_writer {
     uint64_t head;
     uint64_t limit; /* events may be written up to here with no further check */
     uint64_t mask;
-    struct tbus_ring *ring; /* NULL if the thread could get none */
+    struct tbus_record *records; /* position p, below `limit`, is at records[p & mask] */
+    struct tbus_ring *ring;      /* NULL if the thread could get none */
     const volatile uint32_t *cpu;
     uint64_t token;     /* odd, and random */
     volatile bool busy; /* inside an event: a signal handler must keep off the ring */

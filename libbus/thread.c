@@ -105,6 +105,7 @@ static void settle_in(struct tbus_writer *self, struct tbus_lane *lane, const ch
 {
     self->lane = lane;
     self->ring = lane->ring;
+    self->records = lane->ring->records;
     self->mask = lane->capacity - 1;
     resume(self, lane->interrupted);
     atomic_store_explicit(&lane->leaving, false, memory_order_relaxed);
