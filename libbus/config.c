@@ -7,6 +7,7 @@
 #include "common/quantity.h"
 #include "common/sized.h"
 #include "libbus/state.h"
+#include "shm/recorder.h"
 
 static const char *text_setting(const char *option, const char *variable)
 {
@@ -58,5 +59,8 @@ int tbus_config_load(struct tbus_config *config, const struct tbus_options *opti
     stpcpy(config->enable, enable);
     strncpy(config->name, own.name ? own.name : program_invocation_short_name,
             sizeof config->name - 1);
-    return tbus_bus_name(&config->bus, text_setting(own.bus, "TRACEBUS_BUS"));
+    const char *bus = text_setting(own.bus, "TRACEBUS_BUS");
+    if (!*bus && tbus_recorder_find(&config->bus))
+        return 0;
+    return tbus_bus_name(&config->bus, bus);
 }

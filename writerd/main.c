@@ -23,8 +23,15 @@ static const struct usage usage = {
 
 static volatile sig_atomic_t stop_asked, rotation_asked;
 
-static void note_signal(int number)
+/* `tracebus record`, which alone knows when its command has finished shutting down; or 0. */
+static pid_t only_sender;
+
+static void note_signal(int number, siginfo_t *signal, void *context)
 {
+    (void)context;
+    if (number != SIGHUP && only_sender && signal->si_pid != only_sender &&
+        getppid() == only_sender)
+        return;
     if (number == SIGHUP)
         rotation_asked = 1;
     else
@@ -33,7 +40,9 @@ static void note_signal(int number)
 
 static void handle_signals(const struct settings *settings)
 {
-    const struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
+    only_sender = settings->transient ? getppid() : 0;
+    const struct sigaction action = {.sa_sigaction = note_signal,
+                                     .sa_flags = SA_RESTART | SA_SIGINFO};
     sigset_t handled;
     sigemptyset(&handled);
     for (const int *number = (const int[]){SIGHUP, SIGINT, SIGTERM, 0}; *number; number++) {

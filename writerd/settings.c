@@ -45,6 +45,13 @@ static void some_command(const struct option_spec *spec, const char *text, void 
     option_text(spec, text, target);
 }
 
+static void add_text(const struct option_spec *spec, const char *text, void *target)
+{
+    (void)spec;
+    struct text_list *list = target;
+    *array_push(&list->texts) = text;
+}
+
 /* GLOBS>TIME, any number of them, parted by commas. */
 static void slow_rules(const struct option_spec *spec, const char *text, void *target)
 {
@@ -80,6 +87,8 @@ const struct option_spec daemon_options[] = {
      AT(transient)},
     {"collect", NULL, "serve 'tracebus collect': read from now on, beside any writerd", option_flag,
      AT(collect)},
+    {"attach", "PID", "also watch this process and its children, which need no libbus", some_count,
+     AT(attach)},
     {NULL},
 };
 
@@ -106,6 +115,10 @@ const struct option_spec writerd_options[] = {
     {"enable", "GLOBS", "record only these names, such as 'db.*,-db.lock.*'", option_globs,
      AT(enable)},
     {"sched", NULL, "also record the context switches of traced threads", option_flag, AT(sched)},
+    {"span", "SPEC", "make spans of [NAME=]FUNCTION, or NAME=PROVIDER:PROBE..PROBE", add_text,
+     AT(spans)},
+    {"span-in", "FILE", "look for --span's names in this program or library too", add_text,
+     AT(span_files)},
     {"clock", "auto|tsc|monotonic", "what new processes stamp events with", option_choice,
      AT(clock)},
     {"io", "auto|uring|pwrite", "how segments are written", option_choice, AT(io)},

@@ -4,6 +4,7 @@
 
 #include <tracebus/bus.h>
 
+#include "common/alloc.h"
 #include "common/options.h"
 #include "shm/layout.h"
 
@@ -18,6 +19,11 @@ enum compression {
     COMPRESS_ZSTD,
 };
 
+/* The values of an option that may be repeated. */
+struct text_list {
+    ARRAY(const char *) texts;
+};
+
 struct settings {
     /* daemon_options */
     const char *dir;
@@ -26,6 +32,7 @@ struct settings {
     bool once;
     bool transient;
     bool collect;
+    uint64_t attach; /* a pid, or 0 */
 
     /* writerd_options */
     const char *group;
@@ -42,6 +49,8 @@ struct settings {
     int64_t trigger_after;
     const char *enable;
     bool sched;
+    struct text_list spans;
+    struct text_list span_files;
     enum tbus_clock_source clock;
     enum io_choice io;
     enum compression compress;
