@@ -52,11 +52,18 @@ struct filter_note {
     struct filter_change changes[NOTED_CHANGES];
 };
 
+/* It outlives its writerd, so that a successor can mark the gap. */
+struct kernel_note {
+    _Atomic int64_t stored_until; /* CLOCK_MONOTONIC; 0 if no switches were recorded */
+    _Atomic uint32_t is_evidence;
+};
+
 struct notes {
     _Alignas(512) struct daemon_note daemon;
     _Alignas(512) struct snapshot_note snapshot;
     _Alignas(512) struct collector_note collector;
     _Alignas(512) struct filter_note filter;
+    _Alignas(512) struct kernel_note kernel;
 };
 _Static_assert(offsetof(struct notes, filter) == 5632, "layout changed");
 _Static_assert(sizeof(struct notes) <= sizeof((struct tbus_control *)0)->notes, "out of room");

@@ -50,7 +50,7 @@ static void *work(void *context)
     return NULL;
 }
 
-struct crew *crew_start(struct output *output, size_t size)
+struct crew *crew_start(struct output *output, struct event_source *source, size_t size)
 {
     struct crew *crew = xcalloc(1, sizeof *crew + size * sizeof *crew->members);
     crew->size = size;
@@ -58,7 +58,7 @@ struct crew *crew_start(struct output *output, size_t size)
     sem_init(&crew->done, 0, 0);
     for (size_t i = 0; i < size; i++) {
         struct member *member = &crew->members[i];
-        *member = (struct member){crew, drainer_new(output)};
+        *member = (struct member){crew, drainer_new(output, source)};
         int error = i > 0 ? pthread_create(&member->thread, NULL, work, member) : 0;
         if (error)
             die(STATUS_FAILURE, "cannot start a drain thread: %s; lower --threads",

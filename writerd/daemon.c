@@ -5,8 +5,64 @@
 
 #include "common/message.h"
 #include "writerd/guest.h"
-#include "writerd/kernel/scheduler.h"
 #include "writerd/store/recovery.h"
+
+#if __has_include("writerd/kernel/source.h")
+#include "writerd/kernel/source.h"
+#else
+#include "writerd/kernel/scheduler.h"
+
+struct switch_source {
+    struct event_source source;
+    struct scheduler *scheduler;
+    bool flight;
+};
+
+static struct scheduler *scheduler_of(struct event_source *source)
+{
+    return ((struct switch_source *)source)->scheduler;
+}
+
+static void poll_switches(struct event_source *source)
+{
+    scheduler_listen(scheduler_of(source));
+    if (((struct switch_source *)source)->flight)
+        scheduler_tend(scheduler_of(source), tbus_monotonic_ns());
+}
+
+static void note_switcher(struct event_source *source, const struct stream *stream, uint32_t cpu)
+{
+    scheduler_note_thread(scheduler_of(source), stream, cpu);
+}
+
+static void store_switches(struct event_source *source, struct output *output, bool everything)
+{
+    struct drainer *drainer = drainer_new(output, NULL);
+    scheduler_store(scheduler_of(source), drainer);
+    scheduler_tend(scheduler_of(source), output->clocks->latest.at[COLUMN_MONOTONIC] - MILLISECOND);
+    drainer_free(drainer);
+}
+
+static void rewind_switches(struct event_source *source)
+{
+    scheduler_rewind(scheduler_of(source));
+}
+
+static void stop_switches(struct event_source *source)
+{
+    scheduler_stop(scheduler_of(source));
+}
+
+static struct event_source *kernel_source_start(const struct settings *settings,
+                                                struct roster *roster)
+{
+    static struct switch_source source = {
+        {poll_switches, note_switcher, store_switches, rewind_switches, stop_switches}};
+    source.scheduler = scheduler_start(settings, roster);
+    source.flight = settings->flight;
+    return &source.source;
+}
+#endif
 
 #define SURVEY_INTERVAL (4 * MILLISECOND)  /* between looks for rings that have become busy */
 #define FLUSH_INTERVAL (100 * MILLISECOND) /* how long a lone event may wait for company */
@@ -32,13 +88,20 @@ static void recover(struct daemon *daemon)
     roster_rewind(&daemon->roster, daemon->output.vanished);
     if (daemon->output.error) {
         notices_rewind(&daemon->notices);
-        scheduler_rewind(daemon->output.scheduler);
+        if (daemon->kernel)
+            daemon->kernel->rewind(daemon->kernel);
     }
     /* A full disk must not fill the memory too. */
     if (daemon->output.error && settings_consume(daemon->settings) && !daemon->settings->once)
         roster_evict(&daemon->roster, daemon->host.fd);
     output_resume(&daemon->output);
     daemon->retry_at = tbus_monotonic_ns() + (daemon->recovery_pending ? 4 : 1) * RETRY_INTERVAL;
+}
+
+static void poll_kernel(const struct daemon *daemon)
+{
+    if (daemon->kernel)
+        daemon->kernel->poll(daemon->kernel);
 }
 
 void daemon_start(struct daemon *daemon, const struct settings *settings, gid_t group)
@@ -49,7 +112,6 @@ void daemon_start(struct daemon *daemon, const struct settings *settings, gid_t 
     host_open(&daemon->host, settings, group);
     daemon->handover = handover_start(&daemon->folder, settings->on_rotate);
     output_start(&daemon->output, settings, &daemon->folder, &daemon->clocks);
-    daemon->crew = crew_start(&daemon->output, settings->threads);
     clocks_start(&daemon->clocks);
     daemon->host.ticks_per_second = daemon->clocks.history.ticks_per_second;
     daemon->host.dir = daemon->folder.path;
@@ -61,10 +123,11 @@ void daemon_start(struct daemon *daemon, const struct settings *settings, gid_t 
     daemon->roster.guest = settings->collect;
     if (settings->flight)
         flight_start(daemon);
-    daemon->output.scheduler = scheduler_start(settings, &daemon->roster);
+    daemon->kernel = kernel_source_start(settings, &daemon->roster);
+    daemon->crew = crew_start(&daemon->output, daemon->kernel, settings->threads);
     roster_add(&daemon->roster, producer_of_bus(daemon->host.bus.control));
     roster_update(&daemon->roster, tbus_monotonic_ns(), ROSTER_THOROUGH);
-    scheduler_listen(daemon->output.scheduler);
+    poll_kernel(daemon);
     recover(daemon);
     if (settings->collect)
         guest_start(daemon);
@@ -83,24 +146,20 @@ void daemon_sweep(struct daemon *daemon, enum sweep_reach reach, int64_t now)
 {
     if (daemon->settings->flight && !daemon->flight.copying) {
         observe_clocks(daemon);
-        bool pressed = scheduler_listen(daemon->output.scheduler);
-        scheduler_tend(daemon->output.scheduler, now);
-        daemon->sweep.pause = pressed ? FLIGHT_PAUSE / 10 : FLIGHT_PAUSE;
+        poll_kernel(daemon);
+        daemon->sweep.pause = FLIGHT_PAUSE;
         return;
     }
     sweep_plan(&daemon->sweep, &daemon->roster, reach, now);
-    if (scheduler_listen(daemon->output.scheduler))
-        sweep_hurry(&daemon->sweep);
+    poll_kernel(daemon);
     /* After the heads were read, so that a sample follows every event that we store. */
     observe_clocks(daemon);
     if (daemon->output.error)
         return;
     crew_drain(daemon->crew, daemon->sweep.due.streams.items, daemon->sweep.due.streams.count,
                settings_consume(daemon->settings));
-    if (reach == SWEEP_FLUSH) {
-        scheduler_store(daemon->output.scheduler, crew_drainer(daemon->crew));
-        scheduler_tend(daemon->output.scheduler, now);
-    }
+    if (daemon->kernel && reach >= SWEEP_FLUSH)
+        daemon->kernel->store(daemon->kernel, &daemon->output, reach == SWEEP_EVERYTHING);
     notices_drain(&daemon->notices, crew_drainer(daemon->crew));
     output_send(&daemon->output);
 }
@@ -126,7 +185,7 @@ static void answer_triggers(struct daemon *daemon, int64_t now)
     roster_update(&daemon->roster, now, ROSTER_ALL);
     for (size_t i = 0; i < daemon->roster.producers.count; i++)
         producer_take_trigger(daemon->roster.producers.items[i]);
-    daemon_sweep(daemon, SWEEP_FLUSH, now);
+    daemon_sweep(daemon, SWEEP_EVERYTHING, now);
     host_serve_triggers(&daemon->host);
 }
 
@@ -191,7 +250,7 @@ void daemon_rotate(struct daemon *daemon)
     do {
         int64_t now = tbus_monotonic_ns();
         roster_update(&daemon->roster, now, ROSTER_THOROUGH);
-        daemon_sweep(daemon, SWEEP_FLUSH, now);
+        daemon_sweep(daemon, SWEEP_EVERYTHING, now);
         while (!output_wait(&daemon->output, SECOND))
             continue;
         before = daemon->roster.producers.count;
@@ -269,7 +328,8 @@ bool daemon_stop(struct daemon *daemon, const volatile sig_atomic_t *hurry)
         dissolve_bus(daemon);
 
     whole &= output_close(&daemon->output);
-    scheduler_stop(daemon->output.scheduler);
+    if (daemon->kernel)
+        daemon->kernel->stop(daemon->kernel);
     crew_stop(daemon->crew);
     sweep_free(&daemon->sweep);
     roster_free(&daemon->roster);

@@ -17,6 +17,7 @@ struct daemon {
     struct clocks clocks;
     struct roster roster;
     struct output output;
+    struct event_source *kernel; /* NULL if nothing is asked of it, or it refuses */
     struct handover *handover;
     struct crew *crew;
     struct sweep sweep;

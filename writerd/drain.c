@@ -1,7 +1,6 @@
 #include "writerd/drain.h"
 
 #include "common/message.h"
-#include "writerd/kernel/scheduler.h"
 
 _Static_assert((int)TBUS_ENTRY_FIRST_ANNOTATION == (int)ITEM_FIRST_ANNOTATION,
                "an annotation keeps its type on its way into a segment");
@@ -31,10 +30,11 @@ static enum tbus_kind kind_of(void *context, uint32_t id)
     return drainer->stream ? (enum tbus_kind)(recall_site(drainer, id) >> 32) : TBUS_KIND_MARK;
 }
 
-struct drainer *drainer_new(struct output *output)
+struct drainer *drainer_new(struct output *output, struct event_source *source)
 {
     struct drainer *drainer = xcalloc(1, sizeof *drainer);
     drainer->output = output;
+    drainer->source = source;
     drainer->zstd = output->settings->compress == COMPRESS_ZSTD ? ZSTD_createCCtx() : NULL;
     drainer->packer.kind_of = kind_of;
     drainer->packer.context = drainer;
@@ -268,8 +268,9 @@ static void drain_batches(struct drainer *drainer, struct stream *stream, bool c
                                                         : next_ringless(stream, &batch);
         stream->corrupt = result == CURSOR_CORRUPT;
         bool has_events = result == CURSOR_BATCH && !batch.loss;
-        scheduler_note_thread(drainer->output->scheduler, stream,
-                              has_events ? drainer->packer.state.cpu : PACK_NO_CPU);
+        if (drainer->source)
+            drainer->source->note_thread(drainer->source, stream,
+                                         has_events ? drainer->packer.state.cpu : PACK_NO_CPU);
         if (result == CURSOR_EMPTY && consume)
             release_passed(drainer, stream);
         if (result != CURSOR_BATCH)

@@ -3,19 +3,21 @@
 #define WRITERD_DRAIN_H
 
 #include "libcontrol/producer.h"
+#include "writerd/source.h"
 #include "writerd/store/output.h"
 
 /* One for each thread that drains. */
 struct drainer {
     struct output *output;
-    struct stream *stream; /* whose events are being packed; NULL for writerd's own */
-    ZSTD_CCtx *zstd;       /* NULL for no compression */
+    struct event_source *source; /* hears which threads the rings serve; may be NULL */
+    struct stream *stream;       /* whose events are being packed; NULL for writerd's own */
+    ZSTD_CCtx *zstd;             /* NULL for no compression */
     struct buffer block;
     struct packer packer;
     struct entry_copy entry;
 };
 
-struct drainer *drainer_new(struct output *output);
+struct drainer *drainer_new(struct output *output, struct event_source *source);
 void drainer_free(struct drainer *drainer);
 
 /*

@@ -9,6 +9,8 @@ enum {
     DEFAULT_SEGMENT_SIZE = 64 << 20,
     MIN_SEGMENT_SIZE = 4 << 10,
     MAX_THREADS = 64,
+    DEFAULT_SAMPLE_RATE = 1000,
+    MAX_SAMPLE_RATE = 10000,
 };
 
 #define AT(member) offsetof(struct settings, member)
@@ -115,6 +117,10 @@ const struct option_spec writerd_options[] = {
     {"enable", "GLOBS", "record only these names, such as 'db.*,-db.lock.*'", option_globs,
      AT(enable)},
     {"sched", NULL, "also record the context switches of traced threads", option_flag, AT(sched)},
+    {"causes", NULL, "also record why threads are slow: samples, waits and wakers", option_flag,
+     AT(causes)},
+    {"sample-rate", "N", "with --causes, stacks for each second on a CPU (1000)", some_count,
+     AT(sample_rate)},
     {"span", "SPEC", "make spans of [NAME=]FUNCTION, or NAME=PROVIDER:PROBE..PROBE", add_text,
      AT(spans)},
     {"span-in", "FILE", "look for --span's names in this program or library too", add_text,
@@ -158,10 +164,21 @@ static void complete_flight(struct settings *settings)
         settings->on_full = TBUS_ON_FULL_OVERWRITE;
 }
 
+static void complete_causes(struct settings *settings)
+{
+    if (settings->sample_rate && !settings->causes)
+        die(STATUS_USAGE, "--sample-rate needs --causes; add it");
+    if (settings->sample_rate > MAX_SAMPLE_RATE)
+        die(STATUS_USAGE, "--sample-rate is too large; give at most %d", MAX_SAMPLE_RATE);
+    if (!settings->sample_rate)
+        settings->sample_rate = DEFAULT_SAMPLE_RATE;
+}
+
 void settings_complete(struct settings *settings)
 {
     complete_flight(settings);
     complete_sizes(settings);
+    complete_causes(settings);
     if (!settings->segment_age)
         settings->segment_age = 600 * SECOND;
     if (!settings->sync_interval)

@@ -49,6 +49,8 @@ struct settings {
     int64_t trigger_after;
     const char *enable;
     bool sched;
+    bool causes;
+    uint64_t sample_rate;
     struct text_list spans;
     struct text_list span_files;
     enum tbus_clock_source clock;

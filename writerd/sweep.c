@@ -58,9 +58,9 @@ void sweep_plan(struct sweep *sweep, const struct roster *roster, enum sweep_rea
     sweep->due.streams.count = 0;
     /* Slowly, because a ring that has just been busy will likely be so again. */
     sweep->pause += sweep->pause / 8;
+    bool flush = reach >= SWEEP_FLUSH;
     if (reach != SWEEP_BUSY)
-        look_at_each(sweep, reach == SWEEP_FLUSH ? &roster->producers : &roster->stirred,
-                     reach == SWEEP_FLUSH, now);
+        look_at_each(sweep, flush ? &roster->producers : &roster->stirred, flush, now);
     for (size_t i = 0; reach == SWEEP_BUSY && i < sweep->busy.streams.count; i++) {
         struct stream *stream = sweep->busy.streams.items[i];
         if (!stream->ended && look_at_ring(sweep, stream, now) && is_worthwhile(stream))

@@ -21,6 +21,7 @@ enum sweep_reach {
     SWEEP_STIRRED, /* those that the roster's last update listed; drains those with a batch's worth
                     */
     SWEEP_FLUSH,   /* drains every stream that has anything */
+    SWEEP_EVERYTHING, /* and has the event source store what it holds back */
 };
 
 /* Fills `due`, fixes how far each of those is drained, and sets `pause`. */

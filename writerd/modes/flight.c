@@ -6,7 +6,6 @@
 #include "common/number.h"
 #include "libcontrol/notes.h"
 #include "writerd/daemon.h"
-#include "writerd/kernel/scheduler.h"
 
 #define SNAPSHOT_SPACING SECOND
 #define COPY_SPACING (50 * MILLISECOND) /* in a storm; the rings hold their past meanwhile */
@@ -87,7 +86,7 @@ static void copy(struct daemon *daemon)
     roster_update(&daemon->roster, now, ROSTER_ALL);
     gather_reasons(daemon);
     flight->copying = true;
-    daemon_sweep(daemon, SWEEP_FLUSH, now);
+    daemon_sweep(daemon, SWEEP_EVERYTHING, now);
     host_serve_triggers(&daemon->host);
     review_deaths(daemon);
 
@@ -106,7 +105,8 @@ static void open_snapshot(struct daemon *daemon, int64_t now)
     /* What follows an earlier trigger needs no history of its own. */
     if (host_count_triggers(&daemon->host) > 0) {
         roster_rewind(&daemon->roster, false);
-        scheduler_rewind(daemon->output.scheduler);
+        if (daemon->kernel)
+            daemon->kernel->rewind(daemon->kernel);
     } else {
         add_reason(flight, "what followed a trigger in the last snapshot");
     }

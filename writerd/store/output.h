@@ -32,7 +32,6 @@ struct output {
     struct keeper *keeper;
     pthread_mutex_t lock;
     struct disk disk;
-    struct scheduler *scheduler; /* hears which threads the rings serve; NULL without --sched */
 
     /* After a failure all batches are refused, until output_resume(). The rings still hold them. */
     int error;

@@ -1,0 +1,31 @@
+/* An event source: what writerd stores beside the rings, such as the kernel's context switches. */
+#ifndef WRITERD_SOURCE_H
+#define WRITERD_SOURCE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct output;
+struct stream;
+
+/* The first member of its owner. All but `note_thread` run on the main thread, between drains. */
+struct event_source {
+    /* In every sweep of every mode, after new processes are found and before rings are read. */
+    void (*poll)(struct event_source *source);
+
+    /*
+     * Learns which thread a stream's cursor is at. `cpu` is that of the event just read, or
+     * PACK_NO_CPU. Any drain thread may call it.
+     */
+    void (*note_thread)(struct event_source *source, const struct stream *stream, uint32_t cpu);
+
+    /* At each flush. With `everything` it also stores what it holds back, and may wait a moment. */
+    void (*store)(struct event_source *source, struct output *output, bool everything);
+
+    /* For a new snapshot, or after a failed write: all that it keeps is to be stored again. */
+    void (*rewind)(struct event_source *source);
+
+    void (*stop)(struct event_source *source);
+};
+
+#endif
