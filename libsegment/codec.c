@@ -173,6 +173,8 @@ void encode_source(struct buffer *out, const struct source *source)
     encode_number(out, source->process);
     encode_number(out, source->pid);
     encode_text(out, source->name);
+    if (source->former)
+        encode_number(out, source->former);
     prefix_size(out, start);
 }
 
@@ -182,6 +184,7 @@ static void decode_source(struct decoder *in, uint64_t id, struct source *source
     source->process = decode_number(in);
     source->pid = decode_up_to(in, UINT32_MAX);
     source->name = decode_name(in, TBUS_MAX_NAME);
+    source->former = in->at < in->end ? decode_number(in) : 0;
 }
 
 void encode_site(struct buffer *out, uint64_t source, const struct site_definition *site)
@@ -206,7 +209,7 @@ static bool decode_site(struct decoder *in, struct site_definition *site)
 {
     site->id = decode_up_to(in, TBUS_SHAPE_SITE_MASK);
     uint64_t kind = decode_number(in);
-    if (kind > TBUS_KIND_LOST)
+    if (kind > TBUS_KIND_TASK)
         return false;
     site->kind = (enum tbus_kind)kind;
     site->notice = decode_number(in) & SITE_NOTICE;
@@ -284,6 +287,8 @@ static void encode_batch_header(struct buffer *out, const struct batch *batch, u
     for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
         encode_number(out, numbers[i]);
     encode_text(out, batch->thread_name);
+    if (batch->stalled_ticks)
+        encode_number(out, batch->stalled_ticks);
     prefix_size(out, start);
 }
 
@@ -343,6 +348,7 @@ bool decode_batch(struct decoder *in, struct batch *batch)
     batch->body_size = decode_up_to(&header, BATCH_MAX_BODY);
     const char *name = decode_name(&header, sizeof batch->thread_name - 1);
     memcpy(batch->thread_name, name, strlen(name) + 1);
+    batch->stalled_ticks = header.at < header.end ? decode_number(&header) : 0;
 
     /* An event takes at least a byte. */
     bool possible = batch->loss || batch->to.written - batch->from.written <= batch->body_size;

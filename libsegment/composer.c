@@ -130,7 +130,7 @@ static void index_batch(struct composer *composer, const struct batch *batch, si
     composer->size += size;
     entry->size = composer->size - entry->offset;
 
-    const uint64_t ends[] = {batch->first_ticks, batch->last_ticks};
+    const uint64_t ends[] = {batch_due_ticks(batch), batch->last_ticks};
     for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
         for (int column = 0; column < CLOCK_COUNT; column++) {
             int64_t time =

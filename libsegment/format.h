@@ -95,6 +95,7 @@ struct source {
     uint64_t process; /* sources with the same one are the same process */
     uint32_t pid;
     const char *name;
+    uint64_t former; /* if not 0, the id that evidence gave this process before it opened the bus */
 };
 
 struct site_definition {
@@ -126,7 +127,8 @@ struct stream_place {
 enum batch_flag {
     BATCH_MONOTONIC = 1 << 0, /* its ticks are CLOCK_MONOTONIC nanoseconds */
     BATCH_ZSTD = 1 << 1,
-    BATCH_LAST = 1 << 2, /* the stream ends here, and so does its thread */
+    BATCH_LAST = 1 << 2,     /* the stream ends here, and so does its thread */
+    BATCH_EVIDENCE = 1 << 3, /* from the kernel: readers skip it unless they are asked for it */
 };
 
 /*
@@ -137,13 +139,13 @@ struct batch {
     uint64_t source;
     uint32_t stream;
     uint32_t flags;
-    uint32_t thread; /* 0 for a loss that belongs to the whole process */
+    uint32_t thread; /* 0 if it has no number; with a tid of 0 too, the whole process */
     uint32_t tid;
     char thread_name[TBUS_THREAD_NAME_SIZE];
     struct stream_place from;
     struct stream_place to;
-    enum tbus_loss loss; /* 0 if the events from `from` to `to` are in the body */
-    uint64_t first_ticks;
+    enum tbus_loss loss;  /* 0 if the events from `from` to `to` are in the body */
+    uint64_t first_ticks; /* of a loss: its start, or its end if the start is not known */
     uint64_t last_ticks;
     uint32_t lost_ends; /* see struct timeline_event */
     uint32_t lost_begins;
@@ -151,13 +153,20 @@ struct batch {
     uint32_t opens;  /* begins in the body that are still open after it */
     uint32_t slot_count;
     uint32_t word_count;
-    uint32_t body_size; /* before compression */
+    uint32_t body_size;     /* before compression */
+    uint64_t stalled_ticks; /* that its thread waited for writerd, just before its first event */
 };
 
 /* The clock that its ticks are on. */
 static inline enum clock_column batch_column(const struct batch *batch)
 {
     return batch->flags & BATCH_MONOTONIC ? COLUMN_MONOTONIC : COLUMN_TICKS;
+}
+
+/* When a reader yields the first of it. A loss is yielded at its end. */
+static inline uint64_t batch_due_ticks(const struct batch *batch)
+{
+    return batch->loss ? batch->last_ticks : batch->first_ticks;
 }
 
 #endif

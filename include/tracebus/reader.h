@@ -42,7 +42,8 @@ struct tbus_reader_options {
     const struct tbus_host_offset *offsets;
     size_t offset_count;
     enum tbus_timebase clock;
-    uint32_t follow; /* if not 0, keep looking for new events and segments */
+    uint32_t follow;   /* if not 0, keep looking for new events and segments */
+    uint64_t evidence; /* if not 0, also yield what writerd learned from the kernel */
 };
 
 /* Valid until the reader is closed. */
@@ -68,7 +69,8 @@ struct tbus_site_info {
     const struct tbus_field *fields; /* without the kind's operands */
     uint32_t field_count;
     uint32_t line;
-    bool notice; /* written by tracebus itself, not by a program */
+    bool notice;   /* written by tracebus itself, not by a program */
+    bool evidence; /* from the kernel, and yielded only if the options ask for that */
 };
 
 enum tbus_loss {
@@ -77,7 +79,10 @@ enum tbus_loss {
     TBUS_LOSS_NO_ROOM = 3,     /* no ring could be had, or it went before any writerd came */
     TBUS_LOSS_CORRUPT = 4,     /* the program wrecked its ring; the count is unknown */
     TBUS_LOSS_MISSING = 5,     /* in a segment or block that is not in the input */
-    TBUS_LOSS_KERNEL = 6       /* context switches that the kernel dropped; not programs' events */
+    /* The next two lose context switches or other evidence, and no event of a program. */
+    TBUS_LOSS_KERNEL = 6, /* the kernel dropped them */
+    TBUS_LOSS_UNKEPT = 7, /* they aged out of a flight recorder, or their segment is absent */
+    TBUS_LOSS_EVICTED = 8 /* a dead process's events, freed before any writerd stored them */
 };
 
 #define TBUS_COUNT_UNKNOWN UINT64_MAX
@@ -107,8 +112,9 @@ struct tbus_event {
         struct {
             uint64_t count;
             enum tbus_loss reason;
+            int64_t start; /* the events were lost between this time and `ts` */
         } lost;
-        uint64_t id; /* async spans and flows */
+        uint64_t id; /* async spans, flows and tasks */
         bool preempted;
     } as;
 };
@@ -142,7 +148,10 @@ struct tbus_reader_totals {
 int tbus_reader_open(struct tbus_reader **reader, const char *const *paths, size_t path_count,
                      const struct tbus_reader_options *options);
 
-/* Limits reading to from <= ts <= to, through the index. Call it before the first event. */
+/*
+ * Limits reading to from <= ts <= to, and to the losses that overlap that time, which may end after
+ * it. Call it before the first event.
+ */
 void tbus_reader_window(struct tbus_reader *reader, int64_t from, int64_t to);
 
 /* The next event, or NULL at the end. When following, NULL means none yet: call again later. */

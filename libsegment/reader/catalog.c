@@ -6,14 +6,17 @@ static void define(struct catalog *catalog, const struct item *item)
 {
     struct names *names = &catalog->segment->reading->names;
     if (item->type == ITEM_SOURCE) {
-        map_put(&catalog->processes, item->source_id, 0,
-                names_process(names, catalog->segment->origin, &item->source));
+        struct known_process *process =
+            names_process(names, catalog->segment->origin, &item->source);
+        if (item->source.former && catalog->segment->reading->evidence)
+            names_join_processes(names, process, item->source.former);
+        map_put(&catalog->processes, item->source_id, 0, process);
     } else if (item->type == ITEM_SITE) {
         map_put(&catalog->sites, item->source_id, item->site.id, names_site(names, &item->site));
     } else {
         struct known_process *process = map_get(&catalog->processes, item->source_id, 0);
         if (process)
-            names_annotate(names, process, &item->annotation);
+            names_annotate(names, process_after_joins(process), &item->annotation);
     }
 }
 
@@ -85,7 +88,7 @@ static void note_batch(struct stretch *stretch, struct decoder in)
     if (!decode_batch(&in, &batch))
         return;
     struct period *period = batch.flags & BATCH_MONOTONIC ? &stretch->covers : &stretch->ticks;
-    period_include(period, (int64_t)batch.first_ticks);
+    period_include(period, (int64_t)batch_due_ticks(&batch));
     period_include(period, (int64_t)batch.last_ticks);
 }
 
@@ -203,7 +206,7 @@ void catalog_extend(struct catalog *catalog)
 struct known_process *catalog_process(struct catalog *catalog, uint64_t source)
 {
     struct known_process *process = map_get(&catalog->processes, source, 0);
-    return process ? process
+    return process ? process_after_joins(process)
                    : names_process(&catalog->segment->reading->names, catalog->segment->origin,
                                    &(struct source){source, source, 0, "unknown"});
 }
@@ -220,7 +223,7 @@ struct known_site *catalog_site(struct catalog *catalog, uint64_t source, uint32
 struct period catalog_batch_period(const struct catalog *catalog, const struct batch *batch)
 {
     struct period period = PERIOD_EMPTY;
-    const uint64_t ends[] = {batch->first_ticks, batch->last_ticks};
+    const uint64_t ends[] = {batch_due_ticks(batch), batch->last_ticks};
     for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
         period_include(&period, clockmap_convert(&catalog->clock, batch_column(batch),
                                                  COLUMN_MONOTONIC, (int64_t)ends[i]));

@@ -16,17 +16,25 @@ _Static_assert(MAX_BYTES_RUNNING / sizeof(struct cursor) <= TOURNAMENT_MAX_PLAYE
 static uint64_t stream_tie_of(const struct batch *batch, const struct tbus_thread *thread)
 {
     uint64_t process = thread->process->id * 0x9e3779b97f4a7c15U >> 44;
-    return (process << 20 | (uint16_t)thread->number << 4 | batch->stream % 16)
+    return (process << 20 | (uint16_t)batch->thread << 4 | batch->stream % 16)
            << TOURNAMENT_SEAT_BITS;
+}
+
+static enum site_role role_of(const struct batch *batch, uint32_t shape)
+{
+    if (!(shape & TBUS_SHAPE_CLOSE))
+        return batch->flags & BATCH_EVIDENCE ? ROLE_EVIDENCE : ROLE_PLAIN;
+    if (!(shape & TBUS_SHAPE_STRAY))
+        return ROLE_SCOPE_END;
+    return tbus_shape_words(shape) > 0 ? ROLE_NAMED_END : ROLE_STRAY_END;
 }
 
 static const struct known_site *name_slot(struct cursor *cursor, struct unpack_slot *slot)
 {
     struct found_batch *found = cursor->found;
     struct known_site *site = catalog_site(found->catalog, found->batch.source, slot->shape);
-    if (slot->shape & TBUS_SHAPE_CLOSE)
-        site = names_scope_end(&found_batch_reading(found)->names, site,
-                               slot->shape & TBUS_SHAPE_STRAY);
+    site = names_site_in_role(&found_batch_reading(found)->names, site,
+                              role_of(&found->batch, slot->shape));
     cursor->has_program_events |= site->site.counted;
     return slot->user = site;
 }
@@ -189,6 +197,14 @@ static void set_operands(const struct cursor *cursor, struct decoded *out,
         event->as.counter.value.u64 = words[0];
         event->as.counter.type = site->fields[0].type;
         break;
+    case TBUS_KIND_END:
+        /* It may answer a begin of another thread, so it sorts after that. */
+        if (site->site.named) {
+            event->as.id = words[0];
+            out->tie |= UINT64_C(2) << RANK_SHIFT;
+        }
+        break;
+    case TBUS_KIND_TASK:
     case TBUS_KIND_ASYNC_BEGIN:
     case TBUS_KIND_FLOW_BEGIN:
         event->as.id = words[0];
@@ -219,20 +235,39 @@ static __attribute__((noinline)) void complete(struct cursor *cursor, struct dec
     fit_text_to_blob(words, site->text_words, out->event.blob_size);
 }
 
-void cursor_set_loss(struct cursor *cursor, uint64_t count)
+void cursor_set_prelude(struct cursor *cursor)
 {
-    const struct found_batch *found = cursor->found;
-    cursor->time = time_max(cursor->time, monotonic_at(cursor, found->batch.first_ticks));
-    struct tbus_event loss = {cursor->time,
+    const struct batch *batch = &cursor->found->batch;
+    struct timeline_event *event = &cursor->at->event;
+    event->lost_ends = batch->lost_ends;
+    event->lost_begins = batch->lost_begins;
+    if (batch->stalled_ticks)
+        event->stalled = time_max(0, monotonic_at(cursor, event->ticks) -
+                                         monotonic_at(cursor, event->ticks - batch->stalled_ticks));
+}
+
+void cursor_set_loss(struct cursor *cursor, uint64_t count, int64_t earliest)
+{
+    const struct batch *batch = &cursor->found->batch;
+    struct names *names = &found_batch_reading(cursor->found)->names;
+    const struct known_site *site =
+        names_site_in_role(names, names_loss_site(names), role_of(batch, 0));
+    int64_t end = cursor->time = time_max(cursor->time, monotonic_at(cursor, batch->last_ticks));
+    int64_t start = earliest;
+    if (batch->first_ticks < batch->last_ticks)
+        start = monotonic_at(cursor, batch->first_ticks);
+
+    struct tbus_event loss = {end,
                               cursor->thread,
-                              &names_loss_site(&found_batch_reading(found)->names)->site.info,
+                              &site->site.info,
                               TBUS_KIND_LOST,
                               .cpu = -1,
-                              .as.lost = {count, found->batch.loss}};
-    *cursor->at =
-        (struct decoded){{loss, cursor->time, found->batch.first_ticks}, cursor->time, cursor->tie};
+                              .as.lost = {count, batch->loss}};
+    *cursor->at = (struct decoded){{loss, end, batch->last_ticks}, end, cursor->tie};
     if (cursor->other_clock)
         convert_to_reader(cursor, cursor->at);
+    struct tbus_event *event = &cursor->at->event.info;
+    event->as.lost.start = time_bounded(event->ts - time_bounded(end - time_min(start, end)));
 }
 
 static __attribute__((noinline)) void find_line(struct cursor *cursor, uint64_t ticks)
@@ -268,6 +303,7 @@ static struct decoded *decode(struct cursor *cursor, struct decoded *out,
         event->info.cpu = cursor->unpacker.cpu;
         event->ticks = state.ticks;
         event->lost_ends = event->lost_begins = 0;
+        event->stalled = 0;
         event->words = words;
         event->blob = slot->blob;
         event->blob_size = slot->blob_size;

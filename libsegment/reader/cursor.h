@@ -47,8 +47,12 @@ struct cursor *cursor_new(struct found_batch *found, const struct known_thread *
                           int64_t floor, int64_t steady_offset);
 void cursor_free(struct cursor *cursor);
 
-/* Makes the event of a batch that is a loss. */
-void cursor_set_loss(struct cursor *cursor, uint64_t count);
+/* Adds to the batch's first event, which must be the current one, what came just before it. */
+void cursor_set_prelude(struct cursor *cursor);
+
+/* Makes the event of a batch that is a loss. It starts at `earliest` unless the batch knows better.
+ */
+void cursor_set_loss(struct cursor *cursor, uint64_t count, int64_t earliest);
 
 /* Whether the event of a recalled batch is one of its open begins. Ask for each event in turn. */
 bool cursor_is_at_open_begin(struct cursor *cursor);

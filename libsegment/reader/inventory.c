@@ -64,6 +64,8 @@ static void account(struct inventory *inventory, struct segment *segment)
         if (strcmp(inventory->offsets.items[i].host, lane->origin.host) == 0)
             segment->offset = time_bounded(inventory->offsets.items[i].nanoseconds);
 
+    segment->boot_start = lane->oldest =
+        time_min(lane->oldest, segment->covers[COLUMN_MONOTONIC].first);
     totals->bytes += segment->end;
     map_put(&inventory->identities, (uintptr_t)lane, segment->identity, segment);
     totals->segments = inventory->identities.count;

@@ -18,6 +18,7 @@ struct lane *lane_new(struct reading *reading, const struct origin *origin)
                           .ts = -TIME_LIMIT,
                           .start = TIME_LIMIT,
                           .end = -TIME_LIMIT,
+                          .oldest = TIME_LIMIT,
                           .newest = -TIME_LIMIT,
                           .reading = reading,
                           .origin = *origin};
@@ -92,6 +93,8 @@ static void admit(struct lane *lane, struct catalog *catalog, const struct block
         segment_damage(catalog->segment, offset, 1, "malformed batch");
         return;
     }
+    if (batch.flags & BATCH_EVIDENCE && !lane->reading->evidence)
+        return;
     struct period period = catalog_batch_period(catalog, &batch);
     struct period on_reader_clock = catalog_reader_period(catalog, period);
     if (recalled ? batch.loss || on_reader_clock.last >= lane->reading->from

@@ -28,6 +28,7 @@ struct lane {
     int64_t ts; /* of the latest event, on the reader's clock */
     int64_t steady_offset;
     int64_t start, end; /* of its segments, on the reader's clock */
+    int64_t oldest;     /* the start of all its input, on CLOCK_MONOTONIC */
     int64_t newest;     /* that end on CLOCK_MONOTONIC */
     size_t rank;        /* among lanes */
     struct reading *reading;

@@ -5,11 +5,7 @@
 
 #include "libsegment/codec.h"
 
-enum site_role {
-    ROLE_PLAIN,
-    ROLE_SCOPE_END,
-    ROLE_STRAY_END,
-};
+#define FIRST_MADE_UP_NUMBER (UINT32_C(1) << 31) /* above any that libbus gives a thread */
 
 static const char *copy_text(char **room, const char *text)
 {
@@ -38,6 +34,11 @@ static bool is_named_by_function(const struct site_definition *definition)
            definition->fields[operands].type == TBUS_TYPE_FUNCTION;
 }
 
+static bool ends_scope(enum site_role role)
+{
+    return role == ROLE_SCOPE_END || role == ROLE_STRAY_END || role == ROLE_NAMED_END;
+}
+
 static struct known_site *new_site(const struct site_definition *definition, enum site_role role,
                                    size_t text_size)
 {
@@ -51,19 +52,23 @@ static struct known_site *new_site(const struct site_definition *definition, enu
         known->text_words |= (uint64_t)tbus_type_is_text(known->fields[i].type) << i;
     }
     known->word_count = count;
-    known->plain = operands == 0 && known->text_words == 0;
+    known->plain = operands == 0 && known->text_words == 0 && role != ROLE_NAMED_END;
+    known->role = role;
 
     bool trigger = definition->kind == TBUS_KIND_TRIGGER;
     known->site = (struct timeline_site){
         .info = {.fields = known->fields + operands,
                  .field_count = count - operands,
                  .line = definition->line,
-                 .notice = definition->notice},
+                 .notice = definition->notice,
+                 .evidence = role == ROLE_EVIDENCE},
         .kind = trigger ? TBUS_KIND_MARK : definition->kind,
-        .counted = !definition->notice && definition->kind < TBUS_KIND_SWITCH_IN,
+        .counted = !definition->notice && role != ROLE_EVIDENCE &&
+                   (definition->kind < TBUS_KIND_SWITCH_IN || definition->kind == TBUS_KIND_TASK),
         .trigger = trigger,
-        .scoped = role != ROLE_PLAIN,
-        .stray = role == ROLE_STRAY_END,
+        .scoped = ends_scope(role),
+        .stray = role == ROLE_STRAY_END || role == ROLE_NAMED_END,
+        .named = role == ROLE_NAMED_END,
         .function = is_named_by_function(definition),
     };
     known->site.info.name = copy_text(&room, definition->name);
@@ -106,16 +111,21 @@ void timeline_define_site(const struct timeline_site *site, struct site_definiti
     memcpy(definition->fields, known->fields, known->word_count * sizeof *known->fields);
 }
 
-struct known_site *names_scope_end(struct names *names, struct known_site *begin, bool stray)
+struct known_site *names_site_in_role(struct names *names, struct known_site *site,
+                                      enum site_role role)
 {
-    if (!begin->ends[stray]) {
+    if (role == ROLE_PLAIN)
+        return site;
+    if (!site->in_role[role]) {
         struct site_definition definition;
-        timeline_define_site(&begin->site, &definition);
-        definition.kind = TBUS_KIND_END;
-        definition.field_count = 0;
-        begin->ends[stray] = intern(names, &definition, stray ? ROLE_STRAY_END : ROLE_SCOPE_END);
+        timeline_define_site(&site->site, &definition);
+        if (ends_scope(role)) {
+            definition.kind = TBUS_KIND_END;
+            definition.field_count = 0;
+        }
+        site->in_role[role] = intern(names, &definition, role);
     }
-    return begin->ends[stray];
+    return site->in_role[role];
 }
 
 struct known_site *names_unknown_site(struct names *names, uint32_t id)
@@ -147,8 +157,9 @@ const struct timeline_site *names_function_site(struct names *names,
         memmove(&definition.fields[at], &definition.fields[at + 1],
                 (--definition.field_count - at) * sizeof *definition.fields);
     }
-    enum site_role role = like->stray ? ROLE_STRAY_END : like->scoped ? ROLE_SCOPE_END : ROLE_PLAIN;
-    return &intern(names, &definition, role)->site;
+    struct known_site *known = intern(names, &definition, ((const struct known_site *)like)->role);
+    known->site.names_function = true;
+    return &known->site;
 }
 
 struct known_process *names_process(struct names *names, const struct origin *origin,
@@ -166,7 +177,7 @@ struct known_process *names_process(struct names *names, const struct origin *or
         };
         map_put(&names->processes, source->process, (uintptr_t)origin, known);
     }
-    return known;
+    return process_after_joins(known);
 }
 
 void names_annotate(struct names *names, struct known_process *process,
@@ -183,17 +194,39 @@ void names_annotate(struct names *names, struct known_process *process,
     process->process.annotation_count = process->annotations.count;
 }
 
-struct known_thread *names_hold_thread(struct names *names, const struct known_process *process,
-                                       uint32_t number)
+void names_join_processes(struct names *names, struct known_process *process, uint64_t former)
 {
-    struct known_thread *known = map_get(&names->threads, (uintptr_t)process, number);
+    const struct tbus_process info = process->process.info;
+    struct known_process *earlier =
+        names_process(names, process->process.origin,
+                      &(struct source){.process = former, .pid = info.pid, .name = info.name});
+    if (earlier == process || (earlier->in_use && process->in_use))
+        return;
+    struct known_process *kept = earlier->in_use ? earlier : process;
+    struct known_process *dropped = earlier->in_use ? process : earlier;
+    kept->process.info = info;
+    kept->process.former = former;
+    for (size_t i = 0; i < dropped->annotations.count; i++)
+        names_annotate(names, kept, &dropped->annotations.items[i]);
+    dropped->joined = kept;
+}
+
+struct known_thread *names_hold_thread(struct names *names, struct known_process *process,
+                                       uint32_t number, uint32_t tid)
+{
+    uint64_t key = tid ? tid : (uint64_t)number << 32;
+    struct known_thread *known = map_get(&names->threads, (uintptr_t)process, key);
     if (!known) {
+        if (number == 0 && tid != 0)
+            number = FIRST_MADE_UP_NUMBER | names->numbers_made_up++;
         known = xcalloc(1, sizeof *known);
-        known->thread.info = (struct tbus_thread){&process->process.info, known->name, number, 0};
+        known->key = key;
+        known->thread.info = (struct tbus_thread){&process->process.info, known->name, number, tid};
         known->thread.slot = names->free_slots.count
                                  ? names->free_slots.items[--names->free_slots.count]
                                  : (uint32_t)names->threads.count;
-        map_put(&names->threads, (uintptr_t)process, number, known);
+        map_put(&names->threads, (uintptr_t)process, key, known);
+        process->in_use = true;
     }
     known->streams++;
     return known;
@@ -207,7 +240,7 @@ void names_release_thread(struct names *names, struct known_thread *thread, bool
     if (thread->seen && names->thread_ended)
         names->thread_ended(names->context, &thread->thread);
     *array_push(&names->free_slots) = thread->thread.slot;
-    map_remove(&names->threads, (uintptr_t)thread->thread.info.process, thread->thread.info.number);
+    map_remove(&names->threads, (uintptr_t)thread->thread.info.process, thread->key);
     free(thread);
 }
 

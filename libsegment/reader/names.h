@@ -6,23 +6,44 @@
 #include "common/map.h"
 #include "libsegment/reader/timeline.h"
 
+/* How an event uses the site that it is stored under. Each use is a site of its own. */
+enum site_role {
+    ROLE_PLAIN,
+    ROLE_SCOPE_END,
+    ROLE_STRAY_END,
+    ROLE_NAMED_END,
+    ROLE_EVIDENCE,
+    ROLE_COUNT
+};
+
 struct known_site {
     struct timeline_site site;
     bool plain; /* it has neither operands nor text */
     uint32_t word_count;
-    uint64_t text_words;        /* a bit for each word that has bytes in the blob */
-    struct known_site *ends[2]; /* of the scope that it begins, by whether they are stray */
+    uint64_t text_words; /* a bit for each word that has bytes in the blob */
+    enum site_role role;
+    struct known_site *in_role[ROLE_COUNT];
     struct tbus_field fields[]; /* operands included; the text follows */
 };
 
 struct known_process {
     struct timeline_process process;
     ARRAY(struct annotation) annotations;
+    struct known_process *joined; /* if it has turned out to be that one */
+    bool in_use;                  /* it has had a thread */
 };
+
+static inline struct known_process *process_after_joins(struct known_process *process)
+{
+    while (process->joined)
+        process = process->joined;
+    return process;
+}
 
 struct known_thread {
     struct timeline_thread thread;
     char name[TBUS_THREAD_NAME_SIZE];
+    uint64_t key;
     uint32_t streams; /* that serve it now */
     bool seen;        /* the caller has had an event of it */
     bool outlives_window;
@@ -32,6 +53,7 @@ struct known_thread {
 struct names {
     struct map sites, site_names, processes, annotations, threads;
     ARRAY(uint32_t) free_slots;
+    uint32_t numbers_made_up; /* for threads that were first met in evidence */
     struct buffer scratch;
     void (*thread_ended)(void *context, const struct timeline_thread *thread);
     void *context;
@@ -39,8 +61,8 @@ struct names {
 
 struct known_site *names_site(struct names *names, const struct site_definition *definition);
 
-/* The end of the scope that `begin` begins. */
-struct known_site *names_scope_end(struct names *names, struct known_site *begin, bool stray);
+struct known_site *names_site_in_role(struct names *names, struct known_site *site,
+                                      enum site_role role);
 
 /* Stands in for a site whose definition is gone, or does not suit its events. */
 struct known_site *names_unknown_site(struct names *names, uint32_t id);
@@ -55,12 +77,16 @@ const struct timeline_site *names_function_site(struct names *names,
 /* `origin` must outlive `names`, and be the one object for that origin. */
 struct known_process *names_process(struct names *names, const struct origin *origin,
                                     const struct source *source);
+
+/* Makes one process of this one and the one with the id `former`, unless both are in use. */
+void names_join_processes(struct names *names, struct known_process *process, uint64_t former);
+
 void names_annotate(struct names *names, struct known_process *process,
                     const struct annotation *annotation);
 
-/* A thread ends when the last stream that holds it lets go. */
-struct known_thread *names_hold_thread(struct names *names, const struct known_process *process,
-                                       uint32_t number);
+/* Streams with one tid hold one thread, which ends when the last of them lets go. */
+struct known_thread *names_hold_thread(struct names *names, struct known_process *process,
+                                       uint32_t number, uint32_t tid);
 void names_release_thread(struct names *names, struct known_thread *thread, bool exited);
 
 /* Every thread must have been released. */

@@ -34,7 +34,8 @@ int tbus_reader_open(struct tbus_reader **reader, const char *const *paths, size
     fresh->reading = (struct reading){.totals.clock = copy.clock,
                                       .report = copy.report,
                                       .context = copy.context,
-                                      .follow = copy.follow};
+                                      .follow = copy.follow,
+                                      .evidence = copy.evidence};
     fresh->alone_until = INT64_MIN;
     tbus_reader_window(fresh, INT64_MIN, INT64_MAX);
     error = inventory_open(&fresh->inventory, &fresh->reading, paths, path_count, &copy);
@@ -130,6 +131,7 @@ static bool bears_on_open_spans(const struct timeline_event *event)
     case TBUS_KIND_ASYNC_END:
     case TBUS_KIND_FLOW_BEGIN:
     case TBUS_KIND_FLOW_END:
+    case TBUS_KIND_TASK:
     case TBUS_KIND_LOST:
         return true;
     default:

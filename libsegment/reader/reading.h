@@ -21,6 +21,7 @@ struct reading {
     void (*report)(void *context, const char *message);
     void *context;
     bool follow;
+    bool evidence;
     int64_t from, to; /* the time to decode, on the reader's clock */
     struct names names;
 

@@ -26,6 +26,7 @@ struct segment {
 
     const struct origin *origin; /* the one object for it */
     int64_t offset;              /* of its host's clock from the reader's */
+    int64_t boot_start;          /* the first time in the input of its boot, on CLOCK_MONOTONIC */
     struct catalog *catalog;     /* while it is being read */
 };
 

@@ -49,26 +49,34 @@ void stream_end_thread(struct stream *stream, struct names *names, bool exited)
     stream->thread = NULL;
 }
 
+static bool serves_thread_of(const struct stream *stream, const struct batch *batch)
+{
+    return stream->thread && stream->number == batch->thread &&
+           (batch->thread != 0 || stream->tid == batch->tid);
+}
+
 static void serve_thread(struct stream *stream, const struct found_batch *found)
 {
     const struct batch *batch = &found->batch;
     struct names *names = &found->catalog->segment->reading->names;
-    if (!stream->thread || stream->thread->thread.info.number != batch->thread) {
+    if (!serves_thread_of(stream, batch)) {
         stream_end_thread(stream, names, true);
-        stream->thread =
-            names_hold_thread(names, catalog_process(found->catalog, batch->source), batch->thread);
+        stream->thread = names_hold_thread(names, catalog_process(found->catalog, batch->source),
+                                           batch->thread, batch->tid);
+        stream->number = batch->thread;
+        stream->tid = batch->tid;
     }
     if (batch->tid)
         stream->thread->thread.info.tid = batch->tid;
-    if (batch->thread_name[0])
+    /* A name that the program chose outranks the kernel's. */
+    if (batch->thread_name[0] && !(batch->thread == 0 && stream->thread->name[0]))
         memcpy(stream->thread->name, batch->thread_name, sizeof batch->thread_name);
 }
 
 static void finish_batch(struct stream *stream, struct found_batch *found)
 {
     const struct batch *batch = &found->batch;
-    if (batch->flags & BATCH_LAST && stream->thread &&
-        stream->thread->thread.info.number == batch->thread &&
+    if (batch->flags & BATCH_LAST && serves_thread_of(stream, batch) &&
         batch->to.written >= stream->place.written)
         stream_end_thread(stream, &found->catalog->segment->reading->names, true);
     found_batch_free(found);
@@ -95,7 +103,7 @@ static struct found_batch *missing_before(const struct stream *stream, struct fo
                                           struct stream_place from, struct stream_place to)
 {
     struct batch batch = next->batch;
-    batch.flags &= BATCH_MONOTONIC;
+    batch.flags &= BATCH_MONOTONIC | BATCH_EVIDENCE;
     batch.from = batch.to = from;
     advance_to(&batch.to, to);
     batch.last_ticks = batch.first_ticks;
@@ -103,6 +111,7 @@ static struct found_batch *missing_before(const struct stream *stream, struct fo
                     (!stream->has_program_events && stream->other_kind >= TBUS_KIND_SWITCH_IN);
     batch.loss = switches ? TBUS_LOSS_KERNEL : TBUS_LOSS_MISSING;
     batch.lost_ends = batch.lost_begins = batch.closes = batch.opens = 0;
+    batch.stalled_ticks = 0;
     batch.slot_count = batch.word_count = batch.body_size = 0;
     struct found_batch *found = found_batch_new(next->catalog, &batch, NULL);
     found->stream = next->stream;
@@ -156,22 +165,27 @@ static struct found_batch *take_next(struct stream *stream, uint64_t *news)
 }
 
 /* Moves a new cursor to the first of the last `news` events of its batch. */
-static bool seek(struct cursor *cursor, uint64_t news)
+static bool seek(struct cursor *cursor, uint64_t news, int64_t last_heard)
 {
     const struct batch *batch = &cursor->found->batch;
     if (batch->loss) {
-        cursor_set_loss(cursor, batch->loss == TBUS_LOSS_CORRUPT ? TBUS_COUNT_UNKNOWN : news);
+        cursor_set_loss(cursor, batch->loss == TBUS_LOSS_CORRUPT ? TBUS_COUNT_UNKNOWN : news,
+                        last_heard);
         return true;
     }
     bool whole = cursor_left(cursor) == news;
     while (cursor_left(cursor) >= news)
         if (!cursor_advance(cursor))
             return false;
-    if (whole && !cursor->found->recalled) {
-        cursor->at->event.lost_ends = batch->lost_ends;
-        cursor->at->event.lost_begins = batch->lost_begins;
-    }
+    if (whole && !cursor->found->recalled)
+        cursor_set_prelude(cursor);
     return true;
+}
+
+/* A loss that does not know its start began after this. */
+static int64_t last_heard(const struct stream *stream, const struct found_batch *found)
+{
+    return stream->time > -TIME_LIMIT ? stream->time : found->catalog->segment->boot_start;
 }
 
 struct cursor *stream_continue(struct stream *stream, int64_t floor, int64_t steady_offset)
@@ -192,7 +206,7 @@ struct cursor *stream_continue(struct stream *stream, int64_t floor, int64_t ste
         }
         if (!stream->cursor)
             finish_batch(stream, found);
-        else if (seek(stream->cursor, news))
+        else if (seek(stream->cursor, news, last_heard(stream, found)))
             return stream->cursor;
     }
 }

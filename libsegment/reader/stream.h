@@ -9,6 +9,7 @@ struct stream {
     struct heap pending; /* found batches, by their place */
     struct cursor *cursor;
     struct known_thread *thread;
+    uint32_t number, tid;      /* as its batches name that thread */
     struct stream_place place; /* all before it has been read, or counted lost */
     uint64_t first_written;    /* where reading began */
     bool started;

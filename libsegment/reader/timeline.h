@@ -14,22 +14,26 @@ struct timeline_site {
     uint32_t index;      /* dense from 0, for tables by site */
     uint32_t name_index; /* dense from 0 and equal for equal names, for tables by name */
     enum tbus_kind kind;
-    bool counted;  /* a program emits it: it is no notice, switch or loss */
+    bool counted;  /* a program emits it: it is no notice, switch, evidence or loss */
     bool trigger;  /* a mark made by TBUS_TRIGGER */
     bool scoped;   /* the end of a TBUS_SCOPE, which no filter change can part from its begin */
-    bool stray;    /* the end of a scope that began on another thread: it pairs with nothing */
+    bool stray;    /* the end of a scope that is not the innermost one of this thread */
+    bool named;    /* a stray end whose `as.id` is the low TBUS_STAMP_BITS of its begin's ticks */
     bool function; /* the first field after the operands is the address that names the event */
+    bool names_function; /* timeline_name_function() made it */
 };
 
 struct timeline_process {
     struct tbus_process info;
     uint32_t index; /* dense from 0 */
     const struct origin *origin;
+    uint64_t former; /* see struct source */
     /* Its modules, code names and embedded symbols, as far as read, without duplicates. */
     const struct annotation *annotations;
     size_t annotation_count;
 };
 
+/* One for each kernel thread, however many streams carry its tid. */
 struct timeline_thread {
     struct tbus_thread info;
     uint32_t slot; /* dense from 0, for tables by thread; reused once the thread has ended */
@@ -43,6 +47,7 @@ struct timeline_event {
     /* Spans that a TBUS_LOSS_FULL just before this event closed, and then left open. */
     uint32_t lost_ends;
     uint32_t lost_begins;
+    int64_t stalled; /* nanoseconds just before this event in which its thread waited for writerd */
     const uint64_t *words; /* one for each field, operands included */
     const uint8_t *blob;   /* the text and bytes of all fields, in order */
     uint32_t blob_size;
@@ -68,16 +73,22 @@ static inline const struct timeline_process *timeline_process(const struct tbus_
     return (const struct timeline_process *)event->thread->process;
 }
 
+/* Whether a loss is one of context switches or other evidence, and not of a program's events. */
+static inline bool timeline_loses_evidence(const struct tbus_event *loss)
+{
+    return loss->site->evidence || loss->as.lost.reason == TBUS_LOSS_KERNEL ||
+           loss->as.lost.reason == TBUS_LOSS_UNKEPT;
+}
+
 /* Adds an event to `events`, `lost` or `unknown_losses`, if it counts as any. */
 static inline void timeline_count(struct tbus_reader_totals *totals, const struct tbus_event *event)
 {
     totals->events += timeline_site(event)->counted;
-    if (__builtin_expect(event->kind != TBUS_KIND_LOST, 1))
+    if (__builtin_expect(event->kind != TBUS_KIND_LOST, 1) || timeline_loses_evidence(event))
         return;
     if (event->as.lost.count == TBUS_COUNT_UNKNOWN)
         totals->unknown_losses++;
-    else if (event->as.lost.reason != TBUS_LOSS_KERNEL &&
-             __builtin_add_overflow(totals->lost, event->as.lost.count, &totals->lost))
+    else if (__builtin_add_overflow(totals->lost, event->as.lost.count, &totals->lost))
         totals->lost = UINT64_MAX;
 }
 

@@ -63,7 +63,7 @@ static void keep_samples(struct merge_batch *out, const struct clockmap *clock,
 static void set_time(struct merge_batch *out, const struct timeline_stored *stored,
                      uint64_t last_ticks)
 {
-    out->batch.flags = stored->batch->flags & BATCH_MONOTONIC;
+    out->batch.flags = stored->batch->flags & (BATCH_MONOTONIC | BATCH_EVIDENCE);
     out->batch.first_ticks = out->batch.last_ticks = stored->event->ticks;
     out->clock.samples.count = 0;
     keep_samples(out, stored->clock, stored->event->ticks, last_ticks);
@@ -87,14 +87,16 @@ static void start_header(struct stream_copy *stream, const struct timeline_store
     struct batch *batch = &stream->out.batch;
     struct stream_place place = {stored->written, stored->batch->from.dropped};
     place = stream->renumbered ? batch->to : place;
-    *batch = (struct batch){batch->source,
-                            batch->stream,
-                            .thread = thread->info.number,
-                            .tid = thread->info.tid,
-                            .from = place,
-                            .to = place,
-                            .lost_ends = stored->event->lost_ends,
-                            .lost_begins = stored->event->lost_begins};
+    *batch =
+        (struct batch){batch->source,
+                       batch->stream,
+                       .thread = stored->batch->thread,
+                       .tid = stored->batch->thread ? thread->info.tid : stored->batch->tid,
+                       .from = place,
+                       .to = place,
+                       .lost_ends = stored->event->lost_ends,
+                       .lost_begins = stored->event->lost_begins,
+                       .stalled_ticks = stored->event->stalled ? stored->batch->stalled_ticks : 0};
     memcpy(batch->thread_name, thread->info.name, strlen(thread->info.name));
     stream->out.sites.count = 0;
     set_time(&stream->out, stored, stored->batch->last_ticks);
@@ -169,6 +171,8 @@ static void copy_loss(struct stream_copy *stream, const struct timeline_stored *
     close_batch(stream);
     start_header(stream, stored);
     batch->loss = stored->batch->loss;
+    batch->first_ticks = stored->batch->first_ticks;
+    keep_samples(&stream->out, stored->clock, batch->first_ticks, batch->first_ticks);
     batch->to.written += stored->batch->to.written - stored->batch->from.written;
     batch->to.dropped += stored->batch->to.dropped - stored->batch->from.dropped;
     merge_file_add(&stream->boot->file, stream->copier->folder, &stream->out, NULL);
@@ -179,7 +183,8 @@ static void write_last_batch(struct stream_copy *stream)
     struct merge_batch last = stream->boot->recent;
     const struct batch *before = &stream->out.batch;
     last.process = stream->out.process;
-    last.batch.flags |= BATCH_LAST;
+    last.batch.flags =
+        (last.batch.flags & BATCH_MONOTONIC) | (before->flags & BATCH_EVIDENCE) | BATCH_LAST;
     last.batch.source = before->source;
     last.batch.stream = before->stream;
     last.batch.thread = before->thread;

@@ -125,8 +125,9 @@ static void describe(struct merge_file *file, const struct merge_batch *batch)
         const struct tbus_process *process = &batch->process->info;
         source = xmemdup(&(struct described_source){batch->process}, sizeof *source);
         map_put(&file->sources, id, 0, source);
-        composer_define_source(&file->composer,
-                               &(struct source){id, process->id, process->pid, process->name});
+        composer_define_source(
+            &file->composer,
+            &(struct source){id, process->id, process->pid, process->name, batch->process->former});
     }
     copy_annotations(file, id, source);
 
