@@ -20,6 +20,12 @@ static inline uint32_t tbus_code_module(uint64_t id)
 /* A stack is an array of code ids, innermost first. It ends with this if there were more. */
 #define TBUS_STACK_CUT UINT64_C(0)
 
+/*
+ * The last field, a BOOL, of the end or span of a call that did not return: longjmp(), an exception
+ * or a switch of stacks left it at some unknown time before.
+ */
+#define TBUS_CUT_SHORT_FIELD "cut_short"
+
 enum {
     TBUS_MAX_STACK_DEPTH = 256,
     TBUS_MAX_BUILD_ID = 64,

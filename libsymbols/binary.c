@@ -1,70 +1,70 @@
+/*
+ * The symbol table names the function at an address, and DWARF adds its lines and the functions
+ * that were inlined there. Compilation units are indexed by address when the binary is opened, and
+ * a unit's functions and lines when an address first falls into it.
+ *
+ * A linker that discards a function leaves its debug information behind, at address 0 or at a small
+ * offset from it. In a position-independent binary that overlaps live code, so it is left out.
+ */
 #include "libsymbols/binary.h"
 
 #include <dwarf.h>
 #include <string.h>
 
+#include "libsymbols/demangle.h"
+#include "libsymbols/lines.h"
+#include "libsymbols/plt.h"
+
 enum {
     MAX_NESTING = 256 /* of DWARF entries */
 };
 
-/* Of a function's aliases, people know the public one. */
-static uint32_t rank_of(const GElf_Sym *symbol, const char *name)
-{
-    bool is_public = GELF_ST_BIND(symbol->st_info) != STB_LOCAL;
-    size_t underscores = strspn(name, "_"), length = strcspn(name, "@");
-    return (uint32_t)(symbol->st_size > 0) << 24 | (uint32_t)is_public << 16 |
-           (uint32_t)(underscores < 3 ? 3 - underscores : 0) << 8 |
-           (uint32_t)(length < UINT8_MAX ? UINT8_MAX - length : 0);
-}
+struct compilation_unit {
+    Dwarf_Die entry;
+    range_list functions;
+    struct line_table lines;
+};
 
-static void read_symbols(struct binary *binary)
-{
-    Elf *elf = binary->files.symbols;
-    Elf_Scn *section = find_section(elf, SHT_SYMTAB);
-    section = section ? section : find_section(elf, SHT_DYNSYM);
-    GElf_Shdr header;
-    Elf_Data *data = gelf_getshdr(section, &header) ? elf_getdata(section, NULL) : NULL;
-    GElf_Sym symbol;
-    for (int i = 0; data && gelf_getsym(data, i, &symbol); i++) {
-        int type = GELF_ST_TYPE(symbol.st_info);
-        const char *name = elf_strptr(elf, header.sh_link, symbol.st_name);
-        /* An undefined function with a value has its address in this file's PLT. */
-        if ((type == STT_FUNC || type == STT_GNU_IFUNC) && symbol.st_value && name && *name)
-            *array_push(&binary->symbols) = (struct range){
-                symbol.st_value, symbol.st_value + (symbol.st_size ? symbol.st_size : 1),
-                rank_of(&symbol, name), .symbol = name};
-    }
-    ranges_sort(&binary->symbols);
-}
-
-static void add_ranges(range_list *ranges, Dwarf_Die *entry, const Dwarf_Die *value)
+static void add_ranges(const struct binary *binary, range_list *ranges, Dwarf_Die *entry)
 {
     Dwarf_Addr base, start, end;
-    /* The linker leaves functions that it has discarded at address 0. */
-    for (ptrdiff_t at = 0; (at = dwarf_ranges(entry, at, &base, &start, &end)) > 0;)
-        if (start > 0 && start < end)
-            *array_push(ranges) = (struct range){start, end, .entry = *value};
+    for (ptrdiff_t at = 0; (at = dwarf_ranges(entry, at, &base, &start, &end)) > 0;) {
+        const struct range *symbol = ranges_find(&binary->symtab.functions, start);
+        bool discarded = start == 0 || (symbol && symbol->start != start);
+        if (!discarded && start < end)
+            *array_push(ranges) = (struct range){start, end, .entry = *entry};
+    }
+}
+
+static void note_dwarf_problem(struct binary *binary, const char *problem)
+{
+    if (!binary->files.dwarf_problem)
+        binary->files.dwarf_problem = xstrdup(problem);
 }
 
 /* .debug_aranges would be quicker, but clang writes none. */
 static void read_units(struct binary *binary)
 {
     Dwarf_Die entry;
-    Dwarf *dwarf = binary->files.dwarf;
-    for (Dwarf_CU *unit = NULL;
-         dwarf && dwarf_get_units(dwarf, unit, &unit, NULL, NULL, &entry, NULL) == 0;)
-        add_ranges(&binary->units, &entry, &entry);
+    Dwarf_CU *unit = NULL;
+    int status;
+    while (!(status = dwarf_get_units(binary->files.dwarf, unit, &unit, NULL, NULL, &entry, NULL)))
+        add_ranges(binary, &binary->units, &entry);
+    if (status < 0)
+        note_dwarf_problem(binary, DWARF_IS_DAMAGED);
     ranges_sort(&binary->units);
 }
 
 void binary_open(struct binary *binary, const struct build *build, struct symbol_folders *folders)
 {
-    *binary = (struct binary){build_files_open(build, folders)};
-    read_symbols(binary);
-    read_units(binary);
+    *binary = (struct binary){.files = build_files_open(build, folders)};
+    symtab_read(&binary->symtab, binary->files.symbols);
+    if (binary->files.dwarf)
+        read_units(binary);
 }
 
-static void collect_functions(range_list *functions, Dwarf_Die *parent, int depth)
+static void collect_functions(const struct binary *binary, range_list *functions, Dwarf_Die *parent,
+                              int depth)
 {
     Dwarf_Die child;
     if (depth == MAX_NESTING || dwarf_child(parent, &child) != 0)
@@ -72,24 +72,36 @@ static void collect_functions(range_list *functions, Dwarf_Die *parent, int dept
     do {
         int tag = dwarf_tag(&child);
         if (tag == DW_TAG_subprogram)
-            add_ranges(functions, &child, &child);
+            add_ranges(binary, functions, &child);
         if (tag != DW_TAG_inlined_subroutine)
-            collect_functions(functions, &child, depth + 1);
+            collect_functions(binary, functions, &child, depth + 1);
     } while (dwarf_siblingof(&child, &child) == 0);
 }
 
-static const range_list *functions_of(struct binary *binary, Dwarf_Die *unit)
+static struct compilation_unit *unit_at(struct binary *binary, uint64_t address)
 {
-    range_list *functions = map_get(&binary->functions, (uintptr_t)unit->cu, 0);
-    if (functions)
-        return functions;
-    functions = xcalloc(1, sizeof *functions);
-    map_put(&binary->functions, (uintptr_t)unit->cu, 0, functions);
-    Dwarf_Die split = {0}; /* in a .dwo file */
-    dwarf_cu_info(unit->cu, NULL, NULL, NULL, &split, NULL, NULL, NULL);
-    collect_functions(functions, split.addr ? &split : unit, 0);
-    ranges_sort(functions);
-    return functions;
+    const struct range *range = ranges_find(&binary->units, address);
+    if (!range)
+        return NULL;
+    struct compilation_unit *unit = map_get(&binary->read_units, (uintptr_t)range->entry.cu, 0);
+    if (unit)
+        return unit;
+    unit = xcalloc(1, sizeof *unit);
+    unit->entry = range->entry;
+    map_put(&binary->read_units, (uintptr_t)unit->entry.cu, 0, unit);
+
+    uint8_t type = DW_UT_compile;
+    Dwarf_Die split = {0};
+    dwarf_cu_info(unit->entry.cu, NULL, &type, NULL, &split, NULL, NULL, NULL);
+    if (type == DW_UT_skeleton && !split.addr)
+        note_dwarf_problem(binary, "was split into .dwo files, which are not where they were "
+                                   "built; put them back, or put a .dwp file beside it and use "
+                                   "libdw 0.191 or later");
+    collect_functions(binary, &unit->functions, split.addr ? &split : &unit->entry, 0);
+    ranges_sort(&unit->functions);
+    if (!line_table_read(&unit->lines, &unit->entry))
+        note_dwarf_problem(binary, DWARF_IS_DAMAGED);
+    return unit;
 }
 
 /* Moves `scope` to the block or inlined function within it that holds the address. */
@@ -118,67 +130,94 @@ static uint64_t number_of(Dwarf_Die *entry, unsigned name)
     return dwarf_formudata(dwarf_attr(entry, name, &attribute), &number) == 0 ? number : 0;
 }
 
-/* Only a mangled linkage name says more than the plain one. */
-static const char *name_of(Dwarf_Die *function)
+/* Only a mangled linkage name says more than the plain one. NULL if it has neither. */
+static char *name_of(Dwarf_Die *function)
 {
     const char *name = text_of(function, DW_AT_linkage_name);
-    return name && strncmp(name, "_Z", 2) == 0 ? name : text_of(function, DW_AT_name);
+    if (!name || !is_mangled(name))
+        name = text_of(function, DW_AT_name);
+    return name ? demangle(name) : NULL;
 }
 
-static void set_call_site(struct code_frame *caller, Dwarf_Die *inlined, Dwarf_Die *unit)
+static void set_source(struct source_frame *frame, struct compilation_unit *unit, uint64_t file,
+                       uint64_t line)
 {
     Dwarf_Files *files;
-    if (dwarf_getsrcfiles(unit, &files, NULL) == 0)
-        caller->file = dwarf_filesrc(files, number_of(inlined, DW_AT_call_file), NULL, NULL);
-    caller->line = (uint32_t)number_of(inlined, DW_AT_call_line);
+    if (dwarf_getsrcfiles(&unit->entry, &files, NULL) != 0)
+        return;
+    const char *path = dwarf_filesrc(files, file, NULL, NULL);
+    if (!path)
+        return;
+    const char *folder = text_of(&unit->entry, DW_AT_comp_dir);
+    bool join = *path != '/' && folder && *folder == '/';
+    free(frame->file);
+    frame->file = join ? xasprintf("%s/%s", folder, path) : xstrdup(path);
+    frame->line = (uint32_t)line;
 }
 
-/* `chain` starts with the host, and grows inwards. Returns its length. */
-static size_t add_source_lines(struct binary *binary, Dwarf_Die unit, uint64_t address,
-                               struct code_frame *chain)
+/* Adds lines to the first frame and, if `with_inlined`, further frames. Returns their number. */
+static size_t add_sources(struct compilation_unit *unit, uint64_t address, bool with_inlined,
+                          struct source_frame *frames)
 {
     size_t count = 1;
-    const struct range *function = ranges_find(functions_of(binary, &unit), address);
-    Dwarf_Die scope = function ? function->entry : unit;
-    if (function && !chain->function)
-        chain->function = name_of(&scope);
+    const struct range *function = ranges_find(&unit->functions, address);
+    Dwarf_Die scope = function ? function->entry : unit->entry;
+    if (function && !frames->function)
+        frames->function = name_of(&scope);
+    if (!frames->function)
+        return 0;
     while (function && descend(&scope, address)) {
         if (dwarf_tag(&scope) != DW_TAG_inlined_subroutine)
             continue;
-        set_call_site(&chain[count - 1], &scope, &unit);
-        const char *name = name_of(&scope);
-        if (!name || count == MAX_INLINE_DEPTH)
+        set_source(&frames[count - 1], unit, number_of(&scope, DW_AT_call_file),
+                   number_of(&scope, DW_AT_call_line));
+        char *name = with_inlined && count < MAX_INLINE_DEPTH ? name_of(&scope) : NULL;
+        if (!name)
             return count;
-        chain[count++] = (struct code_frame){name, .inlined = true};
+        frames[count++] = (struct source_frame){.function = name};
     }
-    int number;
-    Dwarf_Line *line = dwarf_getsrc_die(&unit, address);
-    if (dwarf_lineno(line, &number) == 0) {
-        chain[count - 1].file = dwarf_linesrc(line, NULL, NULL);
-        chain[count - 1].line = (uint32_t)number;
-    }
+    const struct line_row *row = line_table_find(&unit->lines, address);
+    if (row)
+        set_source(&frames[count - 1], unit, row->file, row->line);
     return count;
 }
 
-void binary_look_up(struct binary *binary, uint64_t address, frame_list *frames)
+/* A function that is chosen when the program starts (an ifunc) has its stub for its address. */
+static char *name_of_stub(struct binary *binary, uint64_t address)
 {
-    const struct range *symbol = ranges_find(&binary->symbols, address);
-    const struct range *unit = ranges_find(&binary->units, address);
-    struct code_frame chain[MAX_INLINE_DEPTH];
-    chain[0] = (struct code_frame){symbol ? symbol->symbol : NULL};
-    size_t count = unit ? add_source_lines(binary, unit->entry, address, chain) : 1;
-    while (chain->function && count > 0)
-        *array_push(frames) = chain[--count];
+    struct plt_target target = plt_find_target(binary->files.code, address);
+    if (!target.symbol)
+        return symtab_look_up(&binary->symtab, target.resolver).name;
+    char *name = demangle(target.symbol);
+    char *stub = xasprintf("%s@plt", name);
+    free(name);
+    return stub;
+}
+
+size_t binary_look_up(struct binary *binary, uint64_t address, struct source_frame *frames)
+{
+    struct symtab_function function = symtab_look_up(&binary->symtab, address);
+    frames[0] = (struct source_frame){
+        .function = function.name ? function.name : name_of_stub(binary, address),
+        .file = function.file ? xstrdup(function.file) : NULL,
+    };
+    struct compilation_unit *unit = unit_at(binary, address);
+    /* DWARF describes one of the functions that were folded, and another may have been called. */
+    if (unit)
+        return add_sources(unit, address, !function.folded, frames);
+    return frames->function ? 1 : 0;
 }
 
 void binary_close(struct binary *binary)
 {
-    map_for_each (entry, &binary->functions) {
-        free(((range_list *)entry->value)->items);
-        free(entry->value);
+    map_for_each (entry, &binary->read_units) {
+        struct compilation_unit *unit = entry->value;
+        free(unit->functions.items);
+        line_table_free(&unit->lines);
+        free(unit);
     }
-    map_free(&binary->functions);
-    free(binary->symbols.items);
+    map_free(&binary->read_units);
     free(binary->units.items);
+    symtab_free(&binary->symtab);
     build_files_close(&binary->files);
 }

@@ -1,46 +1,54 @@
 #include "libsymbols/demangle.h"
 
-#include <dlfcn.h>
-#include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "common/alloc.h"
-#include "common/message.h"
+/* This header declares xstrdup() and its kin, so common/alloc.h cannot be included beside it. */
+#define HAVE_DECL_BASENAME 1
+#include <libiberty/demangle.h>
 
-#define CXX_LIBRARY "libstdc++.so.6"
-
-typedef char *demangler(const char *symbol, char *buffer, size_t *size, int *status);
-
-/* Loaded at first need, as linking it would slow the start of every command. */
-static demangler *load_demangler(void)
+bool is_mangled(const char *symbol)
 {
-    static demangler *loaded;
-    static bool tried;
-    if (tried)
-        return loaded;
-    tried = true;
-    void *library = dlopen(CXX_LIBRARY, RTLD_LAZY);
-    loaded = library ? (demangler *)dlsym(library, "__cxa_demangle") : NULL;
-    if (!loaded)
-        say("C++ names stay mangled; install " CXX_LIBRARY " to read them");
-    return loaded;
+    return strncmp(symbol, "_Z", 2) == 0 || strncmp(symbol, "_R", 2) == 0;
+}
+
+static void cut_at(char *name, const char *suffix)
+{
+    char *found = *name ? strstr(name + 1, suffix) : NULL;
+    if (found)
+        *found = '\0';
+}
+
+static char *demangle_with(const char *symbol, int options)
+{
+    /* Other dots may belong to the name, as they do in Go. */
+    static const char *const clone_suffixes[] = {
+        ".cold",  ".part.",      ".isra.",   ".constprop.",   ".lto_priv.",
+        ".llvm.", ".localalias", ".__uniq.", ".specialized.",
+    };
+    char *plain = xstrdup(symbol);
+    cut_at(plain, "@");
+    /* Rust first, because a name in its older scheme is also one in that of C++. */
+    char *readable = rust_demangle(plain, options);
+    if (!readable && is_mangled(plain)) {
+        cut_at(plain, ".");
+        readable = cplus_demangle_v3(plain, options);
+    }
+    if (readable) {
+        free(plain);
+        return readable;
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(clone_suffixes); i++)
+        cut_at(plain, clone_suffixes[i]);
+    return plain;
 }
 
 char *demangle(const char *symbol)
 {
-    static const char *const suffixes[] = {"@",           ".cold",      ".part.", ".isra.",
-                                           ".constprop.", ".lto_priv.", ".llvm.", ".localalias"};
-    /* Neither a version nor the mark of a compiler's clone is part of the name. */
-    char *plain = xstrdup(symbol);
-    for (size_t i = 0; i < ARRAY_SIZE(suffixes) && *plain; i++) {
-        char *suffix = strstr(plain + 1, suffixes[i]);
-        if (suffix)
-            *suffix = '\0';
-    }
-    demangler *translate = strncmp(plain, "_Z", 2) == 0 ? load_demangler() : NULL;
-    char *readable = translate ? translate(plain, NULL, NULL, &(int){0}) : NULL;
-    if (!readable)
-        return plain;
-    free(plain);
-    return readable;
+    return demangle_with(symbol, DMGL_PARAMS | DMGL_ANSI);
+}
+
+char *demangle_without_parameters(const char *symbol)
+{
+    return demangle_with(symbol, DMGL_NO_OPTS);
 }

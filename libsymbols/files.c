@@ -6,11 +6,11 @@
 #include <fts.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "common/alloc.h"
 #include "common/code.h"
 
 #define SYSTEM_FOLDER "/usr/lib/debug"
@@ -23,7 +23,7 @@ struct indexed_file {
 struct search {
     const struct build *build;
     struct build_files found;
-    char *lines_path; /* of found.lines, with no symbolic link */
+    char *dwarf_path; /* of the file that found.dwarf is in, with no symbolic link */
 };
 
 Elf_Scn *find_section(Elf *elf, uint32_t type)
@@ -31,6 +31,24 @@ Elf_Scn *find_section(Elf *elf, uint32_t type)
     GElf_Shdr header;
     for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));)
         if (gelf_getshdr(section, &header) && header.sh_type == type)
+            return section;
+    return NULL;
+}
+
+const char *section_name(Elf *elf, const GElf_Shdr *header)
+{
+    size_t names;
+    const char *name =
+        elf_getshdrstrndx(elf, &names) == 0 ? elf_strptr(elf, names, header->sh_name) : NULL;
+    return name ? name : "";
+}
+
+Elf_Scn *find_named_section(Elf *elf, const char *name)
+{
+    GElf_Shdr header;
+    for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));)
+        if (gelf_getshdr(section, &header) && header.sh_type != SHT_NOBITS &&
+            strcmp(section_name(elf, &header), name) == 0)
             return section;
     return NULL;
 }
@@ -50,19 +68,62 @@ static Elf *open_elf(const char *path, int *fd)
 
 static bool is_complete(const struct build_files *files)
 {
-    return files->dwarf && find_section(files->symbols, SHT_SYMTAB);
+    return files->dwarf && files->code && find_section(files->symbols, SHT_SYMTAB);
 }
 
-static void keep_what_is_new(struct build_files *found, Elf *elf)
+/* libelf learnt zstd in 0.189, and libdw passes over a section that stays compressed. */
+static bool has_unknown_compression(Elf *elf)
 {
-    if (!found->dwarf && (found->dwarf = dwarf_begin_elf(elf, DWARF_C_READ, NULL)))
-        found->lines = elf;
-    if (!find_section(found->symbols, SHT_SYMTAB) &&
-        (find_section(elf, SHT_SYMTAB) || !find_section(found->symbols, SHT_DYNSYM))) {
-        if (found->symbols != found->lines)
-            elf_end(found->symbols);
-        found->symbols = elf;
+    GElf_Chdr compression;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));)
+        if (gelf_getchdr(section, &compression) && compression.ch_type != ELFCOMPRESS_ZLIB &&
+            elf_compress(section, 0, 0) < 0)
+            return true;
+    return false;
+}
+
+static void set_dwarf_problem(struct build_files *files, char *problem)
+{
+    free(files->dwarf_problem);
+    files->dwarf_problem = problem;
+}
+
+static void open_dwarf(struct build_files *found, Elf *elf)
+{
+    const char *problem = NULL;
+    if (has_unknown_compression(elf))
+        problem = "is compressed with zstd, which this libdw cannot read; convert it with objcopy "
+                  "--compress-debug-sections=zlib";
+    else if (find_named_section(elf, ".debug_sup"))
+        problem = "refers to another file through .debug_sup, which libdw cannot follow; run dwz "
+                  "without -5";
+    else if ((found->dwarf = dwarf_begin_elf(elf, DWARF_C_READ, NULL)))
+        set_dwarf_problem(found, NULL);
+    else if (find_named_section(elf, ".debug_info"))
+        problem = DWARF_IS_DAMAGED;
+    if (problem)
+        set_dwarf_problem(found, xstrdup(problem));
+}
+
+/* Takes the file over. Returns false, and has closed it, if it is of another build. */
+static bool try_elf(struct search *search, Elf *elf)
+{
+    struct build_files *found = &search->found;
+    const void *id;
+    if (dwelf_elf_gnu_build_id(elf, &id) != (ssize_t)search->build->id_size ||
+        memcmp(id, search->build->id, search->build->id_size) != 0) {
+        elf_end(elf);
+        return false;
     }
+    *array_push(&found->opened) = elf;
+    if (!found->dwarf)
+        open_dwarf(found, elf);
+    if (!found->code && find_named_section(elf, ".text"))
+        found->code = elf;
+    if (!find_section(found->symbols, SHT_SYMTAB) &&
+        (find_section(elf, SHT_SYMTAB) || !find_section(found->symbols, SHT_DYNSYM)))
+        found->symbols = elf;
+    return true;
 }
 
 /* Returns whether there is a file, but of another build. */
@@ -72,19 +133,25 @@ static bool try_file(struct search *search, const char *path)
     Elf *elf = is_complete(&search->found) ? NULL : open_elf(path, &fd);
     if (!elf)
         return false;
-    const void *id;
-    bool matches = dwelf_elf_gnu_build_id(elf, &id) == (ssize_t)search->build->id_size &&
-                   memcmp(id, search->build->id, search->build->id_size) == 0;
+    bool matches = try_elf(search, elf);
+    if (search->found.dwarf && !search->dwarf_path)
+        search->dwarf_path = realpath(path, NULL);
     if (matches)
-        keep_what_is_new(&search->found, elf);
-    if (elf == search->found.lines)
-        search->lines_path = realpath(path, NULL);
-    if (elf == search->found.symbols || elf == search->found.lines)
         elf_cntl(elf, ELF_C_FDREAD); /* so that the descriptor can go */
-    else
-        elf_end(elf);
     close(fd);
     return !matches;
+}
+
+/* The vDSO is no file, but this process has the same one if it runs on the same kernel. */
+static void try_own_vdso(struct search *search)
+{
+    Elf64_Ehdr *header = (Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
+    if (!header)
+        return;
+    size_t size = header->e_shoff + (size_t)header->e_shnum * header->e_shentsize;
+    Elf *elf = elf_memory((char *)header, size);
+    if (elf)
+        try_elf(search, elf);
 }
 
 static void try_and_free(struct search *search, char *path)
@@ -151,6 +218,8 @@ static struct search find_files(const struct build *build, struct symbol_folders
 {
     struct search search = {build};
     search.found.rebuilt = try_file(&search, build->path);
+    if (!strchr(build->path, '/'))
+        try_own_vdso(&search);
     try_debug_link(&search);
     for (size_t i = 0; i < folders->count; i++)
         try_by_build_id(&search, folders->paths[i]);
@@ -165,7 +234,7 @@ static struct search find_files(const struct build *build, struct symbol_folders
 }
 
 /* dwz moves what binaries share to another file, which libdw would open without checking its id. */
-static void attach_shared(struct build_files *files, const char *lines_path,
+static void attach_shared(struct build_files *files, const char *dwarf_path,
                           struct symbol_folders *folders)
 {
     const char *link = "a file";
@@ -174,28 +243,30 @@ static void attach_shared(struct build_files *files, const char *lines_path,
     if (size == 0)
         return;
     if (size > 0 && size <= TBUS_MAX_BUILD_ID) {
-        int folder = *link != '/' && lines_path ? (int)(basename(lines_path) - lines_path) : 0;
-        char *path = xasprintf("%.*s%s", folder, folder ? lines_path : "", link);
+        int folder = *link != '/' && dwarf_path ? (int)(basename(dwarf_path) - dwarf_path) : 0;
+        char *path = xasprintf("%.*s%s", folder, folder ? dwarf_path : "", link);
         struct search search = find_files(&(struct build){path, id, (size_t)size}, folders);
         files->shared = xmemdup(&search.found, sizeof search.found);
-        free(search.lines_path);
+        free(search.dwarf_path);
         free(path);
     }
     if (files->shared && files->shared->dwarf) {
         dwarf_setalt(files->dwarf, files->shared->dwarf);
         return;
     }
+    set_dwarf_problem(files, xasprintf("needs %s, which is missing or of another build; name a "
+                                       "folder that has it with --symbols",
+                                       link));
     dwarf_end(files->dwarf);
     files->dwarf = NULL;
-    files->missing_shared = link;
 }
 
 struct build_files build_files_open(const struct build *build, struct symbol_folders *folders)
 {
     struct search search = find_files(build, folders);
     if (search.found.dwarf)
-        attach_shared(&search.found, search.lines_path, folders);
-    free(search.lines_path);
+        attach_shared(&search.found, search.dwarf_path, folders);
+    free(search.dwarf_path);
     return search.found;
 }
 
@@ -205,9 +276,10 @@ void build_files_close(struct build_files *files)
     if (files->shared)
         build_files_close(files->shared);
     free(files->shared);
-    if (files->lines != files->symbols)
-        elf_end(files->lines);
-    elf_end(files->symbols);
+    free(files->dwarf_problem);
+    for (size_t i = 0; i < files->opened.count; i++)
+        elf_end(files->opened.items[i]);
+    free(files->opened.items);
 }
 
 void symbol_folders_free(struct symbol_folders *folders)

@@ -4,6 +4,7 @@
 
 #include <elfutils/libdw.h>
 
+#include "common/alloc.h"
 #include "common/map.h"
 
 /* The folders of --symbols. The rest is zero at first. */
@@ -20,13 +21,16 @@ struct build {
     size_t id_size;
 };
 
+#define DWARF_IS_DAMAGED "is damaged; replace the file that holds it"
+
 struct build_files {
     Elf *symbols; /* the one with the fullest symbol table; NULL if no file was found */
-    Elf *lines;   /* may be the same one */
+    Elf *code;    /* the binary itself, and not its debug file; or NULL */
     Dwarf *dwarf;
     struct build_files *shared; /* the file of dwz that `dwarf` refers to, or NULL */
-    const char *missing_shared; /* its name if it was not found, and so `dwarf` was dropped */
+    char *dwarf_problem;        /* why debug information cannot be read, and what to do; or NULL */
     bool rebuilt;               /* the path holds another build */
+    ARRAY(Elf *) opened;
 };
 
 struct build_files build_files_open(const struct build *build, struct symbol_folders *folders);
@@ -35,5 +39,11 @@ void symbol_folders_free(struct symbol_folders *folders);
 
 /* The first section of this type, or NULL. */
 Elf_Scn *find_section(Elf *elf, uint32_t type);
+
+/* The first section of this name that has contents, or NULL. */
+Elf_Scn *find_named_section(Elf *elf, const char *name);
+
+/* "" if it has none. */
+const char *section_name(Elf *elf, const GElf_Shdr *header);
 
 #endif

@@ -13,6 +13,7 @@ struct code_frame {
     const char *module;   /* its path; NULL for generated code */
     uint32_t line;        /* 0 if unknown */
     bool inlined;         /* into the next frame */
+    bool named;           /* `function` is a name, and no offset or address */
 };
 
 /* Innermost first. */
@@ -22,5 +23,14 @@ struct stack {
     frame_list frames;
     bool cut; /* outer frames are missing */
 };
+
+/*
+ * The innermost frame of the user's own code, or NULL. That is code which does not come from a
+ * library that the system has installed, from a language's standard library or from libbus.
+ */
+const struct code_frame *stack_user_frame(const struct stack *stack);
+
+/* The library function through which that frame's code was left, such as fsync; or NULL. */
+const struct code_frame *stack_library_entry(const struct stack *stack);
 
 #endif

@@ -3,12 +3,21 @@ symbols_sources = files(
   'code_names.c',
   'demangle.c',
   'files.c',
+  'frame.c',
+  'lines.c',
   'modules.c',
+  'plt.c',
   'ranges.c',
   'symbols.c',
+  'symtab.c',
 )
 
-symbols_needs = [segment, dependency('libdw'), dependency('libelf')]
+symbols_needs = [
+  segment,
+  dependency('libdw'),
+  dependency('libelf'),
+  cc.find_library('iberty', has_headers: 'libiberty/demangle.h'),
+]
 
 symbols = declare_dependency(
   dependencies: symbols_needs,

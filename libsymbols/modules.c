@@ -3,8 +3,6 @@
 #include <xxhash.h>
 
 #include "common/escape.h"
-#include "common/message.h"
-#include "libsymbols/demangle.h"
 
 enum {
     MAX_TEXT = 4096 /* of a function's or a file's name */
@@ -13,7 +11,7 @@ enum {
 struct module {
     struct build build;
     struct binary binary;
-    bool opened, warned;
+    bool opened, warned_of_offsets, warned_of_dwarf;
 };
 
 /* Equal texts are one string, so that their addresses can stand for them. */
@@ -59,47 +57,58 @@ bool modules_are_alike(const struct module *a, const struct module *b)
 }
 
 static const struct place *add_place(struct modules *modules, const void *owner, uint32_t offset,
-                                     const struct code_frame *frames, size_t count,
-                                     bool from_symbols)
+                                     const struct code_frame *frames, size_t count)
 {
     struct place *place = xcalloc(1, sizeof *place + count * sizeof *frames);
-    place->from_symbols = from_symbols;
     place->count = count;
     memcpy(place->frames, frames, count * sizeof *frames);
     map_put(&modules->places, (uintptr_t)owner, offset, place);
     return place;
 }
 
-static void explain_offsets(struct modules *modules, struct module *module)
+static void warn_and_free(const struct modules *modules, char *message)
+{
+    if (modules->warn)
+        modules->warn(modules->context, message);
+    free(message);
+}
+
+static char *why_offsets(const struct module *module)
 {
     const char *path = module->build.path;
     const struct build_files *files = &module->binary.files;
-    /* The vDSO is no file, and a full symbol table may still leave out a stub. */
-    if (module->warned || modules->quiet || !strchr(path, '/') ||
-        find_section(files->symbols, SHT_SYMTAB))
-        return;
-    module->warned = true;
     if (module->build.id_size == 0)
-        say("%s had no build id to know it by, so its functions are shown as offsets; link it with "
-            "-Wl,--build-id",
-            path);
-    else
-        say("%s %s, so %s shown as offsets; name a folder that has %s with --symbols", path,
-            files->symbols   ? "is stripped"
-            : files->rebuilt ? "is no longer the build that ran"
-                             : "is not there",
-            files->symbols ? "some of its functions are" : "its functions are",
-            files->symbols ? "its debug file" : "that build");
+        return xasprintf("%s had no build id to know it by, so its functions are shown as offsets; "
+                         "link it with -Wl,--build-id",
+                         path);
+    if (files->symbols)
+        return xasprintf("%s is stripped, so some of its functions are shown as offsets; name a "
+                         "folder that has its debug file with --symbols",
+                         path);
+    return xasprintf("%s %s, so its functions are shown as offsets; name a folder that has that "
+                     "build with --symbols",
+                     path, files->rebuilt ? "is no longer the build that ran" : "is not there");
 }
 
-static void open_module(struct modules *modules, struct module *module)
+static void warn_of_offsets(const struct modules *modules, struct module *module)
 {
-    binary_open(&module->binary, &module->build, &modules->folders);
-    const char *missing = module->binary.files.missing_shared;
-    if (missing && !modules->quiet)
-        say("the debug information of %s needs %s, which is missing or of another build, so lines "
-            "and inlined functions are not shown; name a folder that has it with --symbols",
-            module->build.path, missing);
+    /* The vDSO is no file, and a full symbol table may still leave out a stub. */
+    if (module->warned_of_offsets || !strchr(module->build.path, '/') ||
+        find_section(module->binary.files.symbols, SHT_SYMTAB))
+        return;
+    module->warned_of_offsets = true;
+    warn_and_free(modules, why_offsets(module));
+}
+
+static void warn_of_dwarf(const struct modules *modules, struct module *module)
+{
+    const char *problem = module->binary.files.dwarf_problem;
+    if (module->warned_of_dwarf || !problem)
+        return;
+    module->warned_of_dwarf = true;
+    warn_and_free(modules, xasprintf("lines or inlined functions of %s are not shown, because its "
+                                     "debug information %s",
+                                     module->build.path, problem));
 }
 
 const struct place *modules_place(struct modules *modules, struct module *module, uint32_t offset)
@@ -108,35 +117,40 @@ const struct place *modules_place(struct modules *modules, struct module *module
     if (place)
         return place;
     if (!module->opened && module->build.id_size > 0)
-        open_module(modules, module);
+        binary_open(&module->binary, &module->build, &modules->folders);
     module->opened = true;
 
     const char *path = module->build.path;
-    frame_list frames = {0};
-    binary_look_up(&module->binary, offset, &frames);
-    for (size_t i = 0; i < frames.count; i++) {
-        struct code_frame *frame = &frames.items[i];
-        frame->function = intern_and_free(modules, demangle(frame->function));
-        frame->function = frame->function ? frame->function : "?";
-        frame->file = intern(modules, frame->file);
-        frame->module = path;
+    struct source_frame found[MAX_INLINE_DEPTH];
+    struct code_frame frames[MAX_INLINE_DEPTH];
+    size_t count = binary_look_up(&module->binary, offset, found);
+    warn_of_dwarf(modules, module);
+    for (size_t i = 0; i < count; i++) {
+        const struct source_frame *source = &found[count - 1 - i];
+        const char *function = intern_and_free(modules, source->function);
+        frames[i] = (struct code_frame){
+            .function = function ? function : "?",
+            .file = intern_and_free(modules, source->file),
+            .module = path,
+            .line = source->line,
+            .inlined = i + 1 < count,
+            .named = true,
+        };
     }
-    bool from_symbols = frames.count > 0;
-    if (!from_symbols) {
-        explain_offsets(modules, module);
-        char *name = xasprintf("%s+0x%x", basename(path), offset);
-        *array_push(&frames) = (struct code_frame){intern_and_free(modules, name), NULL, path};
+    if (count == 0) {
+        warn_of_offsets(modules, module);
+        char *text = xasprintf("%s+0x%x", basename(path), offset);
+        frames[count++] =
+            (struct code_frame){.function = intern_and_free(modules, text), .module = path};
     }
-    place = add_place(modules, module, offset, frames.items, frames.count, from_symbols);
-    free(frames.items);
-    return place;
+    return add_place(modules, module, offset, frames, count);
 }
 
-const struct place *modules_place_named(struct modules *modules, const char *name)
+const struct place *modules_place_outside(struct modules *modules, const char *text, bool named)
 {
-    name = intern(modules, name);
-    const struct place *place = map_get(&modules->places, (uintptr_t)name, 0);
-    return place ? place : add_place(modules, name, 0, &(struct code_frame){name}, 1, false);
+    const struct code_frame frame = {.function = intern(modules, text), .named = named};
+    const struct place *place = map_get(&modules->places, (uintptr_t)frame.function, 0);
+    return place ? place : add_place(modules, frame.function, 0, &frame, 1);
 }
 
 void place_encode(const struct place *place, struct buffer *out)
@@ -173,12 +187,17 @@ void modules_decode_place(struct modules *modules, struct module *module, uint32
         const uint8_t *function = data + sizeof line, *file = skip_text(function, end);
         if (!(data = skip_text(file, end)) || !*function)
             return;
-        frames[count++] = (struct code_frame){intern(modules, (const char *)function),
-                                              intern(modules, (const char *)file),
-                                              module->build.path, line, .inlined = data < end};
+        frames[count++] = (struct code_frame){
+            .function = intern(modules, (const char *)function),
+            .file = intern(modules, (const char *)file),
+            .module = module->build.path,
+            .line = line,
+            .inlined = data < end,
+            .named = true,
+        };
     }
     if (count > 0)
-        add_place(modules, module, offset, frames, count, true);
+        add_place(modules, module, offset, frames, count);
 }
 
 void modules_free(struct modules *modules)

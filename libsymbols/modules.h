@@ -8,17 +8,17 @@
 
 /* The frames at one address. */
 struct place {
-    bool from_symbols; /* it has more to say than the address does */
     size_t count;
     struct code_frame frames[];
 };
 
 struct module;
 
-/* Zeroed but for the folders, it is empty. */
+/* Zeroed but for the first three members, it is empty. */
 struct modules {
     struct symbol_folders folders;
-    bool quiet;
+    void (*warn)(void *context, const char *message); /* may be NULL */
+    void *context;
     struct map builds, places, texts;
 };
 
@@ -28,11 +28,11 @@ struct module *modules_add(struct modules *modules, const struct build *build);
 /* Whether they are one build, even if it ran under two paths. */
 bool modules_are_alike(const struct module *a, const struct module *b);
 
-/* Opens the module's files if need be, and says once if they are lacking. */
+/* Opens the module's files if need be, and warns once if they are lacking. */
 const struct place *modules_place(struct modules *modules, struct module *module, uint32_t offset);
 
-/* A place that is in no module, and has nothing but a name. */
-const struct place *modules_place_named(struct modules *modules, const char *name);
+/* A place that is in no module: generated code with a name, or else its address as text. */
+const struct place *modules_place_outside(struct modules *modules, const char *text, bool named);
 
 /* The frames of a symbol annotation, in both directions. Malformed ones are ignored. */
 void place_encode(const struct place *place, struct buffer *out);

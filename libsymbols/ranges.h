@@ -11,7 +11,12 @@ struct range {
     uint64_t start, end;
     uint32_t rank; /* of those with one start, the highest counts */
     union {
-        const char *symbol;
+        struct {
+            const char *name, *file;
+        } symbol;
+        struct {
+            size_t first, count;
+        } rows; /* of a line table */
         Dwarf_Die entry;
     };
 };

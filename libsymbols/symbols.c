@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "common/message.h"
 #include "libsymbols/code_names.h"
 #include "libsymbols/modules.h"
 
@@ -39,13 +40,28 @@ struct symbols {
 
 static char ambiguous; /* two modules of one process have drawn the same number */
 
-struct symbols *symbols_new(struct tbus_reader *reader, const char *const *folders,
-                            size_t folder_count, bool quiet)
+struct symbols *symbols_open(struct tbus_reader *reader, const struct symbols_options *options)
 {
     struct symbols *symbols = xcalloc(1, sizeof *symbols);
     symbols->reader = reader;
-    symbols->modules = (struct modules){{folders, folder_count}, quiet};
+    symbols->modules = (struct modules){
+        .folders = {.paths = options->folders, .count = options->folder_count},
+        .warn = options->warn,
+        .context = options->context,
+    };
     return symbols;
+}
+
+static void say_warning(void *context, const char *message)
+{
+    say("%s", message);
+}
+
+struct symbols *symbols_new(struct tbus_reader *reader, const char *const *folders,
+                            size_t folder_count, bool quiet)
+{
+    return symbols_open(
+        reader, &(struct symbols_options){folders, folder_count, quiet ? NULL : say_warning});
 }
 
 static struct module *module_of(const struct symbols *symbols, uint32_t process, uint64_t id)
@@ -123,13 +139,13 @@ static const struct place *place_of(struct symbols *symbols, const struct tbus_e
     struct process_code *code = catch_up(symbols, process);
     const char *name = code_names_find(&code->names, id, timeline_event(event)->ticks);
     if (name)
-        return modules_place_named(&symbols->modules, name);
+        return modules_place_outside(&symbols->modules, name, true);
     struct module *module = module_of(symbols, process->index, id);
     if (module)
         return modules_place(&symbols->modules, module, (uint32_t)id);
     char address[sizeof "0x" + 2 * sizeof id];
     snprintf(address, sizeof address, "0x%" PRIx64, id);
-    return modules_place_named(&symbols->modules, address);
+    return modules_place_outside(&symbols->modules, address, false);
 }
 
 __attribute__((noinline)) static void name_site(struct symbols *symbols,
@@ -208,7 +224,7 @@ static void embed_place(struct symbols *symbols, const struct tbus_event *event,
     if (!tbus_code_module(id) || map_get(&symbols->embedded, process->index, id))
         return;
     const struct place *place = place_of(symbols, event, id);
-    if (!place->from_symbols)
+    if (!place->frames[0].named || !place->frames[0].module)
         return;
     map_put(&symbols->embedded, process->index, id, symbols);
     struct buffer bytes = {0};

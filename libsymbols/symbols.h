@@ -7,6 +7,17 @@
 
 struct symbols;
 
+struct symbols_options {
+    const char *const *folders; /* where else to look for binaries; must outlive the symbols */
+    size_t folder_count;
+    /* Hears once of each binary or debug information that is missing or unreadable. May be NULL. */
+    void (*warn)(void *context, const char *message);
+    void *context;
+};
+
+/* The result is for one thread at a time. */
+struct symbols *symbols_open(struct tbus_reader *reader, const struct symbols_options *options);
+
 /* `folders` must outlive the result. With `quiet`, missing binaries go unmentioned. */
 struct symbols *symbols_new(struct tbus_reader *reader, const char *const *folders,
                             size_t folder_count, bool quiet);

@@ -32,7 +32,9 @@ char *put_text_stack(char *at, const struct stack *stack, const char *separator)
             continue;
         const char *file = basename(frame->file);
         at = put_visible(put_text(at, " ("), file, strlen(file));
-        at = put_text(put_u64(put_text(at, ":"), frame->line), ")");
+        if (frame->line)
+            at = put_u64(put_text(at, ":"), frame->line);
+        at = put_text(at, ")");
     }
     return stack->cut ? put_text(put_text(at, separator), STACK_CUT_FRAME) : at;
 }

@@ -9,7 +9,7 @@ from compiled import call_tree, compiled
 from harness import BUILD, BusTest, parse_json, wait_for
 
 HAS_AVX = ' avx ' in Path('/proc/cpuinfo').read_text()
-PRELOAD = {'LD_PRELOAD': str(BUILD / 'libbus' / 'functions' / 'libbus-functions.so')}
+PRELOAD = {'LD_PRELOAD': str(BUILD / 'libbus' / 'adapters' / 'functions' / 'libbus-functions.so')}
 
 
 class Adapter:

@@ -50,7 +50,7 @@ static void check_name(const struct annotation *annotations, size_t count, uint6
     uint64_t word = sizeof id << TBUS_TEXT_SIZE_SHIFT;
     struct timeline_event event = {
         {.thread = &thread, .kind = TBUS_KIND_STACK}, .words = &word, .blob = (uint8_t *)&id};
-    struct symbols *symbols = symbols_new(NULL, NULL, 0, true);
+    struct symbols *symbols = symbols_open(NULL, &(struct symbols_options){0});
     const struct stack *stack = symbols_stack(symbols, &event.info);
     assert_true(stack->frames.count > 0);
     for (size_t i = 0; i < stack->frames.count; i++)

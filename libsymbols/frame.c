@@ -1,0 +1,76 @@
+/*
+ * Tells the user's code from that of libraries. Nothing in a binary says whose it is, so this goes
+ * by where the module was installed, where the source was, and what the function is called.
+ */
+#include "libsymbols/frame.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+static bool matches_any(const char *text, const char *const *patterns)
+{
+    for (; text && *patterns; patterns++)
+        if (fnmatch(*patterns, text, 0) == 0)
+            return true;
+    return false;
+}
+
+static bool is_library_module(const char *path)
+{
+    static const char *const patterns[] = {
+        "/lib/*.so*",     "/lib64/*.so*",     "/usr/lib/*.so*", "/usr/lib64/*.so*", "*/libc.so*",
+        "*/libm.so*",     "*/libpthread.so*", "*/ld-linux*",    "*/libstdc++.so*",  "*/libc++*.so*",
+        "*/libgcc_s.so*", "*/libbus.so*",     "*/libbus-*.so*", "*/lib[at]san.so*", NULL,
+    };
+    /* The vDSO and the kernel have no folder. */
+    return path && (!strchr(path, '/') || matches_any(path, patterns));
+}
+
+static bool is_library_source(const char *path)
+{
+    static const char *const patterns[] = {
+        "/usr/include/*", "/usr/lib/*",          "*/include/c++/*", "*/include/tracebus/*",
+        "/rustc/*",       "*/.cargo/registry/*", "*/libbus/*",      NULL,
+    };
+    return matches_any(path, patterns);
+}
+
+static bool is_library_function(const char *name)
+{
+    static const char *const patterns[] = {
+        "__*",       "_[A-Z]*",       "_start",           "tbus_*",  "*@plt",
+        "std::*",    "core::*",       "alloc::*",         "<std::*", "<core::*",
+        "<alloc::*", "operator new*", "operator delete*", NULL,
+    };
+    return matches_any(name, patterns);
+}
+
+/* A library that was linked statically usually has no lines, in a module whose other code has. */
+static bool is_static_library(const struct stack *stack, const struct code_frame *frame)
+{
+    for (size_t i = 0; !frame->file && frame->module && i < stack->frames.count; i++) {
+        const struct code_frame *other = &stack->frames.items[i];
+        if (other->module == frame->module && other->line && !is_library_source(other->file) &&
+            !is_library_function(other->function))
+            return true;
+    }
+    return false;
+}
+
+const struct code_frame *stack_user_frame(const struct stack *stack)
+{
+    for (size_t i = 0; i < stack->frames.count; i++) {
+        const struct code_frame *frame = &stack->frames.items[i];
+        if (!is_library_module(frame->module) && !is_library_source(frame->file) &&
+            !(frame->named && is_library_function(frame->function)) &&
+            !is_static_library(stack, frame))
+            return frame;
+    }
+    return NULL;
+}
+
+const struct code_frame *stack_library_entry(const struct stack *stack)
+{
+    const struct code_frame *user = stack_user_frame(stack);
+    return user && user > stack->frames.items ? user - 1 : NULL;
+}
