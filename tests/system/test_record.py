@@ -19,11 +19,11 @@ SPECIMENS = program('specimens')
 # Prints the signals that it gets, until SIGTERM.
 LISTENER = '''
 import signal
-heard = {signal.SIGINT, signal.SIGTERM}
+heard = signal.valid_signals()
 signal.pthread_sigmask(signal.SIG_BLOCK, heard)
 print("ready", flush=True)
 while (number := signal.sigwait(heard)) != signal.SIGTERM:
-    print(number.name, flush=True)
+    print(int(number), flush=True)
 '''
 
 
@@ -33,11 +33,11 @@ def default_signals():
         signal.signal(number, signal.SIG_DFL)
 
 
-def is_running(pid):
+def state_of(pid):
     try:
-        return Path(f'/proc/{pid}/stat').read_text().rpartition(') ')[2][0] != 'Z'
+        return Path(f'/proc/{pid}/stat').read_text().rpartition(') ')[2][0]
     except OSError:
-        return False
+        return 'Z'
 
 
 class RecordTest(BusTest):
@@ -115,6 +115,26 @@ class Command(RecordTest):
         self.assertRegex(bus, '^record-')
         self.assertEqual(glob.glob(f'/dev/shm/*{bus}*') + self.shared_memory(), [])
 
+    def test_a_child_with_an_empty_environment_is_recorded(self):
+        self.record('sh', '-c', 'env -i "$0" kinds; true', SPECIMENS)
+        self.assertEqual(self.verify()['events'], 11)
+
+    def test_and_so_is_one_whose_parent_has_gone(self):
+        script = ('(sh -c \'read -r _ <"$1"; env -i "$0" kinds\' "$0" "$1" &) | '
+                  '(echo >"$1"; cat)')
+        os.mkfifo(self.tmp / 'go')
+        self.record('sh', '-c', script, SPECIMENS, self.tmp / 'go')
+        self.assertEqual(self.verify()['events'], 11)
+
+    def test_a_child_of_another_user_is_reported(self):
+        if os.geteuid() != 0:
+            self.skipTest('only root can change its user')
+        self.tmp.chmod(0o755)
+        self.bus = f'user-{61000 + os.getpid() % 4000}'
+        done = self.record('env', '-i', 'setpriv', f'--reuid={self.bus[5:]}',
+                           shutil.copy(SPECIMENS, self.tmp), 'kinds')
+        self.assertRegex(done.stderr, r'default bus, user-\d+, and is not recorded.*--group')
+
     def test_a_small_ring_makes_it_wait_and_lose_nothing(self):
         self.record(SPECIMENS, 'count', 100000, flags=['--ring-size', '64K'])
         totals = self.verify()
@@ -164,20 +184,63 @@ class Signals(RecordTest):
                 self.assertEqual(list(self.dir.glob('*.tbs*')), self.segments())
                 self.assertEqual(self.lines(), ['one'])
 
+    def start_listener(self, **options):
+        recording = self.start_recording(sys.executable, '-c', LISTENER, **options)
+        self.assertEqual(recording.stdout.readline(), 'ready\n')
+        return recording
+
+    def test_every_one_that_can_be_caught_is_passed_on(self):
+        recording = self.start_listener()
+        for number in sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP,
+                                                       signal.SIGCHLD, signal.SIGTERM}):
+            recording.send_signal(number)
+            self.assertEqual(recording.stdout.readline(), f'{number:d}\n')
+        recording.terminate()
+        self.assertEqual(recording.wait(PATIENCE), 0, recording.stderr.read())
+
+    def test_one_that_the_command_sends_its_parent_does_not_come_back(self):
+        recording = self.start_recording(
+            sys.executable, '-c', 'import os; os.kill(os.getppid(), 10)\n' + LISTENER)
+        self.assertEqual(recording.stdout.readline(), 'ready\n')
+        recording.terminate()
+        self.assertEqual((recording.stdout.read(), recording.wait(PATIENCE)), ('', 0))
+
+    def test_job_control_stops_and_continues_both(self):
+        recording = self.start_recording('sh', '-c', 'echo $$; exec cat', preexec_fn=os.setpgrp)
+        command = recording.stdout.readline().strip()
+        recording.send_signal(signal.SIGTSTP)
+        self.assertEqual(os.waitid(os.P_PID, recording.pid, os.WSTOPPED).si_status, signal.SIGTSTP)
+        self.assertEqual(state_of(command), 'T')
+        recording.send_signal(signal.SIGCONT)
+        self.emit(recording, 'running again')
+
+    def test_a_shutdown_is_recorded_when_every_process_is_signalled(self):
+        recording = self.start_recording('sh', '-c', 'trap "" TERM USR1; exec "$0" echo', SPECIMENS)
+        self.emit(recording, 'before')
+        children = Path(f'/proc/{recording.pid}/task/{recording.pid}/children').read_text().split()
+        for number in signal.SIGUSR1, signal.SIGTERM:
+            for pid in recording.pid, *map(int, children):
+                os.kill(pid, number)
+        for text in 'during', 'after':
+            self.emit(recording, text)
+            wait_for(lambda: text in self.tracebus('dump', self.dir, status=None).stdout, text)
+        recording.stdin.close()
+        self.assertEqual(recording.wait(PATIENCE), 0, recording.stderr.read())
+        self.assertEqual(self.lines(), ['before', 'during', 'after'])
+
     def test_ctrl_c_reaches_the_command_once_and_spares_writerd(self):
         keyboard, terminal = pty.openpty()
         self.addCleanup(os.close, keyboard)
-        recording = self.start_recording(
-            sys.executable, '-c', LISTENER,
+        recording = self.start_listener(
             stdin=terminal, start_new_session=True,
             preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
         os.close(terminal)
-        self.assertEqual(recording.stdout.readline(), 'ready\n')
         # While record is stopped, a copy of its own could not merge with the terminal's.
         recording.send_signal(signal.SIGSTOP)
         os.write(keyboard, b'\x03')
-        self.assertEqual(recording.stdout.readline(), 'SIGINT\n')
+        self.assertEqual(recording.stdout.readline(), f'{signal.SIGINT:d}\n')
         recording.send_signal(signal.SIGCONT)
+        self.assertEqual(recording.stdout.readline(), f'{signal.SIGCONT:d}\n')
         recording.terminate()
         self.assertEqual(recording.stdout.read(), '')
         self.assertEqual(recording.wait(PATIENCE), 0, recording.stderr.read())
@@ -185,7 +248,7 @@ class Signals(RecordTest):
     def test_writerd_does_not_outlive_a_killed_record(self):
         recording, writerd = self.start_echo()
         recording.kill()
-        wait_for(lambda: not is_running(writerd), 'writerd to end')
+        wait_for(lambda: state_of(writerd) == 'Z', 'writerd to end')
         self.assertEqual(self.lines(), ['one'])
         self.assertEqual(self.shared_memory(), [])
 

@@ -7,6 +7,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -42,7 +43,7 @@ static int wait_for_status(pid_t child)
 }
 
 /* Not posix_spawnp(), which refuses a script that has no #! line. */
-pid_t start_command(char *const *argv, const sigset_t *mask)
+pid_t start_command(char *const *argv, const sigset_t *mask, pid_t writerd)
 {
     int failure[2], error = 0;
     if (pipe2(failure, O_CLOEXEC) < 0)
@@ -50,6 +51,8 @@ pid_t start_command(char *const *argv, const sigset_t *mask)
     pid_t child = fork();
     if (child == 0) {
         sigprocmask(SIG_SETMASK, mask, NULL);
+        /* Yama lets only ancestors read a process's stack, and writerd is a sibling. */
+        prctl(PR_SET_PTRACER, writerd);
         execvp(argv[0], argv);
         error = errno;
         _exit(write(failure[1], &error, sizeof error) < 0 ? 126 : 0);
@@ -89,10 +92,14 @@ static int spawn_aside(pid_t *pid, char *const *argv, int inherited)
     posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);
 
-    /* Under `stty tostop`, a message from the background would otherwise stop it. */
+    /*
+     * It unblocks what it handles. Any other signal was meant for the command, by someone who
+     * signals every process of a service; and under `stty tostop` a message would stop it.
+     */
     sigset_t blocked;
-    sigemptyset(&blocked);
-    sigaddset(&blocked, SIGTTOU);
+    sigfillset(&blocked);
+    for (const int *fault = (const int[]){SIGBUS, SIGFPE, SIGILL, SIGSEGV, 0}; *fault; fault++)
+        sigdelset(&blocked, *fault);
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &blocked);

@@ -17,7 +17,7 @@ void command_line_add(struct command_line *line, const char *format, ...)
 void command_line_free(struct command_line *line);
 
 /* Runs argv as a shell would, with that signal mask. Returns its pid or -errno. */
-pid_t start_command(char *const *argv, const sigset_t *mask);
+pid_t start_command(char *const *argv, const sigset_t *mask, pid_t writerd);
 
 /* A status from waitpid() as a shell reports it. */
 int shell_status(int status);

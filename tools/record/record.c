@@ -1,59 +1,75 @@
-/* tracebus record: runs a command beside a writerd of its own, on a private bus. */
+/* tracebus record: records a command or a running process, with a writerd and a bus of its own. */
 #include <errno.h>
-#include <inttypes.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/random.h>
-#include <sys/wait.h>
+#include <sys/pidfd.h>
 #include <unistd.h>
 
 #include "common/message.h"
 #include "common/options.h"
-#include "common/ticks.h"
+#include "shm/recorder.h"
 #include "tools/commands.h"
 #include "tools/record/child.h"
+#include "tools/record/programs.h"
 #include "tools/record/summary.h"
+#include "tools/record/supervise.h"
 #include "writerd/settings.h"
 
 struct recording {
     const char *dir;
+    uint64_t attach;
+    int64_t duration;
+    bool no_causes;
+    struct settings chosen; /* what the user asked of writerd */
     struct command_line writerd;
-    bool flight, chose_on_full, hands_over;
     pid_t writerd_pid; /* 0 once it has ended */
 };
 
 static const struct usage usage = {
     .command = "tracebus record",
-    .synopsis = "-o DIR [OPTIONS] -- COMMAND...",
+    .synopsis = "-o DIR [OPTIONS] (-- COMMAND... | --attach PID)",
     .summary = "Runs a command, records it and all its children, and exits with its status.\n"
-               "A full ring makes the command wait, unless --on-full or --flight says otherwise.",
+               "A full ring makes the command wait, unless --on-full or --flight says otherwise.\n"
+               "With --attach it records a running process, until --for ends or Ctrl-C.",
     .example = "tracebus record -o trace -- ./server --port 8080",
     .stops_at_operand = true,
 };
 
+static void parse_pid(const struct option_spec *spec, const char *text, void *target)
+{
+    if (text[strspn(text, "0123456789")] || !text[strspn(text, "0")])
+        option_refuse(spec, text, "give the number of one process; its children are included");
+    option_count(spec, text, target);
+}
+
+static void parse_length(const struct option_spec *spec, const char *text, void *target)
+{
+    option_duration(spec, text, target);
+    if (*(const int64_t *)target <= 0)
+        option_refuse(spec, text, "give more than zero, or leave the option out");
+}
+
+#define AT(member) offsetof(struct recording, member)
+
 static const struct option_spec record_options[] = {
-    {"output", "DIR", "the folder for the segments", option_text, offsetof(struct recording, dir),
-     'o'},
+    {"output", "DIR", "the folder for the segments", option_text, AT(dir), 'o'},
+    {"attach", "PID", "record this running process and its children", parse_pid, AT(attach)},
+    {"for", "TIME", "with --attach, stop after this long", parse_length, AT(duration)},
+    {"no-causes", NULL, "leave out --causes, which is the default", option_flag, AT(no_causes)},
     {0},
 };
-
-static const int forwarded_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 /* Lets writerd's own parser refuse a bad value before anything starts. */
 static void pass_on(const struct option_spec *spec, const char *text, void *target)
 {
-    struct settings unused = {0};
+    struct recording *recording = target;
     const struct option_spec *original = writerd_options;
     while (original->name != spec->name)
         original++;
-    original->parse(original, text, (char *)&unused + original->offset);
-
-    struct recording *recording = target;
+    original->parse(original, text, (char *)&recording->chosen + original->offset);
     command_line_add(&recording->writerd, "--%s%s%s", spec->name, text ? "=" : "",
                      text ? text : "");
-    recording->flight |= strcmp(spec->name, "flight") == 0;
-    recording->hands_over |= strcmp(spec->name, "on-rotate") == 0;
-    recording->chose_on_full |= strcmp(spec->name, "on-full") == 0;
 }
 
 /* Leaves the command in argv. */
@@ -71,87 +87,67 @@ static void parse_arguments(struct recording *recording, int argc, char **argv)
     free(passed_on.items);
     if (!recording->dir || !*recording->dir)
         die(STATUS_USAGE, "record needs a folder for the trace; add -o DIR");
-    if (words == 0)
-        die(STATUS_USAGE, "record needs a command to run; add -- COMMAND");
+    if (words == 0 && !recording->attach)
+        die(STATUS_USAGE, "record needs a command to run; add -- COMMAND, or --attach PID");
+    if (words > 0 && recording->attach)
+        die(STATUS_USAGE, "--attach takes one pid and no command; leave out '%s'", argv[0]);
+    if (recording->duration && !recording->attach)
+        die(STATUS_USAGE, "--for needs --attach; to limit a command, start it with timeout(1)");
+    if (recording->no_causes && (recording->chosen.causes || recording->chosen.sample_rate))
+        die(STATUS_USAGE, "--no-causes contradicts --%s; leave one out",
+            recording->chosen.causes ? "causes" : "sample-rate");
+    if (recording->no_causes && recording->attach && !recording->chosen.spans.texts.count &&
+        !recording->chosen.sched)
+        die(STATUS_USAGE, "--attach would record nothing; add --span, or leave out --no-causes");
 }
 
-static void create_private_bus(struct recording *recording)
+/* Returns a descriptor that becomes readable when the process ends. */
+static int open_process(uint64_t pid)
 {
-    uint64_t unique;
-    if (getrandom(&unique, sizeof unique, 0) != sizeof unique)
-        unique = (uint64_t)tbus_monotonic_ns() ^ (uint64_t)getpid() << 40;
-    char *bus = xasprintf("record-%016" PRIx64, unique);
-    setenv("TRACEBUS_BUS", bus, 1);
-    command_line_add(&recording->writerd, "--bus=%s", bus);
-    command_line_add(&recording->writerd, "--dir=%s", recording->dir);
-    command_line_add(&recording->writerd, "--transient");
-    if (!recording->flight && !recording->chose_on_full)
-        command_line_add(&recording->writerd, "--on-full=wait");
-    free(bus);
+    int fd = pid <= INT32_MAX ? pidfd_open((pid_t)pid, 0) : -1;
+    if (fd < 0 && (pid > INT32_MAX || errno == ESRCH))
+        die(STATUS_FAILURE,
+            "there is no process %ju; for one in a container, give the pid that "
+            "'ps' shows here",
+            (uintmax_t)pid);
+    if (fd < 0 && (errno == EINVAL || errno == ENOENT))
+        die(STATUS_FAILURE, "%ju is a thread; give its process, the Tgid in /proc/%ju/status",
+            (uintmax_t)pid, (uintmax_t)pid);
+    if (fd < 0)
+        die(STATUS_FAILURE, "cannot attach to process %ju: pidfd_open: %m", (uintmax_t)pid);
+
+    char *path = xasprintf("/proc/%ju/maps", (uintmax_t)pid);
+    int maps = open(path, O_RDONLY | O_CLOEXEC);
+    if (maps < 0)
+        die(STATUS_FAILURE, "cannot look into process %ju: %m; run this as root, with sudo",
+            (uintmax_t)pid);
+    close(maps);
+    free(path);
+    return fd;
 }
 
-/* The kernel sends a terminal's signals to the whole foreground group, except for a hangup. */
-static bool command_got_it_too(const siginfo_t *signal, pid_t command)
+static void complete_writerd_line(struct recording *recording, char *const *command)
 {
-    return signal->si_code == SI_KERNEL && signal->si_signo != SIGHUP &&
-           getpgid(command) == getpgrp();
-}
-
-static void notice_writerd_end(struct recording *recording)
-{
-    int status;
-    if (!recording->writerd_pid || waitpid(recording->writerd_pid, &status, WNOHANG) <= 0)
-        return;
-    say("writerd ended early, with status %d; the command runs on, and its rings keep what fits",
-        shell_status(status));
-    recording->writerd_pid = 0;
-}
-
-static int supervise(struct recording *recording, pid_t command, const sigset_t *awaited)
-{
-    int status;
-    while (waitpid(command, &status, WNOHANG) == 0) {
-        siginfo_t signal;
-        if (sigwaitinfo(awaited, &signal) < 0)
-            continue;
-        if (signal.si_signo == SIGCHLD)
-            notice_writerd_end(recording);
-        else if (!command_got_it_too(&signal, command))
-            kill(command, signal.si_signo);
-    }
-    return shell_status(status);
-}
-
-/*
- * Returns the status that a shell would give. Signals stay blocked afterwards, so that a second
- * Ctrl-C cannot end this process before the trace is whole.
- */
-static int run_command(struct recording *recording, char **argv, bool *started)
-{
-    sigset_t awaited, original;
-    sigemptyset(&awaited);
-    sigaddset(&awaited, SIGCHLD);
-    for (size_t i = 0; i < ARRAY_SIZE(forwarded_signals); i++)
-        sigaddset(&awaited, forwarded_signals[i]);
-    sigprocmask(SIG_BLOCK, &awaited, &original);
-
-    pid_t command = start_command(argv, &original);
-    *started = command > 0;
-    if (*started)
-        return supervise(recording, command, &awaited);
-    if (command == -ENOENT) {
-        say("cannot run %s: not found; check its name, and put ./ before a program in this folder",
-            argv[0]);
-        return 127;
-    }
-    say("cannot run %s: %s; check that it is an executable file", argv[0], strerror(-command));
-    return 126;
+    struct command_line *line = &recording->writerd;
+    struct tbus_bus bus;
+    tbus_recorder_name(&bus);
+    setenv("TRACEBUS_BUS", bus.name, 1);
+    command_line_add(line, "--bus=%s", bus.name);
+    command_line_add(line, "--dir=%s", recording->dir);
+    command_line_add(line, "--transient");
+    if (!recording->chosen.flight && !recording->chosen.on_full)
+        command_line_add(line, "--on-full=wait");
+    if (!recording->no_causes)
+        command_line_add(line, "--causes");
+    if (recording->attach)
+        command_line_add(line, "--attach=%ju", (uintmax_t)recording->attach);
+    if (recording->chosen.spans.texts.count)
+        add_named_programs(line, command);
 }
 
 /* If the first writerd has gone, a second one stores what it left in the rings. */
 static bool finish_trace(struct recording *recording)
 {
-    notice_writerd_end(recording);
     if (recording->writerd_pid)
         return stop_writerd(recording->writerd_pid);
     pid_t successor = start_writerd(&recording->writerd);
@@ -162,33 +158,42 @@ static bool finish_trace(struct recording *recording)
 
 static const char *why_empty(const struct recording *recording)
 {
-    if (recording->hands_over)
+    if (recording->chosen.on_rotate)
         return "no events are left in the folder; either --on-rotate moved them, or there were "
                "none";
-    if (recording->flight)
+    if (recording->chosen.flight)
         return "recorded no events, as nothing asked for a snapshot; add TBUS_TRIGGER() to the "
                "program, or leave out --flight";
-    return "recorded no events; check that the command calls tbus_open(), keeps TRACEBUS_BUS in "
-           "its environment, and has its events enabled";
+    if (recording->chosen.spans.texts.count)
+        return "recorded no events, as no probe of --span fired; check that the program had work, "
+               "and that the compiler did not inline the function";
+    if (recording->attach)
+        return NULL;
+    return "recorded no events; check that the command calls tbus_open() and has its events "
+           "enabled, or add --span";
 }
 
 int record_main(int argc, char **argv)
 {
-    struct recording recording = {0};
+    static struct recording recording;
     parse_arguments(&recording, argc, argv);
-    create_private_bus(&recording);
+    int attached = recording.attach ? open_process(recording.attach) : -1;
+    complete_writerd_line(&recording, argv);
     struct record_summary *summary = record_summary_begin(recording.dir);
 
     signal(SIGCHLD, SIG_DFL); /* if it came ignored, children would leave no status */
     recording.writerd_pid = start_writerd(&recording.writerd);
     if (recording.writerd_pid < 0)
         exit(-recording.writerd_pid);
-    bool started;
-    int status = run_command(&recording, argv, &started);
+    bool started = true;
+    int status = STATUS_OK;
+    if (recording.attach)
+        supervise_attached(attached, recording.duration, &recording.writerd_pid);
+    else
+        status = supervise_command(argv, &recording.writerd_pid, &started);
     if (!finish_trace(&recording) && status == STATUS_OK)
         status = STATUS_FAILURE;
 
-    signal(SIGPIPE, SIG_IGN); /* a closed stderr must not replace the command's status */
     if (started)
         record_summary_say(summary, why_empty(&recording));
     record_summary_free(summary);

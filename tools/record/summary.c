@@ -4,11 +4,13 @@
 #include <fnmatch.h>
 #include <sys/stat.h>
 #include <tracebus/reader.h>
+#include <unistd.h>
 
 #include "common/alloc.h"
 #include "common/escape.h"
 #include "common/message.h"
 #include "common/number.h"
+#include "shm/shm.h"
 
 enum {
     MOST_BYTES_TO_COUNT = 64 << 20 /* reading more would keep the user waiting */
@@ -22,6 +24,7 @@ struct listing {
 struct record_summary {
     const char *dir;
     struct listing before;
+    struct listing regions_before; /* on other users' default buses */
 };
 
 struct additions {
@@ -34,10 +37,17 @@ static int is_segment(const struct dirent *entry)
     return fnmatch("*.tbs", entry->d_name, 0) == 0;
 }
 
-static struct listing list_segments(const char *dir)
+static int is_other_users_region(const struct dirent *entry)
+{
+    static const char prefix[] = "tracebus.user-";
+    return fnmatch("tracebus.user-[0-9]*.[0-9a-f]*[0-9a-f]", entry->d_name, 0) == 0 &&
+           strtoul(entry->d_name + strlen(prefix), NULL, 10) != geteuid();
+}
+
+static struct listing list_folder(const char *dir, int (*wanted)(const struct dirent *entry))
 {
     struct listing listing = {0};
-    int count = scandir(dir, &listing.entries, is_segment, alphasort);
+    int count = scandir(dir, &listing.entries, wanted, alphasort);
     listing.count = count > 0 ? (size_t)count : 0;
     return listing;
 }
@@ -49,16 +59,41 @@ static void listing_free(struct listing *listing)
     free(listing->entries);
 }
 
+static int compare_entries(const void *a, const void *b)
+{
+    return alphasort((const struct dirent **)a, (const struct dirent **)b);
+}
+
+static bool listing_has(const struct listing *listing, const struct dirent *entry)
+{
+    return listing->count > 0 && bsearch(&entry, listing->entries, listing->count,
+                                         sizeof(struct dirent *), compare_entries);
+}
+
+/* A child that sudo starts as another user may not enter our bus, and falls back to that user's. */
+static void warn_of_other_users(const struct record_summary *summary)
+{
+    struct listing now = list_folder(TBUS_SHM_FOLDER, is_other_users_region);
+    size_t i = 0;
+    while (i < now.count && listing_has(&summary->regions_before, now.entries[i]))
+        i++;
+    if (i < now.count) {
+        const char *bus = strchr(now.entries[i]->d_name, '.') + 1;
+        say("a process of another user joined its default bus, %.*s, and is not recorded; if the "
+            "command started it, add --group with a group of that user, and let it keep "
+            "TRACEBUS_BUS",
+            (int)strcspn(bus, "."), bus);
+    }
+    listing_free(&now);
+}
+
 static struct additions find_additions(const struct record_summary *summary)
 {
-    const struct listing *before = &summary->before;
-    struct listing now = list_segments(summary->dir);
+    struct listing now = list_folder(summary->dir, is_segment);
     struct additions added = {0};
-    for (size_t i = 0, old = 0; i < now.count; i++) {
+    for (size_t i = 0; i < now.count; i++) {
         const char *name = now.entries[i]->d_name;
-        while (old < before->count && strcmp(before->entries[old]->d_name, name) < 0)
-            old++;
-        if (old < before->count && strcmp(before->entries[old]->d_name, name) == 0)
+        if (listing_has(&summary->before, now.entries[i]))
             continue;
         char *path = *array_push(&added.paths) = xasprintf("%s/%s", summary->dir, name);
         struct stat file;
@@ -107,20 +142,28 @@ static void say_outcome(const struct record_summary *summary, const struct addit
             count_text(totals.events).text, totals.events == 1 ? "" : "s",
             size_text(added->bytes).text, totals.unknown_losses ? "more than " : "",
             count_text(totals.lost).text, beside, dir);
-    else
+    else if (if_empty)
         say("%s", if_empty);
+    else
+        say("recorded %s of samples and waits%s; next: tracebus dump --kernel %s",
+            size_text(added->bytes).text, beside, dir);
     free(dir);
 }
 
 struct record_summary *record_summary_begin(const char *dir)
 {
-    struct record_summary summary = {dir, list_segments(dir)};
+    struct record_summary summary = {.dir = dir,
+                                     .before = list_folder(dir, is_segment),
+                                     .regions_before =
+                                         list_folder(TBUS_SHM_FOLDER, is_other_users_region)};
     return xmemdup(&summary, sizeof summary);
 }
 
 void record_summary_say(const struct record_summary *summary, const char *if_empty)
 {
     struct additions added = find_additions(summary);
+    if (if_empty)
+        warn_of_other_users(summary);
     say_outcome(summary, &added, if_empty);
     for (size_t i = 0; i < added.paths.count; i++)
         free(added.paths.items[i]);
@@ -130,5 +173,6 @@ void record_summary_say(const struct record_summary *summary, const char *if_emp
 void record_summary_free(struct record_summary *summary)
 {
     listing_free(&summary->before);
+    listing_free(&summary->regions_before);
     free(summary);
 }

@@ -6,6 +6,7 @@ struct record_summary;
 
 /* Notes which segments `dir` already holds. */
 struct record_summary *record_summary_begin(const char *dir);
+/* `if_empty` explains a trace with no events. It is NULL if the kernel's evidence is enough. */
 void record_summary_say(const struct record_summary *summary, const char *if_empty);
 void record_summary_free(struct record_summary *summary);
 
