@@ -8,10 +8,11 @@ import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 
 from scoring import DECLINED, GUESSED_RIGHT, GUESSED_WRONG, INVENTED, RIGHT, WRONG
-from trial import DISTURBED, FAILED, HERE, NOT_RUN, ShapesSetup, Version
+from trial import DISTURBED, FAILED, HERE, NOT_RUN, SETUPS, Version
 
 UNSURE = (DECLINED, GUESSED_RIGHT, GUESSED_WRONG)
 
@@ -28,8 +29,10 @@ def seed_list(text):
 def parse_arguments():
     parser = argparse.ArgumentParser(prog='./dev accuracy', description=__doc__)
     parser.add_argument('--seeds', type=seed_list, default='1-200', help='such as 7,20-29 (1-200)')
-    parser.add_argument('--mode', action='append', choices=ShapesSetup.MODES,
-                        help='what to record; may be repeated (plain and sched)')
+    parser.add_argument('--mode', action='append', choices=SETUPS,
+                        help='instrumented programs, recorded plain, with --sched or '
+                        '--causes; or programs of one span, in the tier root, perf or proc; '
+                        'may be repeated (all)')
     parser.add_argument('--tracebus', action='append', metavar='DIR',
                         help='a build folder or an installed prefix; may be repeated (build)')
     parser.add_argument('--jobs', type=int, default=2 * len(os.sched_getaffinity(0)),
@@ -108,15 +111,17 @@ def main():
         os.nice(-10)  # so that the machine's other work disturbs fewer runs
     with tempfile.TemporaryDirectory(prefix='tracebus-accuracy-') as name:
         scratch = Path(name)
+        scratch.chmod(0o755)  # for the tiers of an ordinary user
         for number, path in enumerate(arguments.tracebus or [HERE.parents[1] / 'build']):
             try:
                 version = Version(path, (arguments.keep or scratch).resolve() / f'bin{number}')
             except FileNotFoundError as error:
                 sys.exit(f'accuracy: {error}')
-            setups = [ShapesSetup(version, mode) for mode in arguments.mode or ['plain', 'sched']]
-            results = {setup: measure(setup, arguments, scratch) for setup in setups}
-            print(f'\n{version.path}')
-            print_table(results)
+            for family, modes in groupby(arguments.mode or SETUPS, SETUPS.get):
+                setups = [family(version, mode) for mode in modes]
+                results = {setup: measure(setup, arguments, scratch) for setup in setups}
+                print(f'\n{version.path}')
+                print_table(results)
 
 
 if __name__ == '__main__':

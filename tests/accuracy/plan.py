@@ -1,4 +1,4 @@
-"""The input of interpreter.c: processes, sites, services and scripts."""
+"""The input of shapes.c: processes, sites, services and scripts."""
 from dataclasses import dataclass
 
 OPS = [

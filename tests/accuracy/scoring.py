@@ -5,11 +5,13 @@ The answer is the sentence and the `causes` of the planted request. The first ru
 1. It is DECLINED if it has no cause, if its first cause has "guess": true, or if the sentence says
    that it cannot tell. A guess is also judged by the rules below, and counted apart.
 2. It is WRONG if the sentence or a cause names a bystander: something that the request did not wait
-   for. It is also WRONG if the first cause is of a kind that misstates the plant, such as `running`
-   for a sleep or `queued` for a batch.
+   for, be that a span, a function, a thread or a kind of lock. It is also WRONG if the first cause
+   is of a kind that misstates the plant, such as `running` for a sleep or `queued` for a batch.
 3. It is RIGHT if the sentence and the causes both name the planted thing. For repeated calls the
    sentence must also give their number. For a CPU hog the planted thing is the hog, or in a trace
-   without scheduler records, which cannot show one, the span that it held up.
+   without scheduler records, which cannot show one, the span that it held up. In a program of one
+   span it is the function at the end of the chain, and the sentence must also say what the request
+   waited for, who was in that function, and what that did there, such as fsync.
 4. It is WRONG if it names instead a step of the request that took its usual time.
 5. What is left is true but vague, such as a span around the planted one, and is DECLINED.
 
@@ -38,6 +40,8 @@ class Truth:
     planted: set = field(default_factory=set)  # any of these names will do
     planted_with_kernel: set = field(default_factory=set)  # instead, if the kernel was recorded
     count: int = 0
+    details: list = field(default_factory=list)  # patterns that a right sentence has too
+    tolerance: float = 0.3  # how far the stall may be from its plan
     bystanders: set = field(default_factory=set)
     innocent: set = field(default_factory=set)
     false_kinds: set = field(default_factory=set)
@@ -54,8 +58,8 @@ def disturbed(truth, durations):
         return max(durations) > 1.2 * usual
     took = durations[truth.request]
     slower = sum(other >= took for other in durations)
-    return not 0.7 < (took - usual) / truth.stall < 1.3 or usual > truth.stall / 2 or \
-        slower >= WORST
+    return abs((took - usual) / truth.stall - 1) > truth.tolerance or \
+        usual > truth.stall / 2 or slower >= WORST
 
 
 def find_instance(truth, instances):
@@ -87,7 +91,9 @@ def judge_claim(truth, sentence, causes, with_kernel):
     if (said | listed) & truth.bystanders or causes[0].get('kind') in truth.false_kinds:
         return WRONG
     if said & wanted and listed & wanted:
-        return RIGHT if not truth.count or gives_count(sentence, truth.count) else DECLINED
+        whole = all(re.search(detail, sentence) for detail in truth.details) and \
+            (not truth.count or gives_count(sentence, truth.count))
+        return RIGHT if whole else DECLINED
     return WRONG if words(causes[0]) & truth.innocent else DECLINED
 
 

@@ -137,7 +137,7 @@ class Handler(Step):
     def serve(self, caller, ends_flow=False):
         """Sends the call, and returns the script that is to reply."""
         program = caller.program
-        # run_batch() in interpreter.c takes a member in four parts.
+        # run_batch() in shapes.c takes a member in four parts.
         parts = [program.plan.script() for _ in range(4 if self.service.style == 'batch' else 1)]
         walk = replace(caller, service=self.service, script=parts.pop(0))
 
@@ -262,7 +262,7 @@ class HandOff(Step):
 
 
 class Program:
-    """`plan` is for the interpreter, and `truth` for the scorer."""
+    """`plan` is for shapes.c, and `truth` for the scorer."""
 
     def __init__(self, seed):
         self.random = random = Random(seed)

@@ -1,17 +1,22 @@
 """Records one generated program with one version of tracebus, and judges what `explain` says."""
 import json
 import os
+import secrets
 import shutil
 import subprocess
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+import causes
 import scoring
 import shapes
 
 HERE = Path(__file__).resolve().parent
 DISTURBED, NOT_RUN, FAILED = 'disturbed', 'not run', 'failed'
 EXIT_NOT_ALLOWED = 77
+PARANOID = Path('/proc/sys/kernel/perf_event_paranoid')
+CGROUP_QUOTA, CGROUP_PERIOD = 2000, 20000  # microseconds
 
 
 def execute(*command, **options):
@@ -63,27 +68,44 @@ class Outcome:
     reruns: int = 0
 
 
-class Setup:
-    """One way to run seeds. A subclass gives `with_kernel`, `label` and prepare()."""
+class NotAllowed(Exception):
+    """This user, or this machine, cannot run the seed."""
 
-    def __init__(self, version):
+
+class Setup:
+    """One way to run seeds. A subclass gives `with_kernel`, generate() and record()."""
+
+    def __init__(self, version, mode):
         self.version = version
+        self.label = mode
 
     def run(self, seed, folder, attempts):
         """Leaves the trace in `folder`. Runs again while the machine disturbs the program."""
         folder.mkdir(parents=True, exist_ok=True)
-        truth, record = self.prepare(seed, folder)
-        trace = folder / 'trace'
-        environment = {k: v for k, v in os.environ.items() if not k.startswith('TRACEBUS_')}
+        program = self.generate(seed)
+        truth = program.truth
         for attempt in range(attempts):
-            shutil.rmtree(trace, ignore_errors=True)
-            done = execute(*record, env=environment)
+            shutil.rmtree(folder / 'trace', ignore_errors=True)
+            try:
+                done = self.record(program, folder)
+            except NotAllowed as reason:
+                return Outcome(seed, truth, NOT_RUN, str(reason))
             if done.returncode:
-                verdict = NOT_RUN if done.returncode == EXIT_NOT_ALLOWED else FAILED
-                return Outcome(seed, truth, verdict, done.stderr.strip())
+                return Outcome(seed, truth, FAILED, done.stderr.strip())
             if not scoring.disturbed(truth, [int(word) for word in done.stdout.split()]):
-                return Outcome(seed, truth, *self.explain(truth, trace), reruns=attempt)
+                return Outcome(seed, truth, *self.explain(truth, folder / 'trace'), reruns=attempt)
         return Outcome(seed, truth, DISTURBED, reruns=attempts - 1)
+
+    def record_plan(self, interpreter, plan, folder, flags, prefix=()):
+        (folder / 'plan').write_text(plan)
+        environment = {k: v for k, v in os.environ.items() if not k.startswith('TRACEBUS_')}
+        # Linux shares the CPUs between sessions, so one of its own shields it from other work.
+        done = execute(*prefix, self.version.tracebus, 'record', '-o', 'trace', *flags,
+                       '--ring-size', '64K', '--', self.version.scratch / interpreter, 'plan',
+                       cwd=folder, env=environment, start_new_session=True)
+        if done.returncode == EXIT_NOT_ALLOWED:
+            raise NotAllowed(done.stderr.strip() or 'a real-time priority is refused')
+        return done
 
     def explain(self, truth, trace):
         done = execute(self.version.tracebus, 'explain', '--name', truth.name, '--format', 'json',
@@ -98,19 +120,62 @@ class Setup:
 class ShapesSetup(Setup):
     """Instrumented programs, with the scheduler's records, all the kernel's, or none."""
     MODES = ('plain', 'sched', 'causes')
+    generate = shapes.Program
 
     def __init__(self, version, mode):
-        super().__init__(version)
-        self.label = mode
+        super().__init__(version, mode)
         self.with_kernel = mode != 'plain'
         self.flags = ['--sched'] if self.with_kernel else []
         if version.has_causes and mode != 'causes':
             self.flags.append('--no-causes')
-        version.compile('interpreter')
+        version.compile('shapes')
 
-    def prepare(self, seed, folder):
-        program = shapes.Program(seed)
-        (folder / 'plan').write_text(program.plan.text())
-        return program.truth, [self.version.tracebus, 'record', '-o', folder / 'trace',
-                               '--ring-size', '64K', *self.flags, '--',
-                               self.version.scratch / 'interpreter', folder / 'plan']
+    def record(self, program, folder):
+        return self.record_plan('shapes', program.plan.text(), folder, self.flags)
+
+
+@contextmanager
+def limited_cgroup(name):
+    """Yields the file by which anyone can join a new cgroup beneath this process's own."""
+    own = dict(line.split(':', 2)[1:] for line in Path('/proc/self/cgroup').read_text().split())
+    old = next((path for names, path in own.items() if 'cpu' in names.split(',')), None)
+    parent = Path(f'/sys/fs/cgroup/cpu{old}' if old else f'/sys/fs/cgroup{own.get("")}')
+    group = parent / f'{name}-{secrets.token_hex(4)}'
+    limits = {'cpu.cfs_period_us': CGROUP_PERIOD, 'cpu.cfs_quota_us': CGROUP_QUOTA} if old else \
+        {'cpu.max': f'{CGROUP_QUOTA} {CGROUP_PERIOD}'}
+    with ExitStack() as cleanup:
+        try:
+            group.mkdir()
+            cleanup.callback(group.rmdir)
+            for file, value in limits.items():
+                (group / file).write_text(str(value))
+            (group / 'cgroup.procs').chmod(0o666)
+        except OSError as error:
+            raise NotAllowed(f'cannot make a cgroup with a CPU limit: {error}') from None
+        yield group / 'cgroup.procs'
+
+
+class CausesSetup(Setup):
+    """Programs of one span: as root, as a user who may use perf, and as one who may not."""
+    MODES = ('root', 'perf', 'proc')
+    generate = causes.Program
+    with_kernel = True
+
+    def __init__(self, version, mode):
+        super().__init__(version, mode)
+        version.compile('causes', '-fomit-frame-pointer')
+        version.compile('confine')
+
+    def record(self, program, folder):
+        if self.label == 'root' and os.geteuid():
+            raise NotAllowed('this is not root')
+        if self.label == 'perf' and int(PARANOID.read_text()) > 2:
+            raise NotAllowed('this kernel refuses perf to ordinary users')
+        prefix = () if self.label == 'root' else (self.version.scratch / 'confine', self.label)
+        flags = [] if self.version.has_causes else ['--sched'] * (self.label != 'proc')
+        folder.chmod(0o777)
+        with limited_cgroup(program.cgroup) if program.cgroup else nullcontext('-') as file:
+            return self.record_plan('causes', program.text(file), folder, flags, prefix)
+
+
+SETUPS = {mode: setup for setup in (ShapesSetup, CausesSetup) for mode in setup.MODES}

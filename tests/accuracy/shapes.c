@@ -1,5 +1,5 @@
 /*
- * Runs a plan of shapes.py as real processes and threads: interpreter PLAN.
+ * Runs a plan of shapes.py as real processes and threads: shapes PLAN.
  *
  * A service is a pipe and the threads that read it. A message is the number of a script, which the
  * thread that reads it then runs. A blocking call is a message and a semaphore. A task of an event
@@ -9,19 +9,15 @@
  */
 #include <poll.h>
 #include <pthread.h>
-#include <sched.h>
 #include <semaphore.h>
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <tracebus/bus.h>
-#include <unistd.h>
+
+#include "common.h"
 
 /* Release 1.0 has no tasks, and is measured too. */
 void tbus_task_switch(uint64_t id) __attribute__((weak)); /* NOLINT(*-redundant-declaration) */
@@ -32,9 +28,6 @@ enum {
     MAX_CELLS = 1 << 13,
     MAX_PENDING = 64,
     QUIT = -1
-};
-enum {
-    EXIT_NO_PRIORITY = 77
 };
 
 /* In the order of OPS in plan.py, which describes them. */
@@ -98,21 +91,6 @@ static size_t process_count, site_count, service_count, scripts[MAX_CELLS];
 static uint64_t tokens[MAX_CELLS], contested_cpu;
 static cpu_set_t all_cpus;
 
-static void require(bool condition, const char *what)
-{
-    if (!condition) {
-        perror(what);
-        _exit(1);
-    }
-}
-
-static int64_t now(clockid_t clock)
-{
-    struct timespec time;
-    clock_gettime(clock, &time);
-    return time.tv_sec * 1000000000LL + time.tv_nsec;
-}
-
 static struct timespec to_timespec(int64_t ns)
 {
     return (struct timespec){.tv_sec = ns / 1000000000, .tv_nsec = ns % 1000000000};
@@ -126,14 +104,14 @@ static void compute(uint64_t us)
             continue;
 }
 
-static void pin(bool pinned)
+static bool use_real_time(void)
 {
-    cpu_set_t cpus = all_cpus;
-    uint64_t chosen = contested_cpu % CPU_COUNT(&all_cpus), seen = 0;
-    for (int cpu = 0; pinned && cpu < CPU_SETSIZE; cpu++)
-        if (CPU_ISSET(cpu, &all_cpus) && seen++ != chosen)
-            CPU_CLR(cpu, &cpus);
-    require(sched_setaffinity(0, sizeof cpus, &cpus) == 0, "sched_setaffinity");
+    return sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1}) == 0;
+}
+
+static bool may_use_real_time(void)
+{
+    return use_real_time() && sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0}) == 0;
 }
 
 static void send_message(size_t service, int script, int rank)
@@ -197,7 +175,10 @@ static void run_script(int script, struct plan_timers *timers)
             wait_for_post(&shared->semaphores[op->a], op->b);
             break;
         case OP_PIN:
-            pin(op->a);
+            if (op->a)
+                pin_to_one_of(all_cpus, contested_cpu);
+            else
+                sched_setaffinity(0, sizeof all_cpus, &all_cpus);
             break;
         case OP_START:
             shared->started[op->a] = now(CLOCK_MONOTONIC);
@@ -269,8 +250,8 @@ static void *serve(void *argument)
     if (service->traced)
         require(tbus_thread_open(service->name) == 0, "tbus_thread_open");
     if (service->hog) {
-        pin(true);
-        sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1});
+        pin_to_one_of(all_cpus, contested_cpu);
+        use_real_time();
     }
     sem_post(&shared->ready);
     for (struct plan_message message; (message = receive(service, &timers)).script != QUIT;) {
@@ -302,15 +283,6 @@ static void run_process(size_t process)
             require(pthread_create(&threads[count++], NULL, serve, service) == 0, "pthread_create");
     while (count)
         pthread_join(threads[--count], NULL);
-}
-
-static uint64_t read_number(FILE *plan, uint64_t limit)
-{
-    char word[32];
-    require(fscanf(plan, "%31s", word) == 1, "the plan ends early");
-    uint64_t number = strtoull(word, NULL, 10);
-    require(number <= limit, "the plan is too large");
-    return number;
 }
 
 static void read_plan(FILE *plan)
@@ -346,21 +318,15 @@ static void read_plan(FILE *plan)
     }
 }
 
-static bool may_use_real_time(void)
-{
-    return sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1}) == 0 &&
-           sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0}) == 0;
-}
-
 int main(int argc, char **argv)
 {
     FILE *plan = argc == 2 ? fopen(argv[1], "r") : NULL;
-    require(plan, "usage: interpreter PLAN");
+    require(plan, "usage: shapes PLAN");
     read_plan(plan);
     fclose(plan);
     for (size_t i = 0; i < service_count; i++)
         if (services[i].hog && !may_use_real_time())
-            return EXIT_NO_PRIORITY;
+            return EXIT_NOT_ALLOWED;
 
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     require(shared != MAP_FAILED && sched_getaffinity(0, sizeof all_cpus, &all_cpus) == 0, "main");
