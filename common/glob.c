@@ -1,17 +1,25 @@
 #include "common/glob.h"
 
-#include <string.h>
+/* libbus matches filters on an event's path, where a traced libc function would recurse. */
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\t';
+}
 
 bool tbus_glob_next(const char **filter, struct tbus_glob *glob)
 {
-    const char *text = *filter + strspn(*filter, ", \t");
+    const char *text = *filter;
+    while (*text == ',' || is_blank(*text))
+        text++;
     if (*text == '\0')
         return false;
     glob->excludes = *text == '-';
     glob->text = text + glob->excludes;
-    glob->size = strcspn(glob->text, ",");
+    glob->size = 0;
+    while (glob->text[glob->size] != '\0' && glob->text[glob->size] != ',')
+        glob->size++;
     *filter = glob->text + glob->size;
-    while (glob->size > 0 && strchr(" \t", glob->text[glob->size - 1]))
+    while (glob->size > 0 && is_blank(glob->text[glob->size - 1]))
         glob->size--;
     return true;
 }

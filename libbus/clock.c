@@ -1,5 +1,25 @@
 /* The bus's clock, for programs that time things themselves. */
+#include <sys/syscall.h>
+
 #include "libbus/state.h"
+
+enum {
+    MAX_CLOCK_DEPTH = 3
+};
+
+uint64_t tbus_read_monotonic(void)
+{
+    struct tbus_writer *self = tbus_writer();
+    struct timespec now = {0};
+    uint8_t depth = self->clock_depth++;
+    /* A traced clock_gettime() emits an event, which reads the clock again. */
+    if (depth < MAX_CLOCK_DEPTH)
+        clock_gettime(CLOCK_MONOTONIC, &now);
+    else
+        tbus_raw_syscall(SYS_clock_gettime, CLOCK_MONOTONIC, (long)&now, 0, 0);
+    self->clock_depth = depth;
+    return (uint64_t)(now.tv_sec * SECOND + now.tv_nsec);
+}
 
 uint64_t tbus_now(void)
 {

@@ -49,7 +49,7 @@ void tbus_table_reserve(size_t payload_size)
     atomic_fetch_add(&tbus_program.dynamic_table_need,
                      sizeof(struct tbus_entry) + payload_size + TBUS_ENTRY_UNIT);
     struct tbus_presence *process = tbus_ready_process();
-    if (!process)
+    if (!process || tbus_self.in_setup)
         return;
     struct tbus_setup setup;
     tbus_setup_begin(&setup, &process->setup);
@@ -60,7 +60,7 @@ void tbus_table_reserve(size_t payload_size)
 struct tbus_site *tbus_site_new(enum tbus_kind kind, const char *name,
                                 const struct tbus_field *fields, size_t field_count)
 {
-    if (!name || kind > TBUS_KIND_TRIGGER || field_count > TBUS_MAX_WORDS ||
+    if (!name || !tbus_kind_traits(kind)->from_program || field_count > TBUS_MAX_WORDS ||
         (field_count && !fields) || !tbus_fields_suit(kind, fields, (uint32_t)field_count)) {
         errno = EINVAL;
         return NULL;

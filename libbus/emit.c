@@ -1,9 +1,18 @@
-/* The event path: one record written in place, or the general case behind it. */
+/*
+ * The event path: one record written in place, or the general case behind it. It calls no libc
+ * function on the way, because the program may have wrapped and traced any of them.
+ *
+ * A begin's token is its ticks. Each thread keeps a stack of checksums of its open begins. A scope
+ * whose checksum is on top ends with a bare record, which closes the thread's innermost span. Any
+ * other, such as a coroutine's, ends with a record that names its begin by those ticks.
+ */
 #include <sched.h>
-#include <string.h>
 
 #include "libbus/state.h"
+#include "libbus/text.h"
 
+#define TOKEN_BIT (UINT64_C(1) << 63) /* keeps a token from being 0 */
+#define INLINE static inline __attribute__((always_inline))
 #define likely(condition) __builtin_expect(!!(condition), 1)
 
 enum {
@@ -47,8 +56,31 @@ static inline void prefetch_to_write(const void *address)
 #endif
 }
 
-static inline bool put_record(struct tbus_writer *self, uint32_t shape, uint64_t first,
-                              uint64_t second)
+static inline uint32_t scope_checksum(const struct tbus_site *site, uint64_t token)
+{
+    return (uint32_t)(token ^ (uintptr_t)site);
+}
+
+static inline uint32_t *innermost_scope(struct tbus_writer *self)
+{
+    return &self->scopes[self->scope_depth % TBUS_SCOPE_DEPTH];
+}
+
+/* Keeps the stack of open begins, whether or not the event was stored, and returns its token. */
+static inline uint64_t follow_nesting(struct tbus_writer *self, const struct tbus_site *site,
+                                      enum tbus_kind kind, uint64_t ticks)
+{
+    if (kind == TBUS_KIND_BEGIN) {
+        self->scope_depth++;
+        *innermost_scope(self) = scope_checksum(site, ticks);
+    } else if (kind == TBUS_KIND_END) {
+        self->scope_depth--;
+    }
+    return ticks | TOKEN_BIT;
+}
+
+INLINE bool put_record(struct tbus_writer *self, uint32_t shape, uint64_t first, uint64_t second,
+                       uint64_t *ticks)
 {
     if (!likely(!self->busy))
         return false;
@@ -56,12 +88,12 @@ static inline bool put_record(struct tbus_writer *self, uint32_t shape, uint64_t
     uint64_t head = self->head;
     bool fits = likely(head < self->limit);
     if (fits) {
-        struct tbus_record *record = &self->ring->records[head & self->mask];
+        struct tbus_record *record = &self->records[head & self->mask];
         prefetch_to_write(record + PREFETCH_RECORDS);
         record->tag = tbus_tag(shape, (uint16_t)*self->cpu, 0);
         record->words[0] = first;
         record->words[1] = second;
-        record->ticks = tbus_counter();
+        record->ticks = *ticks = tbus_counter();
         tbus_publish(self, head + 1);
     }
     leave(self);
@@ -80,42 +112,48 @@ static uint16_t current_cpu(const struct tbus_writer *self)
 }
 
 /* Returns the word for a text field that may take `room` bytes. */
-static uint64_t measure_text(const struct tbus_value *value, enum tbus_type type, uint32_t room)
+INLINE uint64_t measure_text(const struct tbus_value *value, const struct tbus_field *field,
+                             uint32_t room)
 {
     const char *text = (const char *)(uintptr_t)value->bits;
-    if (!text)
+    if (!likely(text))
         return TBUS_TEXT_NULL;
-    uint64_t size = value->size == TBUS_UNTIL_NUL ? strnlen(text, room + 1) : value->size;
-    if (size <= room)
+    uint64_t size = value->size;
+    if (size > INT64_MAX) {
+        uint64_t array = TBUS_UNTIL_NUL - size;
+        size = tbus_text_size(text, array && array <= room ? array : room + 1);
+    }
+    if (likely(size <= room))
         return size << TBUS_TEXT_SIZE_SHIFT;
     size = room;
     /* Cut between characters. */
-    for (int i = 0; type == TBUS_TYPE_STR && i < MAX_UTF8_CONTINUATION && size > 0; i++)
+    for (int i = 0; field->type == TBUS_TYPE_STR && i < MAX_UTF8_CONTINUATION && size > 0; i++)
         size -= (text[size] & 0xc0) == 0x80;
     return size << TBUS_TEXT_SIZE_SHIFT | TBUS_TEXT_CUT;
 }
 
 /* Gives each text field its word, and returns the size of them all. */
-static uint32_t measure_texts(const struct tbus_site *site, const struct tbus_value *values,
-                              uint64_t *words)
+INLINE uint32_t measure_texts(const struct tbus_site *site, const struct tbus_value *values,
+                              uint64_t texts, uint64_t *words)
 {
-    uint32_t size = 0, room = TBUS_MAX_EVENT_SIZE - site->field_count * (uint32_t)sizeof *words;
-    for (uint32_t i = 0, count = site->field_count; i < count; i++) {
-        enum tbus_type type = site->fields[i].type;
-        if (!tbus_type_is_text(type))
-            continue;
+    uint32_t count = site->field_count;
+    uint32_t size = 0, room = TBUS_MAX_EVENT_SIZE - count * (uint32_t)sizeof *words;
+    for (; texts; texts &= texts - 1) {
+        uint32_t i = (uint32_t)__builtin_ctzll(texts);
         /* One long text must not leave the fields after it empty. */
         uint32_t kept = (count - 1 - i) * TEXT_KEPT_FOR_LATER_FIELDS;
-        words[i] = measure_text(&values[i], type, room - size - kept);
+        words[i] = measure_text(&values[i], &site->fields[i], room - size - kept);
         size += (uint32_t)(words[i] >> TBUS_TEXT_SIZE_SHIFT);
     }
     return size;
 }
 
-static uint64_t stamp(enum tbus_kind kind)
+static uint64_t text_fields(const struct tbus_site *site)
 {
-    bool receives = kind == TBUS_KIND_FLOW_STEP || kind == TBUS_KIND_FLOW_END;
-    return receives && !tbus_program.monotonic ? tbus_counter_ordered() : tbus_read_clock();
+    uint64_t texts = 0;
+    for (uint32_t i = 0; i < site->field_count; i++)
+        texts |= (uint64_t)tbus_type_is_text(site->fields[i].type) << i;
+    return texts;
 }
 
 /* Turns a span's start and end into its age and duration, neither of them negative. */
@@ -128,92 +166,148 @@ static void backdate(uint64_t *words, const struct tbus_value *values, uint64_t 
 }
 
 /* Puts each text field's word in place of its address, and the texts after all the words. */
-static void copy_texts(uint64_t *out, const struct tbus_site *site, const struct tbus_value *values,
-                       const uint64_t *words)
+INLINE void copy_texts(uint64_t *out, uint32_t count, const struct tbus_value *values,
+                       uint64_t texts, const uint64_t *words)
 {
-    uint32_t count = site->field_count;
-    uint8_t *blob = (uint8_t *)(out + count);
-    for (uint32_t i = 0; i < count; i++) {
-        if (!tbus_type_is_text(site->fields[i].type))
-            continue;
+    void *blob = out + count;
+    for (; texts; texts &= texts - 1) {
+        uint32_t i = (uint32_t)__builtin_ctzll(texts);
         out[i] = words[i]; /* NOLINT(clang-analyzer-core.uninitialized.Assign): measured */
-        if (words[i] >> TBUS_TEXT_SIZE_SHIFT)
-            blob = mempcpy(blob, (const void *)(uintptr_t)values[i].bits,
-                           words[i] >> TBUS_TEXT_SIZE_SHIFT);
+        blob = tbus_copy(blob, (const void *)(uintptr_t)values[i].bits,
+                         words[i] >> TBUS_TEXT_SIZE_SHIFT);
     }
 }
 
-/* Stores or counts an event of any shape. Sizes come from the site, which no wild write reaches. */
-static void write_event(struct tbus_writer *self, const struct tbus_site *site, uint32_t shape,
-                        const struct tbus_value *values)
-{
-    bool closing = shape & TBUS_SHAPE_CLOSE, has_text = shape & TBUS_SHAPE_BLOB;
-    enum tbus_kind kind = closing ? TBUS_KIND_END : site->kind;
-    uint32_t count = closing ? 0 : site->field_count;
-    uint64_t text_words[TBUS_MAX_WORDS];
-    uint32_t blob_size = has_text ? measure_texts(site, values, text_words) : 0;
-    uint32_t records = tbus_event_records(count, blob_size);
-    if (!likely(self->head + records <= self->limit) && !tbus_ring_make_room(self, records)) {
-        tbus_count_loss(self, kind);
-        return;
-    }
+/* What to write. Sizes come from here and not from the gate, which a wild write could reach. */
+struct tbus_layout {
+    enum tbus_kind kind;
+    uint32_t shape;
+    uint32_t count; /* of values */
+    uint64_t texts;
+};
 
-    uint64_t head = self->head, now = stamp(kind);
-    uint64_t *out = (uint64_t *)&self->ring->records[head & self->mask];
-    *out++ = now;
-    *out++ = tbus_tag(shape, current_cpu(self), (uint16_t)blob_size);
-    for (uint32_t i = 0; i < count; i++)
+/*
+ * Stores an event of any shape, and returns whether it did. If `plain`, the counter is the clock
+ * and the event must fit the chunk in hand, so that this calls nothing.
+ */
+INLINE bool put_event(struct tbus_writer *self, const struct tbus_site *site,
+                      struct tbus_layout layout, const struct tbus_value *values, bool plain,
+                      uint64_t *ticks)
+{
+    uint64_t text_words[TBUS_MAX_WORDS];
+    uint32_t blob_size = measure_texts(site, values, layout.texts, text_words);
+    uint32_t records = tbus_event_records(layout.count, blob_size);
+    if (!likely(self->head + records <= self->limit) &&
+        (plain || !tbus_ring_make_room(self, records)))
+        return false;
+
+    uint64_t head = self->head;
+    struct tbus_record *record = &self->records[head & self->mask];
+    uint64_t *out = (uint64_t *)record + 2;
+    prefetch_to_write(record + PREFETCH_RECORDS);
+    record->tag = tbus_tag(layout.shape, plain ? (uint16_t)*self->cpu : current_cpu(self),
+                           (uint16_t)blob_size);
+    for (uint32_t i = 0; i < layout.count; i++)
         out[i] = values[i].bits; /* NOLINT(clang-analyzer-core.uninitialized.Assign): one each */
-    if (kind == TBUS_KIND_SPAN)
-        backdate(out, values, now);
-    if (has_text)
-        copy_texts(out, site, values, text_words);
+    copy_texts(out, layout.count, values, layout.texts, text_words);
+    if (!plain && tbus_program.monotonic)
+        *ticks = tbus_read_monotonic();
+    else
+        *ticks = tbus_stamp_is_ordered(layout.kind) ? tbus_counter_ordered() : tbus_counter();
+    record->ticks = *ticks;
+    if (layout.kind == TBUS_KIND_SPAN)
+        backdate(out, values, *ticks);
     self->lane->fillers += records - 1;
     tbus_publish(self, head + records);
+    return true;
+}
+
+/* A scope's end has no fields, but one that names its begin has that as its only value. */
+static struct tbus_layout layout_of(const struct tbus_site *site, uint32_t id, uint32_t closing)
+{
+    if (!closing)
+        return (struct tbus_layout){site->kind, tbus_shape_of(id, site->fields, site->field_count),
+                                    site->field_count, text_fields(site)};
+    uint32_t count = !!(closing & TBUS_SHAPE_STRAY);
+    return (struct tbus_layout){TBUS_KIND_END, id | count << TBUS_SHAPE_WORDS_SHIFT | closing,
+                                count};
 }
 
 uint64_t tbus_emit_anyhow(struct tbus_site *site, uint32_t closing, const struct tbus_value *values)
 {
-    struct tbus_writer *self = &tbus_self;
-    enum tbus_kind kind = closing ? TBUS_KIND_END : site->kind;
+    struct tbus_writer *self = tbus_writer();
+    if (self->in_setup)
+        return 0;
+    /* To the nesting, an end that names its begin is a mark. */
+    enum tbus_kind kind = site->kind;
+    if (closing)
+        kind = closing & TBUS_SHAPE_STRAY ? TBUS_KIND_MARK : TBUS_KIND_END;
     struct tbus_entry *entry = NULL;
+    uint64_t ticks = tbus_counter();
     bool slow = false;
     if (self->busy) {
         tbus_count_loss(self, kind);
     } else {
         enter(self);
         if (!tbus_thread_is_attached())
-            tbus_thread_attach();
+            tbus_thread_attach(false);
         entry = tbus_site_entry(site);
         /* Attached before and after: so the entry and the ring are in the same region. */
-        if (tbus_thread_is_attached() && self->ring && entry &&
-            (closing || values || site->field_count == 0)) {
-            uint32_t id = tbus_id_in(self->table, entry), count = closing ? 0 : site->field_count;
-            write_event(self, site, tbus_shape_of(id, site->fields, count) | closing, values);
-            slow = tbus_ends_slow_span(self, site, entry, kind, values);
-        } else {
+        bool possible = tbus_thread_is_attached() && self->ring && entry &&
+                        (closing || values || site->field_count == 0);
+        if (!possible ||
+            !put_event(self, site, layout_of(site, tbus_id_in(self->table, entry), closing), values,
+                       false, &ticks))
             tbus_count_loss(self, kind);
-        }
+        slow = possible &&
+               tbus_ends_slow_span(self, site, entry, closing ? TBUS_KIND_END : kind, values);
         leave(self);
     }
     if (slow || kind == TBUS_KIND_TRIGGER)
         tbus_raise_trigger((entry ? tbus_entry_id(entry) : 0) | (slow ? TBUS_TRIGGER_SLOW : 0));
-    return self->token | 1;
+    return follow_nesting(self, site, kind, ticks);
+}
+
+__attribute__((noinline)) static uint64_t
+emit_slowly(struct tbus_site *site, const struct tbus_value *values, const void *caller)
+{
+    if (site->kind == TBUS_KIND_STACK)
+        return tbus_emit_stack(site, values, caller);
+    return tbus_enabled(site) ? tbus_emit_anyhow(site, 0, values) : 0;
+}
+
+/* The path of every event with more than two numbers. `caller` is where a stack starts. */
+static uint64_t emit_fields(struct tbus_site *site, const struct tbus_value *values, uint64_t texts,
+                            const void *caller)
+{
+    const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE); /* see point_at() */
+    uint32_t state = __atomic_load_n(gate, __ATOMIC_RELAXED);
+    if (likely(is_plainly_on(state) && site->kind != TBUS_KIND_STACK)) {
+        struct tbus_writer *self = tbus_writer();
+        if (likely(!self->busy && is_current(self, gate))) {
+            struct tbus_layout layout = {site->kind, state & ~TBUS_GATE_FAST, site->field_count,
+                                         texts};
+            uint64_t ticks;
+            enter(self);
+            bool stored = put_event(self, site, layout, values, true, &ticks);
+            leave(self);
+            if (likely(stored))
+                return follow_nesting(self, site, layout.kind, ticks);
+        }
+    }
+    return emit_slowly(site, values, caller);
+}
+
+uint64_t tbus_emit_fields_(struct tbus_site *site, const struct tbus_value *values, uint64_t texts)
+{
+    return emit_fields(site, values, texts, __builtin_return_address(0));
 }
 
 uint64_t tbus_emit(struct tbus_site *site, const struct tbus_value *values)
 {
-    if (!likely(site->kind != TBUS_KIND_STACK))
-        return tbus_emit_stack(site, values, __builtin_return_address(0));
-    struct tbus_writer *self = &tbus_self;
-    const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE); /* see point_at() */
-    uint32_t state = __atomic_load_n(gate, __ATOMIC_RELAXED);
-    if (!likely(is_plainly_on(state) && values && !self->busy && is_current(self, gate)))
-        return tbus_enabled(site) ? tbus_emit_anyhow(site, 0, values) : 0;
-    enter(self);
-    write_event(self, site, state & ~TBUS_GATE_FAST, values);
-    leave(self);
-    return self->token;
+    const void *caller = __builtin_return_address(0);
+    return values ? emit_fields(site, values, text_fields(site), caller)
+                  : emit_slowly(site, NULL, caller);
 }
 
 __attribute__((noinline)) static uint64_t emit_pair_slowly(struct tbus_site *site, uint64_t first,
@@ -225,12 +319,15 @@ __attribute__((noinline)) static uint64_t emit_pair_slowly(struct tbus_site *sit
 
 uint64_t tbus_emit_pair(struct tbus_site *site, uint64_t first, uint64_t second)
 {
-    struct tbus_writer *self = &tbus_self;
     const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE); /* see point_at() */
     uint32_t state = __atomic_load_n(gate, __ATOMIC_RELAXED);
-    if (likely(state & TBUS_GATE_FAST && is_current(self, gate) &&
-               put_record(self, state & ~TBUS_GATE_FAST, first, second)))
-        return self->token;
+    uint64_t ticks;
+    if (likely(state & TBUS_GATE_FAST)) {
+        struct tbus_writer *self = tbus_thread_local_writer();
+        if (likely(is_current(self, gate) &&
+                   put_record(self, state & ~TBUS_GATE_FAST, first, second, &ticks)))
+            return follow_nesting(self, site, site->kind, ticks);
+    }
     return emit_pair_slowly(site, first, second);
 }
 
@@ -239,16 +336,39 @@ __attribute__((noinline)) static void end_scope_slowly(struct tbus_site *site, u
     /* Token 0: the site was disabled between its test and its begin. */
     if (token == 0)
         return;
-    bool stray = token != tbus_self.token || !tbus_thread_is_attached();
-    tbus_emit_anyhow(site, stray ? TBUS_SHAPE_CLOSE | TBUS_SHAPE_STRAY : TBUS_SHAPE_CLOSE, NULL);
+    if (tbus_thread_is_attached() && *innermost_scope(tbus_writer()) == scope_checksum(site, token))
+        tbus_emit_anyhow(site, TBUS_SHAPE_CLOSE, NULL);
+    else
+        tbus_emit_anyhow(site, TBUS_SHAPE_CLOSE | TBUS_SHAPE_STRAY,
+                         &(struct tbus_value){token & TBUS_STAMP_MASK});
 }
 
 void tbus_scope_end(struct tbus_site *site, uint64_t token)
 {
-    struct tbus_writer *self = &tbus_self;
     const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE); /* see point_at() */
     uint32_t state = __atomic_load_n(gate, __ATOMIC_RELAXED);
-    if (!likely(is_plainly_on(state) && token == self->token && is_current(self, gate) &&
-                put_record(self, (state & TBUS_SHAPE_SITE_MASK) | TBUS_SHAPE_CLOSE, 0, 0)))
-        end_scope_slowly(site, token);
+    uint64_t ticks;
+    if (likely(is_plainly_on(state) && tbus_writer_is_thread_local())) {
+        struct tbus_writer *self = tbus_thread_local_writer();
+        if (likely(*innermost_scope(self) == scope_checksum(site, token) &&
+                   is_current(self, gate) &&
+                   put_record(self, (state & TBUS_SHAPE_SITE_MASK) | TBUS_SHAPE_CLOSE, 0, 0,
+                              &ticks))) {
+            self->scope_depth--;
+            return;
+        }
+    }
+    end_scope_slowly(site, token);
+}
+
+void tbus_task_switch(uint64_t task)
+{
+    static const struct tbus_field operand = {"id", TBUS_TYPE_U64};
+    static struct tbus_site site = {
+        &tbus_program.closed_gate, "tracebus.task", "", &operand, 0, TBUS_KIND_TASK, 1};
+    if (!tbus_is_on_(&site))
+        return;
+    /* The scopes that are open belong to another task now, so their ends must name them. */
+    *innermost_scope(tbus_writer()) = 0;
+    tbus_emit_pair(&site, task, 0);
 }

@@ -1,14 +1,10 @@
 /* What libbus learns from the dynamic loader. This takes the loader's lock: only tbus_open() may.
  */
-#include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
 #include <string.h>
 
 #include "libbus/state.h"
-
-/* Weak, so that a static executable links without a warning. */
-#pragma weak dlopen
 
 /*
  * Libraries may each carry a private libbus. They agree on one identity through an ELF note, which
@@ -26,7 +22,6 @@ __asm__(".pushsection .note.tracebus, \"a\", %note\n"
 
 struct findings {
     struct tbus_identity *identity;
-    const char *own_path;
     uint64_t data_size;
 };
 
@@ -54,11 +49,9 @@ const ElfW(Nhdr) * tbus_find_note(uintptr_t bias, const ElfW(Phdr) * segment, co
     return NULL;
 }
 
-static void meet_copy(struct findings *found, const char *path, const int32_t *distance)
+static void meet_copy(struct findings *found, const int32_t *distance)
 {
     struct tbus_identity *_Atomic *link = (void *)((const char *)distance + *distance);
-    if (link == &tbus_identity_link)
-        found->own_path = path;
     if (!found->identity)
         found->identity = atomic_load(link);
 }
@@ -71,7 +64,7 @@ static int visit_module(struct dl_phdr_info *module, size_t size, void *context)
         const ElfW(Phdr) *segment = &module->dlpi_phdr[i];
         const void *note;
         if (tbus_find_note(module->dlpi_addr, segment, NOTE_NAME, sizeof NOTE_NAME, 1, &note))
-            meet_copy(found, module->dlpi_name, note);
+            meet_copy(found, note);
         else if (segment->p_type == PT_LOAD && segment->p_flags & PF_W)
             data_size += (int64_t)segment->p_filesz;
         else if (segment->p_type == PT_GNU_RELRO)
@@ -97,7 +90,6 @@ static int settle_identity(struct dl_phdr_info *module, size_t size, void *conte
 int tbus_survey_modules(void)
 {
     struct findings found = {.identity = atomic_load(&tbus_identity_link)};
-    bool first = !found.identity;
     dl_iterate_phdr(settle_identity, &found);
     if (!found.identity)
         return -ENOMEM;
@@ -107,9 +99,5 @@ int tbus_survey_modules(void)
      * struct in initialised data, which bounds their number; an entry is about thrice that size.
      */
     atomic_store(&tbus_program.static_table_need, 3 * found.data_size);
-
-    /* Thread destructors and other modules' gates point into this copy, so it must never unload. */
-    if (first && dlopen && found.own_path && *found.own_path)
-        dlopen(found.own_path, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
     return 0;
 }

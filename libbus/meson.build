@@ -21,29 +21,42 @@ bus_sources = files(
 bus_arguments = ['-fno-plt', '-fno-semantic-interposition']
 
 # Only the event path is compiled for speed. The rest runs rarely, and there size counts.
-bus_event_path = static_library('bus-event-path', 'emit.c',
-  include_directories: project_include,
+bus_options = {
+  'include_directories': project_include,
+  'dependencies': threads,
+  'gnu_symbol_visibility': 'hidden',
+}
+bus_small = [bus_arguments, get_option('optimization') in ['0', 'g'] ? [] : '-Os']
+bus_objects = [
+  static_library('bus-event-path', 'emit.c', c_args: bus_arguments, pic: true,
+    kwargs: bus_options).extract_all_objects(recursive: false),
+  static_library('bus-rest', bus_sources, unwind_sources, shm_sources, common_bare_sources,
+    c_args: bus_small, pic: true, kwargs: bus_options).extract_all_objects(recursive: false),
+]
+
+# A static copy can be part of a plugin, so it keeps its threads' state another way and can unload.
+unload_sources = files('unload.c')
+libbus_static = static_library('bus', 'writer.c', unload_sources,
+  objects: bus_objects,
   c_args: bus_arguments,
-  gnu_symbol_visibility: 'hidden',
   pic: true,
+  install: true,
+  kwargs: bus_options,
 )
 
-libbus = both_libraries('bus', bus_sources, unwind_sources, shm_sources, common_bare_sources,
-  include_directories: project_include,
-  dependencies: threads,
-  objects: bus_event_path.extract_all_objects(recursive: false),
-  c_args: [bus_arguments, get_option('optimization') in ['0', 'g'] ? [] : '-Os'],
+libbus = shared_library('bus', 'writer.c',
+  objects: bus_objects,
+  c_args: [bus_arguments, '-DTBUS_SHARED_LIBRARY'],
   link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'libbus.map', '-Wl,-z,nodelete'],
   link_depends: 'libbus.map',
-  gnu_symbol_visibility: 'hidden',
   version: meson.project_version(),
   install: true,
+  kwargs: bus_options,
 )
 
-bus_static = declare_dependency(include_directories: public_include,
-  link_with: libbus.get_static_lib(), dependencies: threads)
-bus_shared = declare_dependency(include_directories: public_include,
-  link_with: libbus.get_shared_lib())
+bus_static = declare_dependency(include_directories: public_include, link_with: libbus_static,
+  dependencies: threads)
+bus_shared = declare_dependency(include_directories: public_include, link_with: libbus)
 
 meson.override_dependency('libbus',
   get_option('default_library') == 'static' ? bus_static : bus_shared)
@@ -51,6 +64,8 @@ meson.override_dependency('libbus',
 pkgconfig.generate(libbus,
   name: 'libbus',
   filebase: 'libbus',
+  # Stacks need the first, which gcc -static leaves out, and symbols the second.
+  libraries: ['-Wl,--eh-frame-hdr,--build-id'],
   description: 'Emit events onto a tracebus shared-memory trace bus',
 )
 

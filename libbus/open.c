@@ -1,6 +1,7 @@
 /* Joining and leaving the bus. */
 #include <errno.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "libbus/state.h"
@@ -31,6 +32,14 @@ __attribute__((destructor)) static void note_clean_exit(void)
     mark_closed(true);
 }
 
+/* Only a hint, which tells this child from one that it starts with vfork() before any event. */
+static void note_fork(void)
+{
+    struct tbus_presence *process = tbus_process();
+    if (process)
+        process->pid = (pid_t)tbus_raw_syscall(SYS_getpid, 0, 0, 0, 0);
+}
+
 static void set_opens(uint32_t opens)
 {
     atomic_store(&tbus_program.opens, opens);
@@ -45,6 +54,11 @@ static void set_opens(uint32_t opens)
 static int renew_process(const struct tbus_config *config)
 {
     struct tbus_presence *process = tbus_process();
+    if (!process)
+        pthread_atfork(NULL, NULL, note_fork);
+    /* A process has one name, so what a child emitted before it chose its own stays apart. */
+    if (tbus_table() && !process->configured && strcmp(config->name, tbus_program.config.name) != 0)
+        atomic_store(&atomic_load(&tbus_identity_link)->process, 0);
     if (!process || tbus_table()) {
         process = tbus_map_unforked(sizeof *process);
         tbus_program.mapped.start = NULL;
@@ -94,11 +108,14 @@ static int join_bus(const struct tbus_options *options)
 static int open_locked(const struct tbus_options *options)
 {
     uint32_t opens = atomic_load(&tbus_program.opens);
-    int error = opens == 0 || (options && !tbus_table()) ? join_bus(options) : 0;
+    /* A forked child may have emitted already, if only the ends of the scopes that it inherited. */
+    bool joins = opens == 0 || (options && !(tbus_table() && tbus_process()->configured));
+    int error = joins ? join_bus(options) : 0;
     if (error)
         return error;
+    tbus_process()->configured = true;
     set_opens(opens + 1);
-    error = tbus_thread_open(NULL);
+    error = tbus_thread_attach(true);
     /* With a region but no ring the process is on the bus, where its events are counted. */
     if (!error || tbus_table())
         return 0;
@@ -108,23 +125,25 @@ static int open_locked(const struct tbus_options *options)
 
 int tbus_open(const struct tbus_options *options)
 {
-    int saved_errno = errno;
+    if (tbus_self.in_setup)
+        return -EDEADLK;
+    struct tbus_setup unlocked, locked;
+    tbus_setup_begin(&unlocked, NULL);
     pthread_mutex_t *lock = open_lock();
     /* Outside our lock: a constructor that calls us holds the loader's, and would deadlock. */
     int error = lock ? tbus_survey_modules() : -ENOMEM;
     if (!error) {
-        struct tbus_setup setup;
-        tbus_setup_begin(&setup, lock);
+        tbus_setup_begin(&locked, lock);
         error = open_locked(options);
-        tbus_setup_end(&setup);
+        tbus_setup_end(&locked);
     }
-    errno = saved_errno;
+    tbus_setup_end(&unlocked);
     return error;
 }
 
 void tbus_close(void)
 {
-    if (atomic_load(&tbus_program.opens) == 0)
+    if (atomic_load(&tbus_program.opens) == 0 || tbus_self.in_setup)
         return;
     struct tbus_setup setup;
     tbus_setup_begin(&setup, open_lock());

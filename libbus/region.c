@@ -233,7 +233,8 @@ static void describe_process(struct tbus_presence *process, bool forked)
     struct tbus_region *region = process->region;
     region->process = atomic_load(&identity->process);
     region->pid_namespace = pid_namespace.st_ino;
-    region->pid = (uint32_t)getpid();
+    process->pid = process->pid ? process->pid : getpid();
+    region->pid = (uint32_t)process->pid;
     region->flags =
         (tbus_program.monotonic ? TBUS_REGION_MONOTONIC : 0) | (forked ? TBUS_REGION_FORKED : 0);
     region->table_size = process->table_size;

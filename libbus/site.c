@@ -1,18 +1,17 @@
 /* Copies sites into the table, and sets their gates from the filter. */
-#include <string.h>
-
 #include "common/glob.h"
 #include "libbus/state.h"
+#include "libbus/text.h"
 
 static size_t name_size(const char *name)
 {
-    return strnlen(name, TBUS_MAX_NAME);
+    return tbus_text_size(name, TBUS_MAX_NAME);
 }
 
 /* Of a long path, the end says most. */
 static const char *file_tail(const struct tbus_site *site)
 {
-    size_t size = strlen(site->file);
+    size_t size = tbus_text_size(site->file, SIZE_MAX);
     return site->file + (size > TBUS_MAX_NAME ? size - TBUS_MAX_NAME : 0);
 }
 
@@ -46,12 +45,12 @@ size_t tbus_site_payload_size(const struct tbus_site *site)
 static void write_payload(uint8_t *out, const struct tbus_site *site)
 {
     struct tbus_site_payload fixed = {site->line, site->kind, site->field_count};
-    out = mempcpy(out, &fixed, sizeof fixed);
+    out = tbus_copy(out, &fixed, sizeof fixed);
     for (uint32_t i = 0; i < site->field_count; i++)
         *out++ = (uint8_t)site->fields[i].type;
     const char *text;
     for (uint32_t i = 0; (text = text_at(site, i)); i++) {
-        out = mempcpy(out, text, name_size(text));
+        out = tbus_copy(out, text, name_size(text));
         *out++ = '\0';
     }
 }
@@ -82,10 +81,13 @@ struct tbus_entry *tbus_site_entry(struct tbus_site *site)
     return entry;
 }
 
-static bool filter_allows(const struct tbus_filter *filter, const char *name)
+static bool filter_allows(const struct tbus_filter *filter, const struct tbus_site *site)
 {
-    const char *own = tbus_program.config.enable;
-    bool allowed = tbus_filter_allows(*own ? own : filter->base, name);
+    const char *own = tbus_program.config.enable, *name = site->name;
+    const char *base = *own ? own : filter->base;
+    /* Whichever spans a filter selects need their tasks, so only an exclusion turns those off. */
+    bool allowed = site->kind == TBUS_KIND_TASK ? tbus_filter_amend(base, name, true)
+                                                : tbus_filter_allows(base, name);
     return tbus_filter_amend(filter->collect, name, tbus_filter_amend(filter->live, name, allowed));
 }
 
@@ -93,7 +95,7 @@ static bool filter_allows(const struct tbus_filter *filter, const char *name)
 static uint64_t slow_ticks_of(const struct tbus_filter *filter, const struct tbus_site *site)
 {
     uint64_t shortest = 0;
-    if (site->kind < TBUS_KIND_BEGIN || site->kind > TBUS_KIND_SPAN)
+    if (!tbus_kind_traits(site->kind)->named_by_function)
         return 0;
     for (int i = 0; i < TBUS_MAX_SLOW_RULES && filter->slow[i].nanoseconds; i++) {
         const struct tbus_slow_rule *rule = &filter->slow[i];
@@ -111,9 +113,11 @@ static uint32_t open_gate(const struct tbus_site *site, struct tbus_entry *entry
     atomic_store(&entry->slow_ticks, slow_ticks);
     if (slow_ticks || site->kind == TBUS_KIND_TRIGGER)
         return shape | TBUS_GATE_WATCHED;
-    bool plain = site->kind <= TBUS_KIND_FLOW_BEGIN && site->kind != TBUS_KIND_SPAN;
-    return plain && site->field_count <= 2 && !(shape & TBUS_SHAPE_BLOB) ? shape | TBUS_GATE_FAST
-                                                                         : shape;
+    /* A plugin's own copy does not find its writer the way that the shortest path does. */
+    bool fast = !tbus_stamp_is_ordered(site->kind) && site->kind != TBUS_KIND_SPAN &&
+                site->field_count <= 2 && !(shape & TBUS_SHAPE_BLOB) &&
+                tbus_writer_is_thread_local();
+    return fast ? shape | TBUS_GATE_FAST : shape;
 }
 
 /*
@@ -128,7 +132,7 @@ static bool set_gate(const struct tbus_site *site, struct tbus_entry *entry)
     do {
         generation = atomic_load(&control->filter_generation);
         const struct tbus_filter *filter = &control->filters[generation % 2];
-        allowed = filter_allows(filter, site->name);
+        allowed = filter_allows(filter, site);
         if (entry)
             atomic_store(&entry->gate, allowed ? open_gate(site, entry, slow_ticks_of(filter, site))
                                                : TBUS_GATE_OFF);
@@ -146,6 +150,8 @@ int tbus_enabled(struct tbus_site *site)
         point_at(site, &tbus_program.closed_gate);
         return 0;
     }
+    if (tbus_self.in_setup)
+        return 0;
     tbus_process_attach();
     struct tbus_entry *entry = tbus_site_entry(site);
     uint32_t gate =

@@ -50,6 +50,7 @@ struct tbus_lane {
 enum {
     TBUS_TABLE_BUCKETS = 1 << 16,
     TBUS_WATCH_DEPTH = 8,
+    TBUS_SCOPE_DEPTH = 64,
     TBUS_KNOWN_MODULES = 32,
 };
 
@@ -65,6 +66,8 @@ struct tbus_presence {
     uint8_t *_Atomic table; /* set last, once the region is ready */
     pthread_mutex_t setup;
     _Atomic int error; /* why there is no region: it is not tried again */
+    pid_t pid;         /* set by fork(), or else with the region; a vfork() child has another */
+    bool configured;   /* by a tbus_open() of this process, and not of its parent */
     struct tbus_region *region;
     uint64_t size;
     uint64_t table_size;
@@ -108,8 +111,11 @@ struct tbus_writer {
     struct tbus_record *records; /* position p, below `limit`, is at records[p & mask] */
     struct tbus_ring *ring;      /* NULL if the thread could get none */
     const volatile uint32_t *cpu;
-    uint64_t token;     /* odd, and random */
     volatile bool busy; /* inside an event: a signal handler must keep off the ring */
+    bool in_setup; /* signals are blocked, so an event comes from a libc function that we called */
+    uint8_t clock_depth;  /* of calls of clock_gettime(), which the program may trace */
+    uint32_t scope_depth; /* runs free: only the innermost entry is ever read */
+    uint32_t scopes[TBUS_SCOPE_DEPTH]; /* checksums of the open begins; see emit.c */
 
     struct tbus_lane *lane;
     bool wants_sync;
@@ -125,8 +131,31 @@ struct tbus_writer {
 
 extern struct tbus_program tbus_program;
 
-/* Initial-exec, because other TLS models allocate on first touch. */
-extern __thread struct tbus_writer tbus_self __attribute__((tls_model("initial-exec")));
+/* writer.c. The distance from the thread pointer to the writer, or 0 if that is not fixed. */
+extern intptr_t tbus_writer_offset;
+struct tbus_writer *tbus_find_writer(void);
+/* Stands in for the threads that can have none. It stays busy, so their events count as lost. */
+extern struct tbus_writer tbus_no_writer;
+/* The calling thread's id as libc knows it, which in a vfork() child is its parent thread's. */
+pid_t tbus_libc_tid(void);
+
+static inline bool tbus_writer_is_thread_local(void)
+{
+    return __atomic_load_n(&tbus_writer_offset, __ATOMIC_RELAXED) != 0;
+}
+
+static inline struct tbus_writer *tbus_thread_local_writer(void)
+{
+    return (void *)((char *)__builtin_thread_pointer() +
+                    __atomic_load_n(&tbus_writer_offset, __ATOMIC_RELAXED));
+}
+
+static inline struct tbus_writer *tbus_writer(void)
+{
+    return tbus_writer_is_thread_local() ? tbus_thread_local_writer() : tbus_find_writer();
+}
+
+#define tbus_self (*tbus_writer())
 
 static inline struct tbus_presence *tbus_process(void)
 {
@@ -160,12 +189,22 @@ static inline uint32_t tbus_entry_id(const struct tbus_entry *entry)
 
 static inline bool tbus_thread_is_attached(void)
 {
-    return tbus_self.table && tbus_self.table == tbus_table();
+    const uint8_t *table = tbus_self.table;
+    return table && table == tbus_table();
 }
+
+/* A flow's receiver must not be stamped before its sender. */
+static inline bool tbus_stamp_is_ordered(enum tbus_kind kind)
+{
+    return kind == TBUS_KIND_FLOW_STEP || kind == TBUS_KIND_FLOW_END;
+}
+
+/* clock.c */
+uint64_t tbus_read_monotonic(void);
 
 static inline uint64_t tbus_read_clock(void)
 {
-    return tbus_program.monotonic ? (uint64_t)tbus_monotonic_ns() : tbus_counter();
+    return tbus_program.monotonic ? tbus_read_monotonic() : tbus_counter();
 }
 
 static inline void tbus_publish(struct tbus_writer *self, uint64_t head)
@@ -178,19 +217,25 @@ static inline void tbus_publish(struct tbus_writer *self, uint64_t head)
 /* config.c: merges the options and the environment. Returns 0 or -errno. */
 int tbus_config_load(struct tbus_config *config, const struct tbus_options *options);
 
-/* setup.c: brackets set-up, which neither a signal nor a cancellation may leave half done. */
+/*
+ * setup.c: brackets set-up, which neither a signal nor a cancellation may leave half done. The lock
+ * may be NULL. Meanwhile the libc functions that the program has wrapped emit nothing.
+ */
 struct tbus_setup {
     pthread_mutex_t *lock;
-    sigset_t signals;
+    uint64_t signals;
     int cancel_state;
     int saved_errno;
+    bool nested;
 };
 void tbus_setup_begin(struct tbus_setup *setup, pthread_mutex_t *lock);
 void tbus_setup_end(const struct tbus_setup *setup);
+/* A system call that passes through no function that the program could have wrapped. */
+long tbus_raw_syscall(long number, long first, long second, long third, long fourth);
 /* Zeroed memory that a forked child sees as zero again, or NULL. */
 void *tbus_map_unforked(size_t size);
 
-/* loader.c: finds the identity, sizes the table for the loaded code, and keeps this copy loaded. */
+/* loader.c: finds the identity, sizes the table for the loaded code. */
 int tbus_survey_modules(void);
 extern struct tbus_identity *_Atomic tbus_identity_link;
 /* Returns a note of the segment, if it has such a one, and points `*contents` at what it holds. */
@@ -205,7 +250,7 @@ void tbus_repeat_code_names(void);
 
 /*
  * emit.c: stores the event or counts it, whatever state the thread and the process are in.
- * `closing` is 0, or the shape bits of a scope's end, which has no values.
+ * `closing` is 0, or the shape bits of a scope's end.
  */
 uint64_t tbus_emit_anyhow(struct tbus_site *site, uint32_t closing,
                           const struct tbus_value *values);
@@ -235,8 +280,8 @@ struct tbus_entry *tbus_site_entry(struct tbus_site *site);
 uint64_t tbus_site_hash(const struct tbus_site *site);
 size_t tbus_site_payload_size(const struct tbus_site *site);
 
-/* thread.c: gives the calling thread a ring if it can. Returns 0 or -errno. */
-int tbus_thread_attach(void);
+/* thread.c: gives the calling thread a ring if it can, and may repair it. Returns 0 or -errno. */
+int tbus_thread_attach(bool repair);
 
 /* ring.c: makes room for an event of that many records at the head, or returns false. */
 bool tbus_ring_make_room(struct tbus_writer *self, uint32_t records);

@@ -10,8 +10,6 @@
 #include "libbus/state.h"
 #include "shm/survey.h"
 
-__thread struct tbus_writer tbus_self __attribute__((tls_model("initial-exec")));
-
 enum {
     KERNEL_NAME_LENGTH = 15
 };
@@ -30,18 +28,21 @@ static void note_thread_exit(void *unused)
     atomic_store_explicit(&tbus_self.lane->leaving, true, memory_order_release);
 }
 
-/* Early, because setting any but a process's first 32 keys allocates. */
+/*
+ * Early, because setting any but a process's first 32 keys allocates. A copy in a shared library
+ * makes none, so that no thread calls into it after it has been unloaded.
+ */
 __attribute__((constructor(101))) static void make_exit_key(void)
 {
-    exit_key_made = pthread_key_create(&exit_key, note_thread_exit) == 0;
+    tbus_writer();
+    exit_key_made =
+        tbus_writer_is_thread_local() && pthread_key_create(&exit_key, note_thread_exit) == 0;
 }
 
-/* A copy in a plugin that never opened the bus can be unloaded, and a process has only 1,024 keys.
- */
-__attribute__((destructor(101))) static void return_unused_key(void)
+/* A vfork() child has ids of its own, but what it sets up is its parent's afterwards. */
+static pid_t own_tid(const struct tbus_presence *process)
 {
-    if (exit_key_made && !tbus_process())
-        exit_key_made = pthread_key_delete(exit_key) != 0;
+    return getpid() == process->pid ? gettid() : tbus_libc_tid();
 }
 
 /* Where the kernel keeps this thread's CPU number up to date, or NULL. */
@@ -61,7 +62,8 @@ static struct tbus_lane *find_vacant_lane(struct tbus_presence *process, bool ro
         struct tbus_lane *lane = &process->lanes[i];
         if (atomic_load_explicit(&lane->leaving, memory_order_acquire) &&
             tbus_ring_is_free(lane, roomy) &&
-            (lane->tid == gettid() || (tgkill(getpid(), lane->tid, 0) != 0 && errno == ESRCH)))
+            (lane->tid == own_tid(process) ||
+             (tgkill(process->pid, lane->tid, 0) != 0 && errno == ESRCH)))
             return lane;
     }
     return NULL;
@@ -108,9 +110,11 @@ static void settle_in(struct tbus_writer *self, struct tbus_lane *lane, const ch
     self->records = lane->ring->records;
     self->mask = lane->capacity - 1;
     resume(self, lane->interrupted);
-    atomic_store_explicit(&lane->leaving, false, memory_order_relaxed);
+    /* With no destructor to say when the thread ends, or how, any new thread asks the kernel. */
+    lane->interrupted = !exit_key_made;
+    atomic_store_explicit(&lane->leaving, !exit_key_made, memory_order_relaxed);
     lane->thread = atomic_fetch_add(&atomic_load(&tbus_identity_link)->threads, 1) + 1;
-    lane->tid = gettid();
+    lane->tid = own_tid(tbus_process());
     lane->thread_written = self->head - lane->fillers;
     lane->thread_dropped = atomic_load(&lane->ring->dropped);
     memset(lane->name, 0, sizeof lane->name);
@@ -128,9 +132,8 @@ static void settle_in(struct tbus_writer *self, struct tbus_lane *lane, const ch
 
 static void attach(struct tbus_writer *self, struct tbus_presence *process, const char *name)
 {
-    uint64_t token = tbus_random_id() | 1;
     *self = (struct tbus_writer){
-        .busy = self->busy, .table = process->table, .token = token, .flow_id = tbus_mix(token)};
+        .busy = self->busy, .in_setup = true, .table = process->table, .flow_id = tbus_random_id()};
     struct tbus_lane *lane = take_lane(process);
     if (lane)
         settle_in(self, lane, name);
@@ -141,11 +144,13 @@ static void attach(struct tbus_writer *self, struct tbus_presence *process, cons
 /* Also serves a thread that has its ring: it is renamed, and repaired after a siglongjmp(). */
 static int open_thread(const char *name, bool repair)
 {
+    struct tbus_writer *self = tbus_writer();
+    if (self == &tbus_no_writer)
+        return -ENOSPC;
     int error = tbus_process_attach();
     struct tbus_presence *process = tbus_ready_process();
     if (!process)
         return error ? error : -EAGAIN;
-    struct tbus_writer *self = &tbus_self;
     struct tbus_setup setup;
     tbus_setup_begin(&setup, &process->setup);
     if (!tbus_thread_is_attached() || !self->ring) {
@@ -162,21 +167,24 @@ static int open_thread(const char *name, bool repair)
     return self->ring ? 0 : -ENOSPC;
 }
 
-int tbus_thread_attach(void)
+int tbus_thread_attach(bool repair)
 {
-    return open_thread(NULL, false);
+    return open_thread(NULL, repair);
 }
 
 int tbus_thread_open(const char *name)
 {
-    return atomic_load(&tbus_program.opens) ? open_thread(name, true) : -ENOTCONN;
+    if (atomic_load(&tbus_program.opens) == 0)
+        return -ENOTCONN;
+    return tbus_self.in_setup ? -EDEADLK : open_thread(name, true);
 }
 
 uint64_t tbus_flow_id(void)
 {
     struct tbus_writer *self = &tbus_self;
     if (!tbus_thread_is_attached() &&
-        (self->busy || atomic_load(&tbus_program.opens) == 0 || tbus_thread_attach() != 0)) {
+        (self->busy || self->in_setup || atomic_load(&tbus_program.opens) == 0 ||
+         tbus_thread_attach(false) != 0)) {
         /* Untraced, with nothing to tell a fork by: mix the moment into every id. */
         uint64_t count = atomic_fetch_add_explicit(&self->flow_id, 1, memory_order_relaxed);
         return tbus_mix(tbus_mix(count + (uintptr_t)self) + tbus_counter()) | 1;

@@ -1,7 +1,6 @@
 /* Asks the flight recorder for a snapshot, on request or when a span runs too long. */
-#include <string.h>
-
 #include "libbus/state.h"
+#include "libbus/text.h"
 
 void tbus_raise_trigger(uint32_t cause)
 {
@@ -22,11 +21,12 @@ bool tbus_ends_slow_span(struct tbus_writer *self, const struct tbus_site *site,
     if (kind == TBUS_KIND_SPAN)
         return values[1].bits > values[0].bits && values[1].bits - values[0].bits > slow_ticks;
 
-    uint64_t name = tbus_hash(0, site->name, strlen(site->name));
+    uint64_t name = tbus_hash(0, site->name, tbus_text_size(site->name, TBUS_MAX_NAME));
     if (kind == TBUS_KIND_BEGIN) {
         /* The outermost gives way, as it is also the likeliest to have been abandoned. */
         if (self->watch_depth == TBUS_WATCH_DEPTH)
-            memmove(self->watched, self->watched + 1, --self->watch_depth * sizeof *self->watched);
+            tbus_copy(self->watched, self->watched + 1,
+                      --self->watch_depth * sizeof *self->watched);
         self->watched[self->watch_depth].name = name;
         self->watched[self->watch_depth++].ticks = tbus_read_clock();
         return false;

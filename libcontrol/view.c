@@ -172,7 +172,8 @@ bool entry_to_site(const struct entry_copy *entry, struct site_definition *site)
         return false;
     memcpy(&fixed, entry->payload, sizeof fixed);
     size_t at = sizeof fixed + fixed.field_count;
-    if (fixed.field_count > TBUS_MAX_WORDS || fixed.kind > TBUS_KIND_TRIGGER || at > entry->size)
+    if (fixed.field_count > TBUS_MAX_WORDS || !tbus_kind_traits(fixed.kind)->from_program ||
+        at > entry->size)
         return false;
     *site = (struct site_definition){
         .id = entry->id, .line = fixed.line, .kind = fixed.kind, .field_count = fixed.field_count};

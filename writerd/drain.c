@@ -62,7 +62,8 @@ static bool define_site(struct drainer *drainer, struct composer *composer, uint
     }
     if (shape & TBUS_SHAPE_CLOSE)
         return summary >> 32 == TBUS_KIND_BEGIN &&
-               (shape & ~TBUS_SHAPE_STRAY) == (id | TBUS_SHAPE_CLOSE);
+               (shape == (id | TBUS_SHAPE_CLOSE) ||
+                shape == (id | TBUS_SHAPE_CLOSE | TBUS_SHAPE_STRAY | 1U << TBUS_SHAPE_WORDS_SHIFT));
     return shape == (uint32_t)summary;
 }
 

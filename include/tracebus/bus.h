@@ -22,14 +22,17 @@ extern "C" {
 #define TBUS_MAX_EVENT_SIZE 4096 /* eight bytes a field, plus text; more text is cut and marked */
 
 /* Fields. Names are string literals; text and bytes are copied. */
-#define TBUS_I64(name, value) (name, TBUS_TYPE_I64, TBUS_INTEGER_(TBUS_CAST_(int64_t, value)), 0)
-#define TBUS_U64(name, value) (name, TBUS_TYPE_U64, TBUS_INTEGER_(value), 0)
-#define TBUS_F64(name, value) (name, TBUS_TYPE_F64, TBUS_FLOAT_(value), 0)
-#define TBUS_BOOL(name, value) (name, TBUS_TYPE_BOOL, TBUS_INTEGER_((value) ? 1 : 0), 0)
-#define TBUS_PTR(name, pointer) (name, TBUS_TYPE_PTR, TBUS_POINTER_(pointer), 0)
-#define TBUS_STR(name, text) (name, TBUS_TYPE_STR, tbus_str_(text), TBUS_UNTIL_NUL)
-#define TBUS_STRN(name, text, size) (name, TBUS_TYPE_STR, tbus_str_(text), TBUS_INTEGER_(size))
-#define TBUS_BYTES(name, data, size) (name, TBUS_TYPE_BYTES, tbus_ptr_(data), TBUS_INTEGER_(size))
+#define TBUS_I64(name, value) (name, TBUS_TYPE_I64, TBUS_INTEGER_(TBUS_CAST_(int64_t, value)))
+#define TBUS_U64(name, value) (name, TBUS_TYPE_U64, TBUS_INTEGER_(value))
+#define TBUS_F64(name, value) (name, TBUS_TYPE_F64, TBUS_FLOAT_(value))
+#define TBUS_BOOL(name, value) (name, TBUS_TYPE_BOOL, TBUS_INTEGER_((value) ? 1 : 0))
+#define TBUS_PTR(name, pointer) (name, TBUS_TYPE_PTR, tbus_value_(TBUS_POINTER_(pointer), 0))
+/* A C string, a char array with or without a NUL, or in C++ a std::string or std::string_view. */
+#define TBUS_STR(name, text) (name, TBUS_TYPE_STR, TBUS_TEXT_(text))
+#define TBUS_STRN(name, text, size) (name, TBUS_TYPE_STR, TBUS_SIZED_(tbus_str_(text), size))
+#define TBUS_BYTES(name, data, size) (name, TBUS_TYPE_BYTES, TBUS_SIZED_(tbus_ptr_(data), size))
+/* The value of a W3C traceparent header, which ties a request to its OpenTelemetry trace. */
+#define TBUS_TRACEPARENT(text) TBUS_STR("traceparent", text)
 
 /* Events: a literal name, the operands shown, then any fields. A disabled site evaluates none. */
 #define TBUS_MARK(/* name, */...) TBUS_EVENT_(TBUS_KIND_MARK, 0, __VA_ARGS__)
@@ -39,7 +42,7 @@ extern "C" {
 #define TBUS_SCOPE(/* name, */...) TBUS_SCOPE_(TBUS_JOIN_(tbus_scope_, __COUNTER__, _), __VA_ARGS__)
 /* A span reported after the fact, from two values of tbus_now(). */
 #define TBUS_SPAN(name, start, /* end, */...) TBUS_SPAN_(name, start, __VA_ARGS__)
-#define TBUS_COUNTER(/* name, value, */...) TBUS_WITH_(TBUS_KIND_COUNTER, TBUS_LEVEL_, __VA_ARGS__)
+#define TBUS_COUNTER(/* name, value, */...) TBUS_COUNTER_(__VA_ARGS__)
 /* Spans that may overlap, and may end on another thread of the process. */
 #define TBUS_ASYNC_BEGIN(/* name, id, */...) \
     TBUS_WITH_(TBUS_KIND_ASYNC_BEGIN, TBUS_ID_, __VA_ARGS__)
@@ -94,7 +97,8 @@ struct tbus_value {
     uint64_t size;
 };
 
-#define TBUS_UNTIL_NUL UINT64_MAX /* the size of a C string */
+/* The size of a C string. TBUS_UNTIL_NUL - n is that of one which ends after n bytes at most. */
+#define TBUS_UNTIL_NUL UINT64_MAX
 
 #ifndef TBUS_DISABLE
 #pragma GCC visibility push(default)
@@ -141,8 +145,20 @@ uint64_t tbus_emit(struct tbus_site *site, const struct tbus_value *values);
 /* The same, faster, for a site with at most two fields and no text or bytes. */
 uint64_t tbus_emit_pair(struct tbus_site *site, uint64_t first, uint64_t second);
 
-/* Ends the span that a begin site started, even if the site has been disabled since. */
+/* What the macros call: tbus_emit(), given a bit for each field that is text or bytes. */
+uint64_t tbus_emit_fields_(struct tbus_site *site, const struct tbus_value *values, uint64_t texts);
+
+/*
+ * Ends the span whose begin returned `token`, on any thread and in any order, even if the site has
+ * been disabled since.
+ */
 void tbus_scope_end(struct tbus_site *site, uint64_t token);
+
+/*
+ * Says that this thread now runs that task, or none if 0. Spans that begin meanwhile belong to the
+ * task. Any number will do that no other live task of the process has. This is an event.
+ */
+void tbus_task_switch(uint64_t task);
 
 /*
  * The value of a TBUS_TYPE_FUNCTION field for this address, whose module must stay loaded during
@@ -185,6 +201,7 @@ TBUS_INLINE_ uint64_t tbus_emit(struct tbus_site *site, const struct tbus_value 
 TBUS_INLINE_ uint64_t tbus_emit_pair(struct tbus_site *site, uint64_t first, uint64_t second)
 { (void)site; (void)first; (void)second; return 0; }
 TBUS_INLINE_ void tbus_scope_end(struct tbus_site *site, uint64_t token) { (void)site; (void)token; }
+TBUS_INLINE_ void tbus_task_switch(uint64_t task) { (void)task; }
 TBUS_INLINE_ uint64_t tbus_function_id(const void *code) { return tbus_ptr_(code); }
 TBUS_INLINE_ int tbus_name_code(const void *start, size_t size, const char *name)
 { (void)start; (void)size; (void)name; return 0; }

@@ -2,7 +2,7 @@
  * What the macros of <tracebus/bus.h> are made of. Include that header, not this one: a name that
  * ends in an underscore may change in any release.
  *
- * A field is a tuple (name, type, bits, size). A site's names and types go into a static
+ * A field is a tuple (name, type, value). A site's names and types go into a static
  * descriptor, so that an event passes only its values.
  */
 #ifndef TRACEBUS_MACROS_H
@@ -22,6 +22,12 @@
 
 #define TBUS_INLINE_ \
     static inline __attribute__((__always_inline__, __no_instrument_function__, __unused__))
+
+TBUS_INLINE_ struct tbus_value tbus_value_(uint64_t bits, uint64_t size)
+{
+    struct tbus_value value = {bits, size};
+    return value;
+}
 
 /* These take their argument by type, so that a value of the wrong sort is a compiler error. */
 TBUS_INLINE_ uint64_t tbus_f64_(double value)
@@ -52,8 +58,56 @@ template <typename T> TBUS_INLINE_ uint64_t tbus_ptr_(T *pointer)
 #endif
 #define TBUS_POINTER_(pointer) __extension__ tbus_ptr_(pointer)
 
-#define TBUS_INTEGER_(value) TBUS_CAST_(uint64_t, value)
-#define TBUS_FLOAT_(value) tbus_f64_(TBUS_CAST_(double, value))
+#define TBUS_INTEGER_(value) tbus_value_(TBUS_CAST_(uint64_t, value), 0)
+#define TBUS_FLOAT_(value) tbus_value_(tbus_f64_(TBUS_CAST_(double, value)), 0)
+#define TBUS_SIZED_(address, size) tbus_value_(address, TBUS_CAST_(uint64_t, size))
+
+/*
+ * A C string in an array of that size, or 0 if its type does not tell. An array of one is taken for
+ * the old way to write a flexible member. The optimiser may know a size where the type has none.
+ */
+TBUS_INLINE_ struct tbus_value tbus_c_string_(const char *text, size_t array, size_t object)
+{
+    size_t size = array > 1 ? array : object <= UINT32_MAX ? object : 0;
+    return tbus_value_(tbus_str_(text), TBUS_UNTIL_NUL - size);
+}
+
+#ifdef __cplusplus
+extern "C++" {
+/* The second argument ranks these: an array first, then a pointer, then a string class. */
+template <int N> struct tbus_rank_ : tbus_rank_<N - 1> {
+};
+template <> struct tbus_rank_<0> {
+};
+
+template <size_t N> TBUS_INLINE_ tbus_value tbus_text_(const char (&text)[N], tbus_rank_<2>)
+{
+    return tbus_c_string_(text, N, __builtin_object_size(text, 1));
+}
+
+TBUS_INLINE_ tbus_value tbus_text_(const char *text, tbus_rank_<1>)
+{
+    return tbus_c_string_(text, 0, __builtin_object_size(text, 1));
+}
+
+template <typename T>
+TBUS_INLINE_ auto tbus_text_(const T &text, tbus_rank_<0>)
+    -> decltype(TBUS_SIZED_(tbus_str_(text.data()), text.length()))
+{
+    /* An empty view may have no data, but it is not a null string. */
+    return tbus_value_(tbus_str_(text.length() ? text.data() : ""), text.length());
+}
+}
+#define TBUS_TEXT_(text) tbus_text_(text, tbus_rank_<2>())
+#else
+/* An array of unknown size is compatible with every other, and sizeof must not see it. */
+#define TBUS_IS_SIZED_(type) \
+    (__builtin_types_compatible_p(type, char[]) && !__builtin_types_compatible_p(type, char[1]))
+#define TBUS_ARRAY_SIZE_(type) \
+    sizeof(*__builtin_choose_expr(TBUS_IS_SIZED_(type), (type *)0, (char *)0))
+#define TBUS_TEXT_(text) \
+    tbus_c_string_(text, TBUS_ARRAY_SIZE_(__typeof__(text)), __builtin_object_size(text, 1))
+#endif
 
 /* A counter keeps the type of its expression, which is evaluated once. */
 #ifdef __cplusplus
@@ -65,18 +119,18 @@ template <typename T> constexpr tbus_type tbus_number_type_()
 template <typename T> auto tbus_promoted_(const T &value, int) -> decltype(+value);
 template <typename T> int64_t tbus_promoted_(const T &scoped_enum, long);
 }
-#define TBUS_NUMBER_TYPE_(value) tbus_number_type_<decltype(tbus_promoted_(value, 0))>()
+#define TBUS_NAME_LEVEL_TYPE_(name, value, ...) \
+    constexpr tbus_type tbus_level_type_ = tbus_number_type_<decltype(tbus_promoted_(value, 0))>();
+#define TBUS_LEVEL_TYPE_(value) tbus_level_type_
 #else
+#define TBUS_NAME_LEVEL_TYPE_(...)
 /* clang-format off */
-#define TBUS_NUMBER_TYPE_(value) \
+#define TBUS_LEVEL_TYPE_(value) \
     _Generic((value) + 0L, float: TBUS_TYPE_F64, double: TBUS_TYPE_F64, \
              long double: TBUS_TYPE_F64, unsigned long: TBUS_TYPE_U64, \
              unsigned long long: TBUS_TYPE_U64, default: TBUS_TYPE_I64)
 /* clang-format on */
 #endif
-#define TBUS_NUMBER_(name, value)    \
-    (name, TBUS_NUMBER_TYPE_(value), \
-     TBUS_NUMBER_TYPE_(value) == TBUS_TYPE_F64 ? TBUS_FLOAT_(value) : TBUS_INTEGER_(value), 0)
 
 #define TBUS_JOIN_(a, b, c) TBUS_PASTE_(a, b, c)
 #define TBUS_PASTE_(a, b, c) a##b##c
@@ -127,9 +181,14 @@ template <typename T> int64_t tbus_promoted_(const T &scoped_enum, long);
 #define TBUS_EACH_33_(f, name, x, ...) f x TBUS_EACH_32_(f, name, __VA_ARGS__)
 #define TBUS_EACH_34_(f, name, x, ...) f x TBUS_EACH_33_(f, name, __VA_ARGS__)
 
-#define TBUS_DESCRIBE_(name, type, bits, size) {"" name, type},
-#define TBUS_VALUE_(name, type, bits, size) {bits, size},
-#define TBUS_IS_NUMBER_(name, type, bits, size) !((0xc0U >> (type)) & 1U) &&
+#define TBUS_DESCRIBE_(name, type, value) {"" name, type},
+#define TBUS_VALUE_(name, type, value) value,
+
+/* A constant with a bit for each field that is text or bytes, the first field's lowest. */
+#define TBUS_TEXTS_(...) \
+    (TBUS_EACH_(TBUS_TEXT_BIT_, __VA_ARGS__) UINT64_C(0) TBUS_EACH_(TBUS_BRACKET_, __VA_ARGS__))
+#define TBUS_TEXT_BIT_(name, type, value) ((0xc0U >> (type)) & 1U) + 2 * (
+#define TBUS_BRACKET_(name, type, value) )
 
 #ifdef TBUS_DISABLE
 
@@ -167,18 +226,65 @@ TBUS_INLINE_ void tbus_leave_(const struct tbus_scope_ *scope)
         tbus_scope_end(scope->site, scope->token);
 }
 
+#define TBUS_FIELDS_(...)                       \
+    {                                           \
+        TBUS_EACH_(TBUS_DESCRIBE_, __VA_ARGS__) \
+        {                                       \
+            TBUS_NULL_, TBUS_TYPE_U64           \
+        }                                       \
+    }
+#define TBUS_SITE_MEMBERS_(gate, fields, kind, ...)                         \
+    {                                                                       \
+        gate, TBUS_NAME_(__VA_ARGS__, 0), __FILE__, fields, __LINE__, kind, \
+            TBUS_COUNT_(__VA_ARGS__)                                        \
+    }
+
+#ifdef __cplusplus
+/*
+ * g++ makes a static variable of an inline function a unique symbol, and glibc never unloads a
+ * library that has one. So a site is a hidden static member, which a local class describes.
+ */
+extern "C++" {
+template <size_t N> struct tbus_field_list_ {
+    tbus_field at[N + 1];
+};
+
+template <typename Place> struct __attribute__((__visibility__("hidden"))) tbus_statics_ {
+    static const uint32_t gate;
+    static const decltype(Place::tbus_fields_()) fields;
+    static tbus_site site;
+};
+template <typename Place> const uint32_t tbus_statics_<Place>::gate = 0;
+template <typename Place>
+const decltype(Place::tbus_fields_()) tbus_statics_<Place>::fields = Place::tbus_fields_();
+template <typename Place>
+tbus_site tbus_statics_<Place>::site = Place::tbus_made_(&gate, fields.at);
+}
+
+#define TBUS_DEFINE_SITE_(kind, ...)                                               \
+    struct tbus_place_ {                                                           \
+        static constexpr tbus_field_list_<TBUS_COUNT_(__VA_ARGS__)> tbus_fields_() \
+        {                                                                          \
+            return {TBUS_FIELDS_(__VA_ARGS__)};                                    \
+        }                                                                          \
+        static constexpr tbus_site tbus_made_(const uint32_t *tbus_gate_,          \
+                                              const tbus_field *tbus_at_)          \
+        {                                                                          \
+            return TBUS_SITE_MEMBERS_(tbus_gate_, tbus_at_, kind, __VA_ARGS__);    \
+        }                                                                          \
+    };                                                                             \
+    tbus_site &tbus_site_ = tbus_statics_<tbus_place_>::site
+#else
+#define TBUS_DEFINE_SITE_(kind, ...)                                           \
+    static const uint32_t tbus_unresolved_ = 0;                                \
+    static const struct tbus_field tbus_fields_[] = TBUS_FIELDS_(__VA_ARGS__); \
+    static struct tbus_site tbus_site_ =                                       \
+        TBUS_SITE_MEMBERS_(&tbus_unresolved_, tbus_fields_, kind, __VA_ARGS__)
+#endif
+
 #define TBUS_SITE_(kind, operands, ...)                                                        \
     TBUS_ASSERT_(TBUS_COUNT_(__VA_ARGS__) <= TBUS_MAX_FIELDS + (operands), "too many fields"); \
-    static const uint32_t tbus_unresolved_ = 0;                                                \
-    static const struct tbus_field tbus_fields_[] = {                                          \
-        TBUS_EACH_(TBUS_DESCRIBE_, __VA_ARGS__){TBUS_NULL_, TBUS_TYPE_U64}};                   \
-    static struct tbus_site tbus_site_ = {&tbus_unresolved_,                                   \
-                                          TBUS_NAME_(__VA_ARGS__, 0),                          \
-                                          __FILE__,                                            \
-                                          tbus_fields_,                                        \
-                                          __LINE__,                                            \
-                                          kind,                                                \
-                                          TBUS_COUNT_(__VA_ARGS__)}
+    TBUS_DEFINE_SITE_(kind, __VA_ARGS__)
 
 #ifdef __cplusplus
 extern "C++" {
@@ -196,11 +302,20 @@ template <size_t N> TBUS_INLINE_ const tbus_value *tbus_array_(const tbus_value 
  * One expression, so that a temporary, as in name().c_str(), lives until its text is copied. The
  * condition is a constant: up to two numbers travel in registers.
  */
-#define TBUS_CALL_(...)                                                              \
-    (tbus_values_ = TBUS_ARRAY_(TBUS_EACH_(TBUS_VALUE_, __VA_ARGS__){0, 0}, {0, 0}), \
-     TBUS_EACH_(TBUS_IS_NUMBER_, __VA_ARGS__) TBUS_COUNT_(__VA_ARGS__) <= 2          \
-         ? tbus_emit_pair(&tbus_site_, tbus_values_[0].bits, tbus_values_[1].bits)   \
-         : tbus_emit(&tbus_site_, tbus_values_))
+#define TBUS_CALL_(...)                                                                           \
+    (tbus_values_ = TBUS_ARRAY_(TBUS_EACH_(TBUS_VALUE_, __VA_ARGS__) TBUS_PADDING_(__VA_ARGS__)), \
+     TBUS_TEXTS_(__VA_ARGS__) == 0 && TBUS_COUNT_(__VA_ARGS__) <= 2                               \
+         ? tbus_emit_pair(&tbus_site_, tbus_values_[0].bits, tbus_values_[1].bits)                \
+         : tbus_emit_fields_(&tbus_site_, tbus_values_, TBUS_TEXTS_(__VA_ARGS__)))
+
+/* Makes the values at least two. */
+#define TBUS_PADDING_(...) TBUS_JOIN_(TBUS_PADDING_, TBUS_HAS_FIELDS_(__VA_ARGS__), _)
+#define TBUS_PADDING_0_ \
+    {0, 0},             \
+    {                   \
+        0, 0            \
+    }
+#define TBUS_PADDING_1_
 
 #define TBUS_EVENT_(kind, operands, ...)           \
     do {                                           \
@@ -249,10 +364,18 @@ template <size_t N> TBUS_INLINE_ const tbus_value *tbus_array_(const tbus_value 
 #define TBUS_WITH_0_(kind, wrap, name, x) TBUS_EVENT_(kind, 1, name, wrap(x))
 #define TBUS_WITH_1_(kind, wrap, name, x, ...) TBUS_EVENT_(kind, 1, name, wrap(x), __VA_ARGS__)
 #define TBUS_ID_(id) TBUS_U64("id", id)
-#define TBUS_LEVEL_(value) TBUS_NUMBER_("value", value)
+
+#define TBUS_COUNTER_(...)                                       \
+    do {                                                         \
+        TBUS_NAME_LEVEL_TYPE_(__VA_ARGS__, 0)                    \
+        TBUS_WITH_(TBUS_KIND_COUNTER, TBUS_LEVEL_, __VA_ARGS__); \
+    } while (0)
+#define TBUS_LEVEL_(value)             \
+    ("value", TBUS_LEVEL_TYPE_(value), \
+     TBUS_LEVEL_TYPE_(value) == TBUS_TYPE_F64 ? TBUS_FLOAT_(value) : TBUS_INTEGER_(value))
 
 #define TBUS_STACK_(...) TBUS_JOIN_(TBUS_STACK_, TBUS_HAS_FIELDS_(0, __VA_ARGS__), _)(__VA_ARGS__)
-#define TBUS_FRAMES_ ("stack", TBUS_TYPE_BYTES, 0, 0)
+#define TBUS_FRAMES_ ("stack", TBUS_TYPE_BYTES, tbus_value_(0, 0))
 #define TBUS_STACK_0_(name) TBUS_EVENT_(TBUS_KIND_STACK, 1, name, TBUS_FRAMES_)
 #define TBUS_STACK_1_(name, ...) TBUS_EVENT_(TBUS_KIND_STACK, 1, name, TBUS_FRAMES_, __VA_ARGS__)
 

@@ -80,7 +80,7 @@ class HabitsTest(FaultTest):
     def test_several_copies_of_libbus_are_one_process(self):
         second = shutil.copy(program('libplugin-own-copy.so'), self.tmp)
         self.hazard('loading', 2, 'work', program('libplugin-own-copy.so'), second)
-        self.assertEqual(len(self.regions()), 3)
+        self.assertEqual(len(self.regions()), 5)  # the host, and each time that a copy is loaded
         self.drain_once()
         self.assertEqual(distinct(self.check(4), 'process'), 1)
 

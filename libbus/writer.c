@@ -1,0 +1,104 @@
+/*
+ * Finds the calling thread's writer.
+ *
+ * In libbus.so and in an executable it is thread-local, at a fixed distance from the thread
+ * pointer. A static copy in a shared library can use neither kind of thread-local storage: the
+ * initial-exec kind stops a plugin with large variables of its own from loading, and the dynamic
+ * kind calls malloc() at the first touch, which may be in a signal handler. Such a copy keeps its
+ * writers in a hash table by thread id instead, and leaves nothing behind in any thread.
+ */
+#include <errno.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include "libbus/state.h"
+
+intptr_t tbus_writer_offset;
+struct tbus_writer tbus_no_writer = {.busy = true};
+
+pid_t tbus_libc_tid(void)
+{
+    /* The id of a thread's CPU clock is the only public form of the id that libc has stored. */
+    clockid_t clock = 0;
+    pthread_getcpuclockid(pthread_self(), &clock);
+    return ~(clock >> 3);
+}
+
+static struct tbus_writer *use_thread_local(struct tbus_writer *writer)
+{
+    intptr_t offset = (intptr_t)writer - (intptr_t)__builtin_thread_pointer();
+    __atomic_store_n(&tbus_writer_offset, offset, __ATOMIC_RELAXED);
+    return writer;
+}
+
+#ifdef TBUS_SHARED_LIBRARY
+
+struct tbus_writer *tbus_find_writer(void)
+{
+    static __thread struct tbus_writer writer __attribute__((tls_model("initial-exec")));
+    return use_thread_local(&writer);
+}
+
+#else
+
+enum {
+    SLOTS = 2048,
+    PROBES = 64, /* the slots that one thread may have */
+};
+
+/* A slot is never emptied, but passes to a new thread once its own has ended. */
+static _Atomic pid_t tids[SLOTS];
+static struct slot {
+    void *thread_pointer; /* tells a new thread from an earlier one with the same id */
+    struct tbus_writer writer;
+} slots[SLOTS];
+
+extern const ElfW(Ehdr) __ehdr_start __attribute__((visibility("hidden")));
+
+/* Not inlined, so that the variable's address is computed only where the linker has fixed it. */
+__attribute__((noinline)) static struct tbus_writer *writer_in_executable(void)
+{
+    static __thread struct tbus_writer writer;
+    return use_thread_local(&writer);
+}
+
+static struct tbus_writer *reset(struct slot *slot)
+{
+    slot->writer = (struct tbus_writer){0};
+    slot->thread_pointer = __builtin_thread_pointer();
+    return &slot->writer;
+}
+
+static struct tbus_writer *claim_slot(pid_t tid)
+{
+    int saved_errno = errno;
+    if ((uintptr_t)&__ehdr_start + __ehdr_start.e_phoff == getauxval(AT_PHDR))
+        return writer_in_executable();
+    for (unsigned i = 0; i < PROBES; i++) {
+        unsigned at = ((unsigned)tid + i) % SLOTS;
+        pid_t owner = atomic_load(&tids[at]);
+        bool vacant = !owner || (tgkill(getpid(), owner, 0) != 0 && errno == ESRCH);
+        errno = saved_errno;
+        if (vacant && atomic_compare_exchange_strong(&tids[at], &owner, tid))
+            return reset(&slots[at]);
+    }
+    return &tbus_no_writer;
+}
+
+struct tbus_writer *tbus_find_writer(void)
+{
+    pid_t tid = tbus_libc_tid();
+    for (unsigned i = 0; i < PROBES; i++) {
+        unsigned at = ((unsigned)tid + i) % SLOTS;
+        pid_t owner = atomic_load_explicit(&tids[at], memory_order_relaxed);
+        if (owner == tid && slots[at].thread_pointer == __builtin_thread_pointer())
+            return &slots[at].writer;
+        if (owner == tid)
+            return reset(&slots[at]);
+        if (!owner)
+            break;
+    }
+    return claim_slot(tid);
+}
+
+#endif
