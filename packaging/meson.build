@@ -3,6 +3,8 @@ datadir = get_option('datadir')
 install_subdir('../docs', install_dir: datadir / 'doc/tracebus', strip_directory: true)
 install_data('../LICENSE', install_dir: datadir / 'doc/tracebus')
 
+subdir('cmake')
+
 # Each with its summary, and the pages of docs/ that it is made from.
 manuals = {
   'libbus.3': ['emit events onto a shared-memory trace bus',

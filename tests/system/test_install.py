@@ -1,7 +1,7 @@
 """What `meson install` puts under DESTDIR. packages.py has the slower ways to install."""
 import re
 
-from harness import BUILD, parse_json, recipe
+from harness import BUILD, SOURCE, parse_json, recipe
 from installed import InstalledTest
 
 OPTIONS = {option['name']: option['value'] for option in
@@ -29,6 +29,29 @@ class Install(InstalledTest):
             for command, shared in (['make'], True), (['sh', 'static'], False):
                 self.execute(*command, cwd=folder)
                 self.check_hello(self.bin / 'tracebus', folder / 'hello', shared)
+
+    def test_cmake_finds_every_target_in_a_prefix_that_was_moved(self):
+        if OPTIONS['b_sanitize'] != 'none':
+            self.skipTest('a sanitized library needs more than CMake gives')
+        self.require('cmake', 'ninja')
+        folder = self.project({
+            'read.c': (SOURCE / 'examples/read.c').read_text(),
+            'plain.c': 'int main(void) { return 0; }',
+            'CMakeLists.txt': recipe('install', 'cmake_minimum') + ''.join(
+                f'add_executable({name} {source})\n'
+                f'target_link_libraries({name} PRIVATE tracebus::libbus-{name})\n'
+                for name, source in [('static', 'hello.c'), ('reader', 'read.c'),
+                                     ('functions', 'plain.c'), ('functions-static', 'plain.c')])})
+        self.execute('cmake', '-GNinja', '-B.', f'-DCMAKE_PREFIX_PATH={self.bin.parent}',
+                     '-DCMAKE_INTERPROCEDURAL_OPTIMIZATION=ON', cwd=folder)
+        self.execute('ninja', cwd=folder)
+        self.check_hello(self.bin / 'tracebus', folder / 'hello', shared=True)
+        self.check_hello(self.bin / 'tracebus', folder / 'static', shared=False)
+        for name in 'functions', 'functions-static':
+            self.dir = self.tmp / name
+            self.record(folder / name)
+            self.assertEqual([event['name'] for event in self.events()], ['main', 'main'])
+        self.assertEqual(len(self.execute(folder / 'reader', self.dir).stdout.splitlines()), 2)
 
     def test_libraries_export_only_versioned_names_of_their_headers(self):
         headers = ''.join(path.read_text() for path in self.tmp.glob('stage/**/tracebus/*.h'))
