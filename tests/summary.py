@@ -1,4 +1,9 @@
-"""Counts single cases in meson's test log, which counts programs: summary.py testlog.json"""
+"""Counts single cases in meson's test log, which counts programs.
+
+usage: summary.py testlog.json ALLOWED_SKIPS
+
+A skip counts as a failure unless its reason matches that regular expression.
+"""
 import json
 import re
 import sys
@@ -23,9 +28,16 @@ def cases(program):
         yield ('passed' if result == 'OK' else 'skipped'), name, last_line
 
 
-def main(log):
+def judge(verdict, name, reason, allowed_skips):
+    if verdict == 'skipped' and not re.search(allowed_skips, reason):
+        return 'failed', name, f'an unexpected skip: {reason}'
+    return verdict, name, reason
+
+
+def main(log, allowed_skips):
     with open(log) as lines:
-        results = [case for line in lines for case in cases(json.loads(line))]
+        results = [judge(*case, allowed_skips)
+                   for line in lines for case in cases(json.loads(line))]
     verdicts = [verdict for verdict, _, _ in results]
     print()
     for verdict, name, reason in sorted(results, key=lambda case: case[0], reverse=True):
@@ -36,4 +48,4 @@ def main(log):
 
 
 if __name__ == '__main__':
-    sys.exit(main(sys.argv[1]))
+    sys.exit(main(*sys.argv[1:]))
