@@ -8,10 +8,10 @@
  * writers in a hash table by thread id instead, and leaves nothing behind in any thread.
  */
 #include <errno.h>
-#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "libbus/state.h"
+#include "libbus/unload.h"
 
 intptr_t tbus_writer_offset;
 struct tbus_writer tbus_no_writer = {.busy = true};
@@ -53,8 +53,6 @@ static struct slot {
     struct tbus_writer writer;
 } slots[SLOTS];
 
-extern const ElfW(Ehdr) __ehdr_start __attribute__((visibility("hidden")));
-
 /* Not inlined, so that the variable's address is computed only where the linker has fixed it. */
 __attribute__((noinline)) static struct tbus_writer *writer_in_executable(void)
 {
@@ -72,7 +70,7 @@ static struct tbus_writer *reset(struct slot *slot)
 static struct tbus_writer *claim_slot(pid_t tid)
 {
     int saved_errno = errno;
-    if ((uintptr_t)&__ehdr_start + __ehdr_start.e_phoff == getauxval(AT_PHDR))
+    if (tbus_is_in_executable())
         return writer_in_executable();
     for (unsigned i = 0; i < PROBES; i++) {
         unsigned at = ((unsigned)tid + i) % SLOTS;
