@@ -7,12 +7,12 @@ from harness import BUILD, SOURCE, BusTest
 
 
 class Haskell(BusTest):
-    def collect(self, *options):
+    def collect(self, *options, runtime=('-threaded',)):
         self.require('ghc')
-        binary = FOLDER / 'collect'
+        binary = FOLDER / ''.join(['collect', *runtime])
         if not binary.exists():
             link = [f'-optl{flag}' for flag in flags_of('libbus-ghc') if not flag.startswith('-I')]
-            output_of('ghc', '-threaded', '-rtsopts', '-outputdir', FOLDER, '-o', binary,
+            output_of('ghc', *runtime, '-rtsopts', '-outputdir', FOLDER, '-o', binary,
                       'Collect.hs', 'earlier_hook.c', *link, cwd=CODE)
         done = self.record(binary, '+RTS', *options)
         spans = self.events('--name', 'ghc.gc')
@@ -38,6 +38,10 @@ class Haskell(BusTest):
         _, collections = self.collect()
         self.assertGreater(len(collections), 10)
         self.assertTrue(all(0 < fields['elapsed_ns'] < 100e9 for fields in collections))
+
+    def test_without_threads_a_collection_waits_for_nobody(self):
+        _, collections = self.collect(runtime=())
+        self.assertEqual({fields['sync_elapsed_ns'] for fields in collections}, {0})
 
 
 class Python(BusTest):

@@ -22,14 +22,17 @@ static atomic_flag installed = ATOMIC_FLAG_INIT;
 static void report_collection(const struct GCDetails_ *details)
 {
     uint64_t end = tbus_now();
-    Time pause = details->sync_elapsed_ns + details->elapsed_ns;
+    /* Without -threaded there is no thread to wait for, and the runtime gives its uptime here. */
+    Time sync = rtsSupportsBoundThreads() ? details->sync_elapsed_ns : 0;
+    Time pause = sync + details->elapsed_ns;
     TBUS_SPAN("ghc.gc", end - tbus_ticks(pause > 0 ? (uint64_t)TimeToNS(pause) : 0), end,
               COUNT(gen), COUNT(threads), COUNT(allocated_bytes), COUNT(live_bytes),
               COUNT(large_objects_bytes), COUNT(compact_bytes), COUNT(slop_bytes),
               COUNT(mem_in_use_bytes), COUNT(copied_bytes), COUNT(par_max_copied_bytes),
-              COUNT(par_balanced_copied_bytes), TIME(sync_elapsed_ns), TIME(cpu_ns),
-              TIME(elapsed_ns), TIME(nonmoving_gc_sync_cpu_ns), TIME(nonmoving_gc_sync_elapsed_ns),
-              TIME(nonmoving_gc_cpu_ns), TIME(nonmoving_gc_elapsed_ns) NEWER_FIELDS);
+              COUNT(par_balanced_copied_bytes), TBUS_I64("sync_elapsed_ns", TimeToNS(sync)),
+              TIME(cpu_ns), TIME(elapsed_ns), TIME(nonmoving_gc_sync_cpu_ns),
+              TIME(nonmoving_gc_sync_elapsed_ns), TIME(nonmoving_gc_cpu_ns),
+              TIME(nonmoving_gc_elapsed_ns) NEWER_FIELDS);
     TBUS_COUNTER("ghc.heap.live_bytes", details->live_bytes);
     TBUS_COUNTER("ghc.heap.large_objects_bytes", details->large_objects_bytes);
     TBUS_COUNTER("ghc.heap.mem_in_use_bytes", details->mem_in_use_bytes);
