@@ -79,11 +79,13 @@ static inline bool tbus_ends_with_call(const uint8_t code[8])
 
 #endif
 
-/* A return address as the stack holds it may be signed. */
+/* A return address as the stack holds it may be signed, in however many bits addresses leave. */
 static inline uintptr_t tbus_plain_address(uintptr_t saved)
 {
 #if defined(__aarch64__)
-    saved &= (UINT64_C(1) << 48) - 1;
+    register uintptr_t link __asm__("x30") = saved;
+    __asm__("hint #7" : "+r"(link)); /* xpaclri, which does nothing on a CPU that cannot sign */
+    saved = link;
 #endif
     return saved;
 }
