@@ -1,4 +1,9 @@
-/* Turns addresses into code ids, and describes each module in the table at its first use. */
+/*
+ * Turns addresses into code ids, and describes each module in the table at its first use. Modules
+ * that came with the program are remembered by their address ranges. A plugin is looked up every
+ * time, because another may have taken its place. All of this runs on the event path, and so calls
+ * none of the functions of libc that a program may replace with traced ones.
+ */
 #include "libbus/modules.h"
 
 #include <limits.h>
@@ -6,8 +11,8 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-#include "common/code.h"
 #include "libbus/state.h"
+#include "libbus/text.h"
 
 #define GNU_NOTE_NAME "GNU"
 
@@ -23,11 +28,15 @@ static _Atomic struct hint {
 
 /* The loader knows neither: the program has no name there, and a plugin's may be relative. */
 static char program_path[PATH_MAX], start_folder[PATH_MAX];
-static uintptr_t loader_base;
+static uintptr_t loader_base, program_segments, program_segment_count;
+
+static struct tbus_code_name *_Atomic code_names;
 
 void tbus_note_paths(void)
 {
     loader_base = getauxval(AT_BASE);
+    program_segments = getauxval(AT_PHDR);
+    program_segment_count = getauxval(AT_PHNUM);
     /* With no base, the file that the kernel ran may be the loader, given the program's name. */
     if (!loader_base || readlink("/proc/self/exe", program_path, sizeof program_path - 1) < 0)
         strncpy(program_path, (const char *)getauxval(AT_EXECFN), sizeof program_path - 1);
@@ -43,9 +52,9 @@ static uint32_t find_build_id(const struct dl_find_object *module, const void **
     const ElfW(Phdr) * segments;
     size_t count;
     if (!*map->l_name) {
-        segments = (const void *)getauxval(AT_PHDR);
-        count = getauxval(AT_PHNUM);
-    } else if (memcmp(header->e_ident, ELFMAG, SELFMAG) == 0) {
+        segments = (const void *)program_segments;
+        count = program_segment_count;
+    } else if (header->e_ident[EI_MAG0] == ELFMAG0 && header->e_ident[EI_MAG1] == ELFMAG1) {
         segments = (const void *)((const char *)header + header->e_phoff);
         count = header->e_phnum;
     } else {
@@ -66,27 +75,39 @@ static uint64_t hash_build_id(const char *id, uint32_t size)
     uint64_t first, last;
     if (size < sizeof first)
         return tbus_hash(0, id, size);
-    memcpy(&first, id, sizeof first);
-    memcpy(&last, id + size - sizeof last, sizeof last);
+    __builtin_memcpy(&first, id, sizeof first);
+    __builtin_memcpy(&last, id + size - sizeof last, sizeof last);
     return tbus_mix(tbus_mix(first) + last);
+}
+
+/* A name with no folder, as the vDSO has, is no path. */
+static bool is_relative_path(const char *path)
+{
+    const char *slash = path;
+    while (*slash && *slash != '/')
+        slash++;
+    return *slash && slash != path;
 }
 
 /* Returns the module's number, or 0 if the table is full. */
 static uint32_t describe_module(const char *name, const void *id, uint32_t id_size)
 {
     const char *path = *name ? name : program_path;
-    uint64_t hash = id_size ? hash_build_id(id, id_size) : tbus_hash(0, path, strlen(path));
+    size_t path_size = tbus_text_size(path, PATH_MAX);
+    uint64_t hash = id_size ? hash_build_id(id, id_size) : tbus_hash(0, path, path_size);
     struct tbus_module_annotation fixed = {(uint32_t)hash | TBUS_MODULE_BIT, id_size};
     if (tbus_table_find(hash))
         return fixed.number;
 
-    const char *folder = *path != '/' && strchr(path, '/') ? start_folder : "";
+    size_t folder_size = is_relative_path(path) ? tbus_text_size(start_folder, PATH_MAX) : 0;
     struct tbus_entry *entry =
-        tbus_table_claim(hash, sizeof fixed + id_size + strlen(folder) + strlen(path) + 1);
+        tbus_table_claim(hash, sizeof fixed + id_size + folder_size + path_size + 1);
     if (!entry)
         return 0;
-    char *out = mempcpy(mempcpy(entry->payload, &fixed, sizeof fixed), id, id_size);
-    stpcpy(stpcpy(out, folder), path);
+    char *out = tbus_copy(entry->payload, &fixed, sizeof fixed);
+    out = tbus_copy(out, id, id_size);
+    out = tbus_copy(out, start_folder, folder_size);
+    tbus_copy(out, path, path_size + 1);
     tbus_table_publish(entry, TBUS_ANNOTATION_MODULE);
     return fixed.number;
 }
@@ -113,7 +134,7 @@ static void remember(struct tbus_presence *process, const struct dl_find_object 
     struct tbus_known_module *known = &process->modules[index];
     known->start = (uintptr_t)module->dlfo_map_start;
     known->shift = shift;
-    /* Release: the partner is the acquire in tbus_function_id(). */
+    /* Release: the partner is the acquire in tbus_code_id(). */
     atomic_store_explicit(&known->size, (uintptr_t)module->dlfo_map_end - known->start,
                           memory_order_release);
 }
@@ -149,27 +170,61 @@ static uint64_t meet_module(struct tbus_presence *process, const struct dl_find_
     return shift_of(number, map);
 }
 
-/* A plugin comes this way every time, as another may have taken its place since the last. */
 __attribute__((noinline)) static uint64_t look_up(uintptr_t address)
 {
     struct dl_find_object module;
-    if (!tbus_table() && atomic_load(&tbus_program.opens) > 0)
-        tbus_process_attach();
     struct tbus_presence *process = tbus_ready_process();
     bool found = process && tbus_find_module(address, &module);
     return found ? address + meet_module(process, &module) : address;
 }
 
-uint64_t tbus_function_id(const void *code)
+uint64_t tbus_code_id(uintptr_t address)
 {
-    uintptr_t address = (uintptr_t)code, size;
     struct tbus_presence *process = tbus_process();
     if (!process)
         return address;
+    uintptr_t size;
     /* Acquire: the partner is the release in remember(). */
     for (struct tbus_known_module *known = process->modules;
          (size = atomic_load_explicit(&known->size, memory_order_acquire)); known++)
         if (__builtin_expect(address - known->start < size, 1))
             return address + known->shift;
     return look_up(address);
+}
+
+bool tbus_module_is_one_build(uintptr_t address)
+{
+    struct dl_find_object module;
+    const void *id;
+    return tbus_find_module(address, &module) &&
+           (find_build_id(&module, &id) || is_permanent(module.dlfo_link_map));
+}
+
+static bool describe_code_name(const struct tbus_code_name *named)
+{
+    struct tbus_code_name_annotation range = named->range;
+    range.start = tbus_code_id((uintptr_t)range.start);
+    struct tbus_entry *entry =
+        tbus_table_claim(tbus_mix((uintptr_t)named), sizeof range + strlen(named->name) + 1);
+    if (entry) {
+        stpcpy(mempcpy(entry->payload, &range, sizeof range), named->name);
+        tbus_table_publish(entry, TBUS_ANNOTATION_CODE_NAME);
+    }
+    return entry;
+}
+
+bool tbus_add_code_name(struct tbus_code_name *named)
+{
+    if (!describe_code_name(named))
+        return false;
+    named->next = atomic_load(&code_names);
+    while (!atomic_compare_exchange_weak(&code_names, &named->next, named))
+        continue;
+    return true;
+}
+
+void tbus_repeat_code_names(void)
+{
+    for (const struct tbus_code_name *named = atomic_load(&code_names); named; named = named->next)
+        describe_code_name(named);
 }

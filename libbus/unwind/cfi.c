@@ -1,8 +1,10 @@
-/* Of DWARF's rules this follows only those for the CFA, the frame pointer and the return address.
+/*
+ * .eh_frame_hdr is a sorted index of a module's functions. It leads to a function's record in
+ * .eh_frame, which holds a small program, and links to a first part that many records share.
+ * Running both up to an address gives the rule that holds there. Of DWARF's rules this follows only
+ * those for the CFA, the frame pointer and the return address.
  */
 #include "libbus/unwind/cfi.h"
-
-#include <string.h>
 
 enum {
     INDEX_FORMAT = 0x3b031b01, /* version 1, with the 32-bit encodings that every linker writes */
@@ -174,7 +176,7 @@ static bool execute(struct interpreter *in, uint8_t code)
 static const uint8_t *end_of(const uint8_t *record)
 {
     uint32_t size;
-    memcpy(&size, record, sizeof size);
+    __builtin_memcpy(&size, record, sizeof size);
     return record + sizeof size + size;
 }
 
