@@ -25,11 +25,17 @@ def output_of(*command, **options):
 
 @functools.cache
 def flags_of(package):
-    """Those of the build folder, and run paths that stand in for an installation."""
+    """Those of the build folder, and run paths that stand in for an installation.
+
+    'static PACKAGE' links our libraries statically, and libc as usual.
+    """
+    static, _, package = package.rpartition(' ')
     if not (BUILD / 'meson-uninstalled' / f'{package}-uninstalled.pc').exists():
         raise unittest.SkipTest(f'{package} is not built on this machine')
     env = {**os.environ, 'PKG_CONFIG_PATH': str(BUILD / 'meson-uninstalled')}
     flags = shlex.split(output_of('pkg-config', '--cflags', '--libs', package, env=env))
+    if static:
+        flags = ['-Wl,-Bstatic', *flags, '-Wl,-Bdynamic']
     # After libc, the sanitizers check our code but replace none of libc's functions.
     runtimes = ['-Wl,--no-as-needed', '-lc', '-lasan', '-lubsan'] if sanitizers() else []
     return flags + [f'-Wl,-rpath,{flag[2:]}' for flag in flags if flag.startswith('-L')] + runtimes
@@ -40,11 +46,13 @@ def compiled(compiler, source, package, *flags):
     """Returns the binary, which has the source's name and a folder to itself."""
     if not shutil.which(compiler):
         raise unittest.SkipTest(f'{compiler} is not installed')
-    if sanitizers() and '-static' in flags:
+    if sanitizers() and {'-static', '-static-pie'} & set(flags):
         raise unittest.SkipTest("this build's sanitizers cannot be linked statically")
     binary = Path(tempfile.mkdtemp(dir=FOLDER)) / Path(source).stem
-    output_of(compiler, '-O2', '-g', '-D_GNU_SOURCE', '-o', binary, CODE / source,
-              *(flags_of(package) if package else []), *flags)
+    given = flags_of(package) if package else []
+    if '-static-pie' in flags:  # glibc crashes on a run path in such a program
+        given = [flag for flag in given if '-rpath' not in flag]
+    output_of(compiler, '-O2', '-g', '-D_GNU_SOURCE', '-o', binary, CODE / source, *given, *flags)
     return binary
 
 
@@ -56,7 +64,7 @@ def line_of(source, label):
 
 
 def call_tree(events):
-    """Begins and ends, which must nest, as text such as 'main{a{b} c}'."""
+    """Begins and ends, which must nest, as text such as 'main{a{b} c}'. ! is cut short."""
     text, opened = '', []
     for event in events:
         if event['kind'] == 'begin':
@@ -64,5 +72,5 @@ def call_tree(events):
             text += f' {event["name"]}{{'
         elif event['kind'] == 'end':
             assert opened and opened.pop() == event['name'], f'{event} after {text[-200:]}'
-            text += '}'
+            text += '}!' if event['fields'].get('cut_short') else '}'
     return text.replace('{ ', '{').replace('{}', '').strip()

@@ -26,10 +26,28 @@ class Adapter:
         self.assertEqual(call_tree(self.trace(case)), f'main{{{case}{{{inside}}}}}')
 
     def test_longjmp_closes_the_calls_that_it_skips(self):
-        self.check('jumping', 'skipped{jump} skipped{jump} roomy')
+        self.check('jumping', 'skipped{jump!}! skipped{jump!}! roomy')
 
     def test_longjmp_within_a_recursion(self):
-        self.check('jumping_in_recursion', 'catch_at{catch_at{catch_at{catch_at{jump}}} leaf}')
+        self.check('jumping_in_recursion', 'catch_at{catch_at{catch_at{catch_at{jump!}!}!} leaf}')
+
+    def test_exit_tells_the_calls_that_led_to_it_from_those_that_were_skipped(self):
+        self.check('exiting', 'skipped{jump!}!')
+
+    def test_a_skipped_call_is_incomplete_in_stats_also_with_a_minimum_duration(self):
+        for minimum in '', '1ns':
+            self.dir = self.tmp / f'trace{minimum}'
+            self.record(self.program(), 'jumping', env={'TRACEBUS_MIN_DURATION': minimum})
+            rows = parse_json(self.tracebus('stats', '--format', 'json', self.dir).stdout)['spans']
+            self.assertEqual({row['name']: row['incomplete'] for row in rows},
+                             {'main': 0, 'jumping': 0, 'skipped': 2, 'jump': 2, 'roomy': 0})
+
+    def test_a_suspended_call_is_whole_or_cut_short(self):
+        for higher, tree in ((0, 'fetch{yield{fetch{yield!}!} leaf}'),
+                             (1, 'fetch{yield!}! fetch{yield{leaf}!}!')):
+            self.dir = self.tmp / f'trace{higher}'
+            self.record(compiled(self.cc, 'fibers.c', self.package), higher)
+            self.assertEqual(call_tree(self.events()), f'main{{resume{{{tree}}}}}')
 
     def test_signal_handlers_nest_on_either_stack(self):
         self.check('signalling', ' '.join(['interrupted{handler{leaf} leaf}'] * 2))
@@ -80,8 +98,10 @@ class Adapter:
     def test_exceptions_and_cxx_names(self):
         self.record(compiled(self.cxx, 'throwing.cc', self.package))
         sale = 'shop::sell(int){shop::Till<int>::ring(int)}'
+        # Only gcc calls the hook while it unwinds.
+        failed = sale if self.cc == 'gcc' else sale.replace('}', '!}!')
         self.assertEqual(call_tree(self.events()),
-                         f'main{{{sale} shop::apologise(char const*) {sale}}}')
+                         f'main{{{failed} shop::apologise(char const*) {sale}}}')
 
 
 class Instrumented(Adapter):
@@ -92,6 +112,18 @@ class Instrumented(Adapter):
 
     def test_inlined_functions(self):
         self.check('inlining', 'inlined{leaf} inlined{leaf}')
+
+    def test_frames_that_grow_or_are_realigned(self):
+        self.check('odd_frames', 'growing{inlined{leaf}} realigned{inlined{leaf}} roomy')
+
+    def test_code_with_no_unwind_tables(self):
+        binary = compiled(self.cc, 'calls.c', self.package, '-fno-asynchronous-unwind-tables')
+        for case, inside in (
+                ('jumping_in_recursion', 'catch_at{catch_at{catch_at{catch_at{jump!}!}!} leaf}'),
+                ('odd_frames', 'growing{inlined{leaf}} realigned{inlined{leaf}} roomy')):
+            self.dir = self.tmp / case
+            self.record(binary, case)
+            self.assertEqual(call_tree(self.events()), f'main{{{case}{{{inside}}}}}')
 
 
 class Clang(Instrumented, BusTest):

@@ -1,205 +1,216 @@
-/* The stack of open calls, where a call does not simply nest in the one before. */
+/* Calls that do not simply nest in the one before, calls that are timed, and the adapters' start.
+ */
 #include "libbus/adapters/calls/calls.h"
 
-#include <errno.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
+#include "common/code.h"
 #include "common/quantity.h"
+#include "libbus/unwind/walk.h"
 
 #define SITE_NAME "function"
 
 enum {
-    MAX_DEPTH = 32768,
-    STACK_SIZE = (MAX_DEPTH + 2) * sizeof(struct tbus_call),
     OTHER_STACK_DISTANCE = 4096, /* above the outermost call */
+    MAX_CALL_FIELDS = 6,
 };
 
-__thread struct tbus_call_stack tbus_calls __attribute__((tls_model("initial-exec")));
 struct tbus_call_sites tbus_call_sites;
 
-static pthread_key_t stack_key;
-
-void tbus_call_start_timing(struct tbus_call *call, const uint64_t *argument)
+static void set_reads_clock(struct tbus_call *call, bool reads)
 {
-    call->has_argument = argument;
-    call->argument = argument ? *argument : 0;
-    call->cpu = sched_getcpu();
-    call->start = tbus_now();
+    atomic_signal_fence(memory_order_seq_cst);
+    call->flags =
+        reads ? call->flags | TBUS_CALL_READS_CLOCK : call->flags & ~TBUS_CALL_READS_CLOCK;
+    atomic_signal_fence(memory_order_seq_cst);
 }
 
-void tbus_call_end_timing(const struct tbus_call *call)
+/* The program may have a traced sched_getcpu() or clock_gettime(). Timing those would never end. */
+void tbus_call_start_timing(struct tbus_call *call, uint64_t id)
 {
+    set_reads_clock(call, true);
+    if (call[-1].flags & TBUS_CALL_READS_CLOCK && !(call->flags & TBUS_CALL_IS_HANDLER))
+        return;
+    call->cpu = (int16_t)sched_getcpu();
+    call->start = tbus_now();
+    set_reads_clock(call, false);
+    call->id = id;
+}
+
+void tbus_call_end_timing(struct tbus_call *call, bool cut_short)
+{
+    set_reads_clock(call, true);
     uint64_t end = tbus_now();
     if ((int64_t)(end - call->start) < (int64_t)tbus_call_sites.min_ticks)
         return;
-    struct tbus_value values[5] = {{call->start}, {end}, {call->id}, {call->argument}};
-    values[3 + call->has_argument].bits = (uint64_t)call->cpu;
-    tbus_emit(tbus_call_sites.span[call->has_argument][call->cpu != sched_getcpu()], values);
-}
-
-static struct tbus_call *outermost_slot(void)
-{
-    return tbus_calls.last - MAX_DEPTH;
+    bool has_argument = call->flags & TBUS_CALL_HAS_ARGUMENT, moved = call->cpu != sched_getcpu();
+    struct tbus_value values[MAX_CALL_FIELDS] = {{call->start}, {end}, {call->id}};
+    size_t count = 3;
+    if (has_argument)
+        values[count++].bits = call->argument;
+    if (moved)
+        values[count++].bits = (uint64_t)call->cpu;
+    values[count].bits = cut_short;
+    tbus_emit(tbus_call_sites.span[has_argument][moved][cut_short], values);
 }
 
 /* A jump out of a signal handler may have left an event half written, which blocks all others. */
-static void repair_after_handler(const struct tbus_call *kept)
+static void repair_after_handler(const struct tbus_call_stack *stack, const struct tbus_call *kept)
 {
-    const struct tbus_call *call = tbus_calls.top;
-    while (call > kept && !call->is_handler)
+    const struct tbus_call *call = stack->top;
+    while (call > kept && !(call->flags & TBUS_CALL_IS_HANDLER))
         call--;
     if (call == kept)
         return;
-    for (call = kept; call > outermost_slot(); call--)
-        if (call->is_handler)
+    for (call = kept; call > stack->slots; call--)
+        if (call->flags & TBUS_CALL_IS_HANDLER)
             return;
     tbus_thread_open(NULL);
 }
 
-static void close_skipped_calls(const struct tbus_call *kept)
+static void cut_calls_within(struct tbus_call_stack *stack, const struct tbus_call *kept)
 {
-    repair_after_handler(kept);
-    while (tbus_calls.top > kept)
-        tbus_calls_pop(tbus_calls.top);
+    repair_after_handler(stack, kept);
+    while (stack->top > kept)
+        tbus_calls_pop(stack, true);
 }
 
 /* Whether a hook was at work on this slot when a handler came that has since been jumped out of. */
-static bool was_abandoned(const struct tbus_call *call, const struct tbus_call *caller)
+static bool was_abandoned(const struct tbus_call_stack *stack, const struct tbus_call *call)
 {
-    return call == caller && call < tbus_calls.top && call > outermost_slot() && !call->place &&
-           call[1].is_handler;
+    return call < stack->top && call > stack->slots && !call->cfa &&
+           call[1].flags & TBUS_CALL_IS_HANDLER;
 }
 
-/* Returns the innermost call that is still running, or NULL if this arrival is on another stack. */
-static const struct tbus_call *find_caller(const struct tbus_arrival *arrival)
+/* Returns the innermost call that is still running, or NULL if the new one is on another stack. */
+static const struct tbus_call *find_caller(const struct tbus_call_stack *stack,
+                                           const struct tbus_call_entry *entry)
 {
-    const struct tbus_call *call = tbus_calls.top, *caller = call;
-    if (tbus_returns_from_signal(arrival->return_address))
+    const struct tbus_call *call = stack->top, *caller = call;
+    if (tbus_returns_from_signal(entry->return_address))
         return NULL;
     for (;; call--) {
-        if (was_abandoned(call, caller)) {
+        if (call == caller && was_abandoned(stack, call)) {
             caller--;
             continue;
         }
-        if (tbus_call_is_above(call, arrival->place))
+        if (tbus_call_is_above(call, entry->cfa))
             return caller;
-        bool may_be_host =
-            call->return_address == arrival->return_address && call->visit != arrival->visit;
+        bool may_be_host = call->return_address == entry->return_address &&
+                           call->hook_site != entry->hook_site &&
+                           (call->cfa == entry->cfa || call->flags & TBUS_CALL_INEXACT);
         caller = may_be_host ? caller : call - 1;
-        if (!call->changes_stack && call - 1 != outermost_slot())
+        if (!(call->flags & TBUS_CALL_CHANGES_STACK) && call - 1 != stack->slots)
             continue;
-        bool far = arrival->place - call->place > OTHER_STACK_DISTANCE;
-        return far && !may_be_host && tbus_calls.top < tbus_calls.last ? NULL : caller;
+        bool far = entry->cfa - call->cfa > OTHER_STACK_DISTANCE;
+        return far && !may_be_host && tbus_calls_have_room(stack) ? NULL : caller;
     }
 }
 
-/* A thread's first call is set-up. Calls that it makes itself go untraced, as do all if it fails.
- */
-static bool make_stack(void)
+static void enter_too_deep(struct tbus_call_stack *stack, const struct tbus_call_entry *entry)
 {
-    static __thread bool under_way __attribute__((tls_model("initial-exec")));
-    /* Acquire: the partner is the store in tbus_calls_start(). */
-    if (under_way || !atomic_load_explicit(&tbus_call_sites.begin, memory_order_acquire))
-        return false;
-    int saved_errno = errno;
-    under_way = true;
-    struct tbus_call *slots = mmap(NULL, STACK_SIZE, PROT_READ | PROT_WRITE,
-                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (slots != MAP_FAILED) {
-        madvise(slots, STACK_SIZE, MADV_NOHUGEPAGE);
-        pthread_setspecific(stack_key, slots);
-        tbus_calls.top = slots;
-        atomic_signal_fence(memory_order_seq_cst);
-        tbus_calls.last = slots + MAX_DEPTH;
-        under_way = false;
+    if (stack->top == stack->slots + TBUS_MAX_CALL_DEPTH) {
+        stack->too_deep = 0;
+        *++stack->top =
+            (struct tbus_call){.cfa = entry->cfa, .return_address = entry->return_address};
     }
-    errno = saved_errno;
-    return tbus_calls.last;
+    stack->too_deep++;
+    if (entry->id && !tbus_call_sites.min_ticks)
+        tbus_calls_emit_begin(entry);
 }
 
-/* One slot with no function stands for all the calls that are too deep. */
-static void enter_beyond(const struct tbus_arrival *arrival)
+static void leave_too_deep(struct tbus_call_stack *stack, uintptr_t function)
 {
-    if (tbus_calls.top == tbus_calls.last) {
-        tbus_calls.beyond = 0;
-        *++tbus_calls.top = (struct tbus_call){arrival->place, 0, arrival->return_address};
-    }
-    tbus_calls.beyond++;
+    if (--stack->too_deep == 0)
+        tbus_calls_pop(stack, false);
     if (!tbus_call_sites.min_ticks)
-        tbus_calls_emit_begin(tbus_function_id((const void *)arrival->function), arrival->argument);
+        tbus_emit_pair(tbus_call_sites.end[false], tbus_function_id((const void *)function), 0);
 }
 
-static void leave_beyond(uintptr_t function)
+void tbus_calls_enter(struct tbus_call_stack *stack, const struct tbus_call_entry *entry)
 {
-    if (--tbus_calls.beyond == 0)
-        tbus_calls_pop(tbus_calls.top);
-    if (!tbus_call_sites.min_ticks)
-        tbus_emit_pair(tbus_call_sites.end, tbus_function_id((const void *)function), 0);
-}
-
-void tbus_calls_enter_slowly(struct tbus_arrival arrival)
-{
-    if (!tbus_calls.last && !make_stack())
-        return;
-    const struct tbus_call *caller = find_caller(&arrival);
-    if (caller && caller != tbus_calls.top)
-        close_skipped_calls(caller);
-    if (tbus_calls.top < tbus_calls.last)
-        tbus_calls_push(&arrival, !caller);
+    const struct tbus_call *caller = find_caller(stack, entry);
+    if (caller && caller != stack->top)
+        cut_calls_within(stack, caller);
+    if (tbus_calls_have_room(stack))
+        tbus_calls_push(stack, entry, caller ? 0 : TBUS_CALL_CHANGES_STACK);
     else
-        enter_beyond(&arrival);
+        enter_too_deep(stack, entry);
 }
 
-void tbus_calls_leave_slowly(uintptr_t function, uintptr_t sp, bool frame_is_gone)
+/*
+ * The open call of that function with that CFA. Where the CFA is only a lower bound, it is the
+ * outermost call that does not stand further out, or else the innermost.
+ */
+static const struct tbus_call *find_call(const struct tbus_call_stack *stack, uintptr_t function,
+                                         uintptr_t cfa)
 {
-    struct tbus_call *call = tbus_calls.top, *own = NULL;
-    if (!tbus_calls.last)
-        return;
-    if (call > tbus_calls.last && tbus_call_is_above(tbus_calls.last, sp - 1)) {
-        leave_beyond(function);
+    const struct tbus_call *likeliest = NULL;
+    for (const struct tbus_call *call = stack->top; call > stack->slots; call--) {
+        if (likeliest && tbus_call_is_above(call, cfa))
+            break;
+        if (call->function == function && call->cfa == cfa)
+            return call;
+        if (call->function == function && call->flags & TBUS_CALL_INEXACT)
+            likeliest = call;
+    }
+    return likeliest;
+}
+
+void tbus_calls_leave(struct tbus_call_stack *stack, uintptr_t function, uintptr_t cfa)
+{
+    const struct tbus_call *deepest = stack->slots + TBUS_MAX_CALL_DEPTH;
+    if (stack->top > deepest &&
+        (cfa < deepest->cfa || (cfa == deepest->cfa && function != deepest->function))) {
+        leave_too_deep(stack, function);
         return;
     }
-    for (bool same_stack = true; same_stack && !tbus_call_is_above(call, sp - 1); call--) {
-        own = frame_is_gone && call->function == function ? call : own;
-        same_stack = !call->changes_stack;
-    }
-    for (; !own && call > outermost_slot(); call--)
-        own = call->function == function ? call : NULL;
-    /* Without one, it was entered before tracing began, or its coroutine has been away. */
-    if (own) {
-        close_skipped_calls(own);
-        tbus_calls_pop(own);
+    /* There is none if it began before tracing did, or was cut short while its stack was away. */
+    const struct tbus_call *call = find_call(stack, function, cfa);
+    if (call) {
+        cut_calls_within(stack, call);
+        tbus_calls_pop(stack, false);
     }
 }
 
 void tbus_calls_disown(void)
 {
-    for (struct tbus_call *call = tbus_calls.top; tbus_calls.last && call > outermost_slot();
-         call--)
+    struct tbus_call_stack *stack = tbus_call_stack_find(false);
+    for (struct tbus_call *call = stack ? stack->top : NULL; stack && call > stack->slots; call--)
         call->id = 0;
 }
 
-/* exit() and pthread_exit() return from nothing. */
-__attribute__((destructor(102))) static void close_all_calls(void)
+/* pthread_exit() returns from nothing. */
+static void end_thread(struct tbus_call_stack *stack)
 {
-    while (tbus_calls.last && tbus_calls.top > outermost_slot())
-        tbus_calls_pop(tbus_calls.top);
+    while (stack->top > stack->slots)
+        tbus_calls_pop(stack, false);
 }
 
-static void free_stack(void *slots)
+/* Walks outwards to the call's frame. Returns true if the stack shows that there is none. */
+static bool is_missing(struct tbus_walk *walk, const struct tbus_call *call)
 {
-    sigset_t all, before;
-    close_all_calls();
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    tbus_calls = (struct tbus_call_stack){0};
-    munmap(slots, STACK_SIZE);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    struct tbus_frame_rule rule;
+    if (call->flags & TBUS_CALL_INEXACT)
+        return false;
+    while (walk->at.sp < call->cfa)
+        if (!tbus_find_rule(walk->at.pc - walk->returns, &rule) ||
+            tbus_walk_step(walk, &rule) != TBUS_STEP_TAKEN)
+            return false;
+    return walk->at.sp != call->cfa || walk->at.pc != call->return_address;
+}
+
+/* exit() ends the calls that led to it. Others were left earlier, and no hook has run since. */
+__attribute__((destructor(103))) static void end_process(void)
+{
+    struct tbus_call_stack *stack = tbus_call_stack_find(false);
+    struct tbus_walk walk = {0};
+    tbus_read_registers(&walk.at);
+    while (stack && stack->top > stack->slots)
+        tbus_calls_pop(stack, is_missing(&walk, stack->top));
 }
 
 bool tbus_calls_setting(const char *variable, int64_t *nanoseconds)
@@ -212,39 +223,42 @@ bool tbus_calls_setting(const char *variable, int64_t *nanoseconds)
     return false;
 }
 
-static struct tbus_site *new_site(enum tbus_kind kind, bool with_argument, bool with_cpu)
+static bool make_site(struct tbus_site **site, enum tbus_kind kind, bool with_argument,
+                      bool with_cpu, bool cut_short)
 {
-    struct tbus_field fields[5] = {{"start", TBUS_TYPE_U64}, {"end", TBUS_TYPE_U64}};
+    struct tbus_field fields[MAX_CALL_FIELDS] = {{"start", TBUS_TYPE_U64}, {"end", TBUS_TYPE_U64}};
     size_t count = kind == TBUS_KIND_SPAN ? 2 : 0;
     fields[count++] = (struct tbus_field){"function", TBUS_TYPE_FUNCTION};
     if (with_argument)
         fields[count++] = (struct tbus_field){"arg1", TBUS_TYPE_U64};
     if (with_cpu)
         fields[count++] = (struct tbus_field){"began_on_cpu", TBUS_TYPE_I64};
-    return tbus_site_new(kind, SITE_NAME, fields, count);
+    if (cut_short)
+        fields[count++] = (struct tbus_field){TBUS_CUT_SHORT_FIELD, TBUS_TYPE_BOOL};
+    *site = tbus_site_new(kind, SITE_NAME, fields, count);
+    return *site;
+}
+
+static bool make_sites(struct tbus_call_sites *sites)
+{
+    bool made = make_site(&sites->begin[false], TBUS_KIND_BEGIN, false, false, false) &&
+                make_site(&sites->begin[true], TBUS_KIND_BEGIN, true, false, false);
+    for (int cut = 0; cut < 2; cut++) {
+        made = made && make_site(&sites->end[cut], TBUS_KIND_END, false, false, cut);
+        for (int argument = 0; argument < 2; argument++)
+            for (int cpu = 0; cpu < 2; cpu++)
+                made = made && make_site(&sites->span[argument][cpu][cut], TBUS_KIND_SPAN, argument,
+                                         cpu, cut);
+    }
+    return made;
 }
 
 bool tbus_calls_start(void)
 {
-    struct tbus_call_sites *sites = &tbus_call_sites;
     int64_t min_duration = 0;
     if (!tbus_calls_setting("TRACEBUS_MIN_DURATION", &min_duration) ||
-        pthread_key_create(&stack_key, free_stack) != 0 ||
         pthread_atfork(NULL, NULL, tbus_calls_disown) != 0 || tbus_open(NULL) != 0)
         return false;
-    sites->min_ticks = min_duration ? tbus_ticks((uint64_t)min_duration) : 0;
-
-    struct tbus_site *begin = new_site(TBUS_KIND_BEGIN, false, false);
-    sites->begin_with_argument = new_site(TBUS_KIND_BEGIN, true, false);
-    sites->end = new_site(TBUS_KIND_END, false, false);
-    bool made = begin && sites->begin_with_argument && sites->end;
-    for (int argument = 0; argument < 2; argument++) {
-        for (int cpu = 0; cpu < 2; cpu++) {
-            sites->span[argument][cpu] = new_site(TBUS_KIND_SPAN, argument, cpu);
-            made = made && sites->span[argument][cpu];
-        }
-    }
-    /* Release: the partner is the acquire in make_stack(). */
-    atomic_store_explicit(&sites->begin, made ? begin : NULL, memory_order_release);
-    return made;
+    tbus_call_sites.min_ticks = min_duration ? tbus_ticks((uint64_t)min_duration) : 0;
+    return make_sites(&tbus_call_sites) && tbus_call_stacks_start(end_thread);
 }

@@ -1,53 +1,42 @@
 /*
- * What the function adapters share: each thread's stack of open calls. It knows where on the real
- * stack each call stands, and so notices those that longjmp() or an exception has skipped.
+ * What the function adapters share: each thread's stack of open calls.
+ *
+ * A call is known by its CFA, the caller's stack pointer at the call. Stacks grow down, so a callee
+ * has a lower CFA than its caller, and an inlined function the same one. When a call begins or ends
+ * at or above the CFA of open calls, those have been left without a return: by longjmp(), by an
+ * exception or by a switch of stacks. When that happened is unknown, so they end as cut short.
+ *
+ * A signal handler may run its own hooks between any two instructions of these. The fences keep
+ * the stack consistent for it, and cost nothing.
  */
 #ifndef LIBBUS_ADAPTERS_CALLS_CALLS_H
 #define LIBBUS_ADAPTERS_CALLS_CALLS_H
 
-#include <stdatomic.h>
 #include <tracebus/bus.h>
 
+#include "libbus/adapters/calls/stacks.h"
 #include "libbus/unwind/machine.h"
 
 #pragma GCC visibility push(hidden)
 
-#define TBUS_HOT static inline __attribute__((always_inline))
-
 /* What a hook knows of a function that is being entered. */
-struct tbus_arrival {
+struct tbus_call_entry {
     uintptr_t function;
-    uintptr_t place;          /* where its return address lies, or somewhat below */
+    uint64_t id; /* 0 if the filter is against it */
+    uintptr_t cfa, sp;
     uintptr_t return_address; /* an inlined function has that of its host */
-    uintptr_t visit;          /* equal for two arrivals only if the first has been left */
+    uint32_t hook_site;       /* tells an inlined function from a new call of its host */
+    uint16_t flags;           /* TBUS_CALL_INEXACT or 0 */
     const uint64_t *argument; /* or NULL */
 };
 
-/* A free slot has no place, function or id, so a signal handler leaves a half-made one alone. */
-struct tbus_call {
-    uintptr_t place, function, return_address, visit;
-    uint64_t id; /* 0 if its end is not to be reported */
-    uint64_t start, argument;
-    int32_t cpu;
-    bool has_argument;
-    bool is_handler;
-    bool changes_stack; /* the places of the calls round it do not compare with its own */
-};
-
-struct tbus_call_stack {
-    struct tbus_call *top;  /* NULL until the first call; the outermost slot stays free */
-    struct tbus_call *last; /* calls that find no room before it are only counted */
-    uint64_t beyond;
-};
-
 struct tbus_call_sites {
-    struct tbus_site *_Atomic begin; /* set last; NULL if calls are not traced */
-    struct tbus_site *begin_with_argument, *end;
-    struct tbus_site *span[2][2]; /* by argument, and by change of CPU */
+    struct tbus_site *begin[2];      /* by argument */
+    struct tbus_site *end[2];        /* by cut short */
+    struct tbus_site *span[2][2][2]; /* by argument, change of CPU, and cut short */
     uint64_t min_ticks;
 };
 
-extern __thread struct tbus_call_stack tbus_calls __attribute__((tls_model("initial-exec")));
 extern struct tbus_call_sites tbus_call_sites;
 
 /* Opens the bus. Returns whether calls can be traced. */
@@ -59,92 +48,90 @@ bool tbus_calls_setting(const char *variable, int64_t *nanoseconds);
 /* The calls that are open on this thread will end unreported. */
 void tbus_calls_disown(void);
 
-void tbus_calls_enter_slowly(struct tbus_arrival arrival);
-void tbus_calls_leave_slowly(uintptr_t function, uintptr_t sp, bool frame_is_gone);
-void tbus_call_start_timing(struct tbus_call *call, const uint64_t *argument);
-void tbus_call_end_timing(const struct tbus_call *call);
+/* These two take any call. The inline functions below take one that simply nests. */
+void tbus_calls_enter(struct tbus_call_stack *stack, const struct tbus_call_entry *entry);
+void tbus_calls_leave(struct tbus_call_stack *stack, uintptr_t function, uintptr_t cfa);
 
-/* Whether the call stands further out than this address. A free slot always does. */
-TBUS_HOT bool tbus_call_is_above(const struct tbus_call *call, uintptr_t address)
+void tbus_call_start_timing(struct tbus_call *call, uint64_t id);
+void tbus_call_end_timing(struct tbus_call *call, bool cut_short);
+
+/* Whether the call stands further out than this CFA. A free slot always does. */
+TBUS_HOT bool tbus_call_is_above(const struct tbus_call *call, uintptr_t cfa)
 {
-    return call->place - 1 >= address;
+    return call->cfa - 1 >= cfa;
+}
+
+TBUS_HOT bool tbus_calls_have_room(const struct tbus_call_stack *stack)
+{
+    return stack->top < stack->slots + TBUS_MAX_CALL_DEPTH;
+}
+
+/* Whether a call with this CFA can be pushed as it is. */
+TBUS_HOT bool tbus_calls_would_nest(const struct tbus_call_stack *stack, uintptr_t cfa)
+{
+    return tbus_calls_have_room(stack) && tbus_call_is_above(stack->top, cfa);
 }
 
 /* Returns the function's id, or 0 if the filter is against it. */
 TBUS_HOT uint64_t tbus_calls_id(uintptr_t function)
 {
-    struct tbus_site *begin = atomic_load_explicit(&tbus_call_sites.begin, memory_order_relaxed);
-    return __builtin_expect(tbus_is_on_(begin), 1) ? tbus_function_id((const void *)function) : 0;
+    bool wanted = __builtin_expect(tbus_is_on_(tbus_call_sites.begin[false]), 1);
+    return wanted ? tbus_function_id((const void *)function) : 0;
 }
 
-TBUS_HOT void tbus_calls_emit_begin(uint64_t id, const uint64_t *argument)
+TBUS_HOT void tbus_calls_emit_begin(const struct tbus_call_entry *entry)
 {
-    if (argument)
-        tbus_emit_pair(tbus_call_sites.begin_with_argument, id, *argument);
+    if (entry->argument)
+        tbus_emit_pair(tbus_call_sites.begin[true], entry->id, *entry->argument);
     else
-        tbus_emit_pair(atomic_load_explicit(&tbus_call_sites.begin, memory_order_relaxed), id, 0);
+        tbus_emit_pair(tbus_call_sites.begin[false], entry->id, 0);
 }
 
 /*
  * A slot has its id from before the begin until after the end. A handler that jumps away in between
  * may so cause an end too many, which readers flag, but leaves no call open.
  */
-TBUS_HOT void tbus_calls_push(const struct tbus_arrival *arrival, bool changes_stack)
+TBUS_HOT void tbus_calls_push(struct tbus_call_stack *stack, const struct tbus_call_entry *entry,
+                              uint16_t flags)
 {
-    struct tbus_call *call = ++tbus_calls.top;
+    struct tbus_call *call = ++stack->top;
     atomic_signal_fence(memory_order_seq_cst);
-    call->function = arrival->function;
-    call->return_address = arrival->return_address;
-    call->visit = arrival->visit;
-    call->is_handler = tbus_returns_from_signal(arrival->return_address);
-    call->changes_stack = changes_stack;
+    flags |= entry->flags;
+    if (__builtin_expect(tbus_returns_from_signal(entry->return_address), 0))
+        flags |= TBUS_CALL_IS_HANDLER;
+    if (entry->argument) {
+        flags |= TBUS_CALL_HAS_ARGUMENT;
+        call->argument = *entry->argument;
+    }
+    call->flags = flags;
+    call->function = entry->function;
+    call->sp = entry->sp;
+    call->return_address = entry->return_address;
+    call->hook_site = entry->hook_site;
     atomic_signal_fence(memory_order_seq_cst);
-    call->place = arrival->place;
-    uint64_t id = tbus_calls_id(arrival->function);
-    if (!id)
+    call->cfa = entry->cfa;
+    if (!entry->id)
         return;
     if (__builtin_expect(tbus_call_sites.min_ticks != 0, 0)) {
-        tbus_call_start_timing(call, arrival->argument);
-        call->id = id;
+        tbus_call_start_timing(call, entry->id);
     } else {
-        call->id = id;
-        tbus_calls_emit_begin(id, arrival->argument);
+        call->id = entry->id;
+        tbus_calls_emit_begin(entry);
     }
 }
 
-TBUS_HOT void tbus_calls_pop(struct tbus_call *call)
+TBUS_HOT void tbus_calls_pop(struct tbus_call_stack *stack, bool cut_short)
 {
-    if (call->id && tbus_call_sites.min_ticks)
-        tbus_call_end_timing(call);
+    struct tbus_call *call = stack->top;
+    if (call->id && __builtin_expect(tbus_call_sites.min_ticks != 0, 0))
+        tbus_call_end_timing(call, cut_short);
     else if (call->id)
-        tbus_emit_pair(tbus_call_sites.end, call->id, 0);
+        tbus_emit_pair(tbus_call_sites.end[cut_short], call->id, cut_short);
     call->id = 0;
     atomic_signal_fence(memory_order_seq_cst);
-    call->place = call->function = 0;
+    call->cfa = call->function = 0;
     atomic_signal_fence(memory_order_seq_cst);
-    tbus_calls.top = call - 1;
-}
-
-TBUS_HOT void tbus_calls_enter(struct tbus_arrival arrival)
-{
-    struct tbus_call *top = tbus_calls.top;
-    if (__builtin_expect(top < tbus_calls.last && tbus_call_is_above(top, arrival.place), 1))
-        tbus_calls_push(&arrival, false);
-    else
-        tbus_calls_enter_slowly(arrival);
-}
-
-/* Nothing below `sp` is in use any more. That may include the function's own frame. */
-TBUS_HOT void tbus_calls_leave(uintptr_t function, uintptr_t sp, bool frame_is_gone)
-{
-    struct tbus_call *top = tbus_calls.top;
-    if (__builtin_expect(top && top->function == function &&
-                             (frame_is_gone ? tbus_call_is_above(top - 1, sp - 1)
-                                            : tbus_call_is_above(top, sp - 1)),
-                         1))
-        tbus_calls_pop(top);
-    else if (top)
-        tbus_calls_leave_slowly(function, sp, frame_is_gone);
+    stack->top = call - 1;
 }
 
 #pragma GCC visibility pop

@@ -1,36 +1,128 @@
-/* libbus-functions: the hooks that -finstrument-functions calls. */
+/*
+ * libbus-functions: the hooks that -finstrument-functions calls.
+ *
+ * A hook is not told where its function's frame ends. The rule for that is in .eh_frame, and is
+ * cached by the address that the hook returns to. The hooks never read the function's frame.
+ */
 #include "libbus/adapters/calls/calls.h"
+#include "libbus/unwind/rule_cache.h"
+#include "libbus/unwind/walk.h"
 
-enum {
-    MAX_SEARCH = 64 /* words */
-};
-
-#define HOOK __attribute__((visibility("default"), no_instrument_function, no_sanitize_address))
+/* A plugin with the static adapter must call its own hooks, and not the empty ones of glibc. */
+#ifdef TBUS_SHARED_LIBRARY
+#define HOOK __attribute__((visibility("default"), no_instrument_function))
+#else
+#define HOOK __attribute__((visibility("protected"), no_instrument_function))
+#endif
 
 HOOK void __cyg_profile_func_enter(void *function, void *return_address);
 HOOK void __cyg_profile_func_exit(void *function, void *return_address);
 
 #if defined(__aarch64__) && defined(__clang__)
-#define CALLERS_SP() ((uintptr_t *)__builtin_sponentry())
+#define CALLERS_SP() ((uintptr_t)__builtin_sponentry())
 #else
-#define CALLERS_SP() ((uintptr_t *)__builtin_dwarf_cfa())
+#define CALLERS_SP() ((uintptr_t)__builtin_dwarf_cfa())
 #endif
+
+/* The traced function's registers, from within a hook. */
+#define CALLERS_REGISTERS()                                                \
+    ((struct tbus_registers){.pc = (uintptr_t)__builtin_return_address(0), \
+                             .sp = CALLERS_SP(),                           \
+                             .fp = *(const uintptr_t *)__builtin_frame_address(0)})
+
+/* A cached rule is the distance from the stack pointer to the CFA, with these in its low bits. */
+enum {
+    RULE_INEXACT = TBUS_CALL_INEXACT,
+    RULE_FROM_FP = 1 << 1,
+    RULE_FLAGS = RULE_INEXACT | RULE_FROM_FP,
+
+    CACHE_SETS = 8192,
+};
+
+static struct tbus_cache_set cache[CACHE_SETS];
+
+__attribute__((noinline)) static uint64_t find_rule(uintptr_t pc)
+{
+    struct tbus_frame_rule rule;
+    bool found = tbus_find_rule(pc - 1, &rule);
+    /* gcc keeps the CFA of a realigned frame in memory. Its frame pointer is as steady. */
+    if (found && rule.cfa.in_memory && rule.cfa.base == TBUS_DWARF_FP)
+        return 2 * sizeof pc | RULE_FROM_FP | RULE_INEXACT;
+    if (found && !rule.cfa.in_memory && rule.cfa.offset > 0 && rule.cfa.base == TBUS_DWARF_FP)
+        return (uint64_t)rule.cfa.offset | RULE_FROM_FP;
+    if (found && !rule.cfa.in_memory && rule.cfa.offset > 0 && rule.cfa.base == TBUS_DWARF_SP)
+        return (uint64_t)rule.cfa.offset;
+    return sizeof pc | RULE_INEXACT;
+}
+
+/* The module's number in the key keeps a plugin from getting the rules of the one before it. */
+TBUS_HOT uint64_t rule_at(uintptr_t pc, uint64_t id)
+{
+    struct tbus_cache_set *set = &cache[tbus_cache_index(pc, CACHE_SETS)];
+    uint64_t key = pc ^ id >> 32 << 32, rule = tbus_cache_get(set, key);
+    if (__builtin_expect(rule == 0, 0)) {
+        rule = find_rule(pc);
+        tbus_cache_put(set, key, rule);
+    }
+    return rule;
+}
+
+TBUS_HOT uintptr_t cfa_by(uint64_t rule, const struct tbus_registers *at)
+{
+    return (rule & RULE_FROM_FP ? at->fp : at->sp) + (rule & ~(uint64_t)RULE_FLAGS);
+}
 
 void __cyg_profile_func_enter(void *function, void *return_address)
 {
-    /* The stack pointer varies with the frame's size. The return address marks its fixed end. */
-    const uintptr_t *sp = CALLERS_SP(), *place = sp;
-    while (tbus_plain_address(*place) != (uintptr_t)return_address && place < sp + MAX_SEARCH)
-        place++;
-    uintptr_t visit = (uintptr_t)__builtin_return_address(0) ^ (uintptr_t)sp << 24;
-    tbus_calls_enter((struct tbus_arrival){(uintptr_t)function, (uintptr_t)place,
-                                           (uintptr_t)return_address, visit});
+    struct tbus_call_stack *stack = tbus_call_stack_at_hand();
+    if (__builtin_expect(!stack, 0) && !(stack = tbus_call_stack_find(true)))
+        return;
+    uint64_t id = tbus_calls_id((uintptr_t)function);
+    struct tbus_registers at = CALLERS_REGISTERS();
+    uint64_t rule = rule_at(at.pc, id);
+    const struct tbus_call_entry entry = {
+        .function = (uintptr_t)function,
+        .id = id,
+        .cfa = cfa_by(rule, &at),
+        .sp = at.sp,
+        .return_address = (uintptr_t)return_address,
+        .hook_site = (uint32_t)at.pc,
+        .flags = rule & RULE_INEXACT,
+    };
+    if (__builtin_expect(tbus_calls_would_nest(stack, entry.cfa), 1)) {
+        tbus_calls_push(stack, &entry, 0);
+    } else {
+        struct tbus_call_entry copy = entry; /* so that the one above can stay in registers */
+        tbus_calls_enter(stack, &copy);
+    }
+}
+
+__attribute__((noinline)) static void leave_slowly(uintptr_t function, uintptr_t return_address,
+                                                   uintptr_t pc, uintptr_t sp, uintptr_t fp)
+{
+    struct tbus_call_stack *stack = tbus_call_stack_find(false);
+    if (!stack)
+        return;
+    const struct tbus_registers at = {.pc = pc, .sp = sp, .fp = fp};
+    bool tail_called = pc == return_address;
+    tbus_calls_leave(stack, function,
+                     tail_called ? sp : cfa_by(rule_at(pc, tbus_calls_id(function)), &at));
 }
 
 void __cyg_profile_func_exit(void *function, void *return_address)
 {
-    bool tail_called = __builtin_return_address(0) == return_address;
-    tbus_calls_leave((uintptr_t)function, (uintptr_t)CALLERS_SP(), tail_called);
+    struct tbus_call_stack *stack = tbus_call_stack_at_hand();
+    struct tbus_registers at = CALLERS_REGISTERS();
+    if (__builtin_expect(stack != NULL, 1)) {
+        /* After a tail call to this hook the function's frame is gone already. */
+        const struct tbus_call *top = stack->top;
+        uintptr_t expected_sp = at.pc == (uintptr_t)return_address ? top->cfa : top->sp;
+        if (__builtin_expect(top->function == (uintptr_t)function && at.sp == expected_sp, 1)) {
+            tbus_calls_pop(stack, false);
+            return;
+        }
+    }
+    leave_slowly((uintptr_t)function, (uintptr_t)return_address, at.pc, at.sp, at.fp);
 }
 
 __attribute__((constructor(102))) static void start(void)
@@ -43,7 +135,7 @@ __attribute__((constructor(102))) static void start(void)
  * gets ours through LD_PRELOAD. A plugin that was linked against ours asks for our version, and
  * so gets it although its host has loaded glibc first.
  */
-#ifdef GLIBC_VERSION
+#ifdef TBUS_SHARED_LIBRARY
 #define ALSO_AS_GLIBCS(name)                                       \
     __asm__(".globl glibc" name "\n.set glibc" name ", " name "\n" \
             ".symver glibc" name ", " name "@" GLIBC_VERSION "\n"  \

@@ -10,40 +10,60 @@ static uintptr_t trampoline_size[XRAY_EVENT_COUNT]; /* from a handler's CFA to t
 static struct vector_unit vectors;
 static __thread uint32_t patchings_seen __attribute__((tls_model("initial-exec")));
 
-TBUS_HOT void trace(uintptr_t function, enum xray_event event, uintptr_t place,
+TBUS_HOT void enter(struct tbus_call_stack *stack, uintptr_t function, uintptr_t cfa,
                     const uint64_t *argument)
 {
+    const struct tbus_call_entry entry = {
+        .function = function,
+        .id = tbus_calls_id(function),
+        .cfa = cfa,
+        .return_address = ((const uintptr_t *)cfa)[-1],
+        .argument = argument,
+    };
+    if (__builtin_expect(tbus_calls_would_nest(stack, cfa), 1))
+        tbus_calls_push(stack, &entry, 0);
+    else
+        tbus_calls_enter(stack, &entry);
+}
+
+TBUS_HOT void trace(uintptr_t function, enum xray_event event, uintptr_t cfa,
+                    const uint64_t *argument)
+{
+    struct tbus_call_stack *stack = tbus_call_stack_at_hand();
+    if (__builtin_expect(!stack, 0) && !(stack = tbus_call_stack_find(true)))
+        return;
     uint32_t patchings = atomic_load_explicit(&tbus_xray_patchings, memory_order_relaxed);
     if (__builtin_expect(patchings != patchings_seen, 0)) {
         tbus_calls_disown();
         patchings_seen = patchings;
     }
-    if (event == XRAY_EXIT || event == XRAY_TAIL_EXIT)
-        tbus_calls_leave(function, place + sizeof place, true);
+    if (event != XRAY_EXIT && event != XRAY_TAIL_EXIT)
+        enter(stack, function, cfa, argument);
+    else if (__builtin_expect(stack->top->function == function && stack->top->cfa == cfa, 1))
+        tbus_calls_pop(stack, false);
     else
-        tbus_calls_enter(
-            (struct tbus_arrival){function, place, *(uintptr_t *)place, place, argument});
+        tbus_calls_leave(stack, function, cfa);
 }
 
 /* The trampolines save only 128 bits of each vector, and libc's string functions clear the rest. */
 __attribute__((noinline)) static void trace_among_vectors(uintptr_t function, enum xray_event event,
-                                                          uintptr_t place, const uint64_t *argument)
+                                                          uintptr_t cfa, const uint64_t *argument)
 {
     struct saved_vectors saved;
     vectors_save(&vectors, &saved);
-    trace(function, event, place, argument);
+    trace(function, event, cfa, argument);
     vectors_restore(&vectors, &saved);
 }
 
-TBUS_HOT void dispatch(int32_t id, enum xray_event event, void *cfa, const uint64_t *argument)
+TBUS_HOT void dispatch(int32_t id, enum xray_event event, void *own_cfa, const uint64_t *argument)
 {
     if (id < 1 || id > function_count || event >= XRAY_EVENT_COUNT)
         return;
-    uintptr_t place = (uintptr_t)cfa + trampoline_size[event];
+    uintptr_t cfa = (uintptr_t)own_cfa + trampoline_size[event] + sizeof(uintptr_t);
     if (vectors_are_wide(&vectors))
-        trace_among_vectors(functions[id], event, place, argument);
+        trace_among_vectors(functions[id], event, cfa, argument);
     else
-        trace(functions[id], event, place, argument);
+        trace(functions[id], event, cfa, argument);
 }
 
 static void handle(int32_t id, enum xray_event event)

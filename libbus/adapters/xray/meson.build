@@ -1,7 +1,7 @@
 # Static, because XRay's runtime is linked into the program and exports nothing.
-libbus_xray = static_library('bus-xray', 'handlers.c', 'patcher.c', calls_sources,
+libbus_xray = static_library('bus-xray', 'handlers.c', 'patcher.c', calls_static_sources,
   include_directories: project_include,
-  c_args: [bus_arguments, '-mno-avx'],
+  c_args: [calls_arguments, '-mno-avx'],
   gnu_symbol_visibility: 'hidden',
   install: true,
 )

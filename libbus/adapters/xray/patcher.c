@@ -32,7 +32,7 @@ static void unlock(void)
 
 static void follow_filter(void)
 {
-    bool wanted = tbus_enabled(tbus_call_sites.begin);
+    bool wanted = tbus_enabled(tbus_call_sites.begin[false]);
     if (wanted == patched)
         return;
     lock();

@@ -77,7 +77,7 @@ TRACED void skipped(void)
 /* Its stack pointer is below those of the skipped calls, as if it were their callee. */
 TRACED void roomy(void)
 {
-    volatile char room[200];
+    volatile char room[2000];
     room[0] = 1;
     sink += room[0];
 }
@@ -87,6 +87,34 @@ TRACED void jumping(void)
     for (volatile int round = 0; round < 2; round++)
         if (!sigsetjmp(target, 0))
             skipped();
+    roomy();
+}
+
+TRACED void exiting(void)
+{
+    if (!sigsetjmp(target, 0))
+        skipped();
+    exit(0);
+}
+
+TRACED void growing(int size)
+{
+    *(volatile char *)__builtin_alloca(size) = 1;
+    inlined();
+}
+
+TRACED void realigned(int size)
+{
+    _Alignas(256) volatile char aligned[256];
+    aligned[0] = 1;
+    *(volatile char *)__builtin_alloca(size) = aligned[0];
+    inlined();
+}
+
+TRACED void odd_frames(void)
+{
+    growing(10000 + sink);
+    realigned(10000 + sink);
     roomy();
 }
 
@@ -295,7 +323,7 @@ static const struct {
     /* clang-format off */
     CASE(recursion) CASE(abyss) CASE(inlining) CASE(jumping) CASE(jumping_in_recursion)
     CASE(signalling) CASE(storm) CASE(timeouts) CASE(durations) CASE(offspring) CASE(tail_calls)
-    CASE(interactive) CASE(plugins)
+    CASE(interactive) CASE(plugins) CASE(exiting) CASE(odd_frames)
 #ifdef __AVX__
     CASE(vectors)
 #endif

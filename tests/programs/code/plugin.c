@@ -5,11 +5,12 @@
 
 void entry(void);
 
-static volatile int sink;
+/* Too large for the room that the loader keeps for initial-exec variables. */
+static __thread volatile int sinks[4096];
 
 __attribute__((noinline)) static void NAME(void)
 {
-    sink++;
+    sinks[0]++;
 }
 
 void entry(void)

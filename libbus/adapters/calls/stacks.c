@@ -1,0 +1,154 @@
+/*
+ * A thread gets its stack of calls at its first traced call, and passes it on when it ends. Stacks
+ * are unmapped only when a plugin that has the static adapter is unloaded.
+ *
+ * A pthread key leads to the stack. The shared adapter, and the static one in an executable, also
+ * keep it in a thread-local variable, which is quicker. The static one in a shared library cannot,
+ * for the reasons that libbus/writer.c gives.
+ */
+#include "libbus/adapters/calls/stacks.h"
+
+#include <errno.h>
+#include <link.h>
+#include <pthread.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "libbus/unload.h"
+
+#define STACK_SIZE \
+    (sizeof(struct tbus_call_stack) + (TBUS_MAX_CALL_DEPTH + 2) * sizeof(struct tbus_call))
+
+_Atomic intptr_t tbus_call_stack_offset;
+
+static struct tbus_call_stack *_Atomic all_stacks;
+static _Atomic bool started;
+static pthread_key_t key;
+static void (*on_thread_end)(struct tbus_call_stack *stack);
+
+/* Stands in while a thread's stack is made or given up, and for good if it could not get one. */
+static struct tbus_call_stack untraced;
+
+struct thread_stacks {
+    struct tbus_call_stack *usable; /* first, for tbus_call_stack_at_hand() */
+    struct tbus_call_stack *current;
+};
+
+#ifdef TBUS_SHARED_LIBRARY
+static __thread struct thread_stacks own __attribute__((tls_model("initial-exec")));
+#else
+static __thread struct thread_stacks own;
+#endif
+
+/* Not inlined, so that a plugin's copy never computes the address: that may call malloc(). */
+__attribute__((noinline)) static struct thread_stacks *own_stacks(void)
+{
+    __asm__ volatile("");
+    return &own;
+}
+
+static bool is_thread_local(void)
+{
+    return atomic_load_explicit(&tbus_call_stack_offset, memory_order_relaxed) != 0;
+}
+
+static void set_stack(struct tbus_call_stack *stack)
+{
+    if (!is_thread_local()) {
+        pthread_setspecific(key, stack);
+        return;
+    }
+    own_stacks()->usable = stack == &untraced ? NULL : stack;
+    own_stacks()->current = stack;
+}
+
+static struct tbus_call_stack *claim_stack(void)
+{
+    struct tbus_call_stack *stack = atomic_load(&all_stacks);
+    for (; stack; stack = stack->next)
+        if (!atomic_load(&stack->in_use) && !atomic_exchange(&stack->in_use, true))
+            return stack;
+    stack = mmap(NULL, STACK_SIZE, PROT_READ | PROT_WRITE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (stack == MAP_FAILED)
+        return &untraced;
+    madvise(stack, STACK_SIZE, MADV_NOHUGEPAGE);
+    stack->top = stack->slots;
+    stack->in_use = true;
+    stack->next = atomic_load(&all_stacks);
+    while (!atomic_compare_exchange_weak(&all_stacks, &stack->next, stack))
+        continue;
+    return stack;
+}
+
+struct tbus_call_stack *tbus_call_stack_find(bool make)
+{
+    /* Acquire: the partner is the release in tbus_call_stacks_start(). */
+    if (!atomic_load_explicit(&started, memory_order_acquire))
+        return NULL;
+    struct tbus_call_stack *stack =
+        is_thread_local() ? own_stacks()->current : pthread_getspecific(key);
+    if (!stack && make) {
+        set_stack(&untraced);
+        int saved_errno = errno;
+        stack = claim_stack();
+        pthread_setspecific(key, stack);
+        errno = saved_errno;
+        set_stack(stack);
+    }
+    return stack == &untraced ? NULL : stack;
+}
+
+/* A later destructor that is traced gets a stack again, and this then runs once more. */
+static void give_up_stack(void *value)
+{
+    struct tbus_call_stack *stack = value;
+    if (stack == &untraced)
+        return;
+    set_stack(stack); /* libc has cleared the key */
+    on_thread_end(stack);
+    set_stack(&untraced);
+    size_t page = (size_t)getpagesize();
+    madvise((char *)stack + page, STACK_SIZE - page, MADV_DONTNEED);
+    atomic_store(&stack->in_use, false);
+    set_stack(NULL);
+}
+
+static bool can_be_thread_local(void)
+{
+#ifdef TBUS_SHARED_LIBRARY
+    return true;
+#else
+    extern const ElfW(Ehdr) __ehdr_start __attribute__((visibility("hidden")));
+    return (uintptr_t)&__ehdr_start + __ehdr_start.e_phoff == getauxval(AT_PHDR);
+#endif
+}
+
+bool tbus_call_stacks_start(void (*thread_ends)(struct tbus_call_stack *stack))
+{
+    on_thread_end = thread_ends;
+    if (pthread_key_create(&key, give_up_stack) != 0)
+        return false;
+    /* Release: the partners are the acquires in tbus_call_stack_at_hand() and _find(). */
+    if (can_be_thread_local())
+        atomic_store_explicit(&tbus_call_stack_offset,
+                              (intptr_t)own_stacks() - (intptr_t)__builtin_thread_pointer(),
+                              memory_order_release);
+    atomic_store_explicit(&started, true, memory_order_release);
+    return true;
+}
+
+#ifndef TBUS_SHARED_LIBRARY
+/* The key's destructor must not outlive its code. This runs after the open calls have ended. */
+__attribute__((destructor(102))) static void free_stacks(void)
+{
+    if (!tbus_is_unloading() || !atomic_exchange(&started, false))
+        return;
+    pthread_key_delete(key);
+    for (struct tbus_call_stack *stack = atomic_load(&all_stacks), *next; stack; stack = next) {
+        next = stack->next;
+        munmap(stack, STACK_SIZE);
+    }
+}
+#endif
