@@ -1,11 +1,26 @@
-/* The slow path of a ring: entering the next chunk, and what to do when there is none to enter. */
+/*
+ * The slow path of a ring: entering the next chunk, and finding a block for it.
+ *
+ * A ring's blocks hold its latest chunks, and the next chunk normally reuses the oldest of them. If
+ * writerd has not stored that one yet, or it was filled only a moment ago, the ring takes one more
+ * from the process's spare memory instead. Only when it can do neither does it drop, wait or
+ * overwrite. tests/model/ has the same steps.
+ */
 #include <errno.h>
-#include <string.h>
+#include <sys/param.h>
 
 #include "libbus/state.h"
+#include "libbus/text.h"
 
 #define WAIT_PATIENCE (5 * SECOND)
 #define WAIT_SLICE (20 * MILLISECOND) /* how soon a waiting producer notices writerd's death */
+
+enum {
+    FULL_BLOCKS = 16,     /* a ring at its capacity has this many, so their slots are kept free */
+    SMALLEST_BLOCK = 512, /* records */
+    LAPS_A_SECOND = 4,    /* any faster, and `collect` and `top` could not read behind writerd */
+    FAULT_AROUND = 64 << 10,
+};
 
 static struct tbus_control *control(void)
 {
@@ -18,27 +33,36 @@ static uint64_t tail_of(const struct tbus_lane *lane)
     return atomic_load_explicit(&lane->ring->tail, memory_order_acquire);
 }
 
+/* How many positions the ring's blocks cover. */
+static uint64_t span_of(const struct tbus_lane *lane)
+{
+    return lane->block_count * tbus_chunk_records(lane->capacity);
+}
+
+static struct tbus_record *records_of(const struct tbus_lane *lane, uint32_t block)
+{
+    return (struct tbus_record *)((uint8_t *)lane->ring + tbus_block_distance(block));
+}
+
 static bool is_drained_for(const struct tbus_lane *lane, uint64_t end)
 {
-    return end - tail_of(lane) <= lane->capacity;
+    return end - tail_of(lane) <= span_of(lane);
 }
 
 /* Nobody drains a flight recorder's rings, so that setting of the bus outranks the program's. */
-static enum tbus_on_full full_policy(void)
+enum tbus_on_full tbus_full_policy(void)
 {
-    enum tbus_on_full bus = atomic_load_explicit(&control()->on_full, memory_order_relaxed);
-    enum tbus_on_full own = tbus_program.config.on_full;
-    if (bus != TBUS_ON_FULL_OVERWRITE && own)
-        bus = own;
     bool only_collecting =
         tbus_lease_is_held(&control()->collector) && !tbus_lease_is_held(&control()->writerd);
-    return only_collecting ? TBUS_ON_FULL_OVERWRITE : bus;
+    if (only_collecting || atomic_load_explicit(&control()->flight, memory_order_relaxed))
+        return TBUS_ON_FULL_OVERWRITE;
+    enum tbus_on_full own = tbus_program.config.on_full;
+    return own ? own : atomic_load_explicit(&control()->on_full, memory_order_relaxed);
 }
 
 /*
  * While a trigger waits for its snapshot, a ring may overwrite until it is a quarter further on.
  * That is measured even while the ring has room, or its first lap could erase the trigger itself.
- * tests/model/flight.pml has the same steps.
  */
 static bool may_overwrite(struct tbus_lane *lane, uint64_t start, uint64_t end)
 {
@@ -53,7 +77,7 @@ static bool may_overwrite(struct tbus_lane *lane, uint64_t start, uint64_t end)
         /* This trigger may date from the last freeze, which free room let us run past. */
         uint64_t from = lane->frozen_for && lane->freeze_limit < start ? lane->freeze_limit : start;
         lane->frozen_for = served + 1;
-        lane->freeze_limit = from + lane->capacity / 4;
+        lane->freeze_limit = from + MIN(span_of(lane), lane->capacity) / 4;
     }
     return end <= lane->freeze_limit;
 }
@@ -64,13 +88,16 @@ static bool wait_for_writerd(struct tbus_lane *lane, uint64_t end)
     if (lane->stalled_tail == tail + 1)
         return false;
     int saved_errno = errno;
+    uint64_t began = tbus_read_clock();
+    bool slept = false;
     int64_t deadline = tbus_monotonic_ns() + WAIT_PATIENCE;
-    while (tbus_lease_is_held(&control()->writerd) && full_policy() == TBUS_ON_FULL_WAIT) {
+    while (tbus_lease_is_held(&control()->writerd) && tbus_full_policy() == TBUS_ON_FULL_WAIT) {
         atomic_store(&lane->ring->waiting, 1);
         /* Flag, then tail; cursor_release() has the matching fence between tail and flag. */
         atomic_thread_fence(memory_order_seq_cst);
         if (is_drained_for(lane, end))
             break;
+        slept = true;
         tbus_ring_doorbell(control());
         tbus_futex_wait(&lane->ring->waiting, 1, WAIT_SLICE);
         if (is_drained_for(lane, end))
@@ -84,22 +111,103 @@ static bool wait_for_writerd(struct tbus_lane *lane, uint64_t end)
         }
     }
     errno = saved_errno;
-    return is_drained_for(lane, end);
+    bool drained = is_drained_for(lane, end);
+    if (slept && drained)
+        lane->waited_ticks += tbus_read_clock() - began;
+    return drained;
 }
 
-static bool may_enter(struct tbus_lane *lane, uint64_t start, uint64_t end)
+static void set_block(struct tbus_lane *lane, uint64_t number, uint32_t block)
 {
-    bool thawed = may_overwrite(lane, start, end);
-    if (is_drained_for(lane, end))
-        return true;
-    switch (full_policy()) {
-    case TBUS_ON_FULL_OVERWRITE:
-        return thawed;
-    case TBUS_ON_FULL_WAIT:
-        return wait_for_writerd(lane, end);
-    default:
+    lane->blocks[number % TBUS_RING_SLOTS] = block;
+    /* Relaxed: readers come to it only after the release in tbus_publish(). */
+    atomic_store_explicit(&lane->ring->blocks[number % TBUS_RING_SLOTS], block,
+                          memory_order_relaxed);
+    /* A signal handler may never return, and the count that follows is what commits this. */
+    atomic_signal_fence(memory_order_seq_cst);
+}
+
+static bool is_at_capacity(const struct tbus_lane *lane)
+{
+    uint64_t records = 0;
+    for (uint32_t i = 0; i < lane->block_count; i++)
+        records += tbus_block_records(lane->blocks[(lane->first_chunk + i) % TBUS_RING_SLOTS]);
+    return records >= lane->capacity || lane->block_count == TBUS_RING_SLOTS;
+}
+
+/* Gives the chunk with this number a new block: a full one, or else what the spare still has. */
+static bool grow(struct tbus_lane *lane, uint64_t number)
+{
+    uint64_t records = tbus_chunk_records(lane->capacity),
+             size = records * sizeof(struct tbus_record);
+    if (is_at_capacity(lane) || !tbus_heap_may_grow(lane->process, size))
         return false;
+    struct tbus_region *region = lane->process->region;
+    uint64_t offset;
+    while (!(offset = tbus_heap_take(lane->process, size))) {
+        if (!atomic_load_explicit(&region->heap.starved, memory_order_relaxed))
+            atomic_store_explicit(&region->heap.starved, true, memory_order_relaxed);
+        records /= 2;
+        size /= 2;
+        if (records < SMALLEST_BLOCK || lane->block_count >= TBUS_RING_SLOTS - FULL_BLOCKS)
+            return false;
     }
+    const volatile uint8_t *block = (uint8_t *)region + offset, *ring = (uint8_t *)lane->ring;
+    if (block <= ring)
+        return false; /* the program has wrecked the heap's counts */
+    atomic_fetch_add_explicit(&region->heap.grown, size, memory_order_relaxed);
+    /* If writerd backed it, a read maps many of its pages at once, and a write only one. */
+    for (uint64_t at = 0; at < size; at += FAULT_AROUND)
+        (void)block[at];
+    (void)block[size - 1];
+    set_block(lane, number, tbus_block((uint64_t)(block - ring), records));
+    lane->block_count++;
+    return true;
+}
+
+static void reuse_oldest(struct tbus_lane *lane, uint64_t number)
+{
+    /* Release: whoever sees it sees a head beyond it. The partner is the acquire in step(). */
+    atomic_store_explicit(&lane->ring->oldest,
+                          (lane->first_chunk + 1) * tbus_chunk_records(lane->capacity),
+                          memory_order_release);
+    /* Warn first, overwrite second. The partner is the acquire fence in still_intact(). */
+    atomic_thread_fence(memory_order_release);
+    set_block(lane, number, lane->blocks[lane->first_chunk % TBUS_RING_SLOTS]);
+    lane->first_chunk++;
+}
+
+/* Whether a reader other than writerd may still want the oldest block. */
+static bool is_oldest_recent(const struct tbus_lane *lane)
+{
+    uint64_t second = tbus_program.monotonic ? SECOND
+                                             : atomic_load_explicit(&control()->ticks_per_second,
+                                                                    memory_order_relaxed);
+    /* The block after it began when it was filled. */
+    uint64_t filled =
+        records_of(lane, lane->blocks[(lane->first_chunk + 1) % TBUS_RING_SLOTS])->ticks;
+    return tbus_read_clock() - filled < second / LAPS_A_SECOND ||
+           tbus_lease_is_held(&control()->collector);
+}
+
+static bool find_block(struct tbus_lane *lane, uint64_t start)
+{
+    uint64_t chunk = tbus_chunk_records(lane->capacity), number = start / chunk;
+    uint64_t end = start + chunk;
+    bool thawed = may_overwrite(lane, start, end);
+    if (number - lane->first_chunk < lane->block_count)
+        return true; /* one of those that it started with */
+    bool reusable = is_drained_for(lane, end);
+    if ((!reusable || is_oldest_recent(lane)) && grow(lane, number))
+        return true;
+    if (!reusable) {
+        enum tbus_on_full policy = tbus_full_policy();
+        reusable = policy == TBUS_ON_FULL_WAIT ? wait_for_writerd(lane, end)
+                                               : policy == TBUS_ON_FULL_OVERWRITE && thawed;
+    }
+    if (reusable)
+        reuse_oldest(lane, number);
+    return reusable;
 }
 
 static void write_sync(struct tbus_writer *self)
@@ -117,74 +225,78 @@ static void write_sync(struct tbus_writer *self)
         .thread_dropped = lane->thread_dropped,
         .lost_ends = self->lost_ends,
         .lost_begins = self->lost_begins,
+        .first_dropped_ticks =
+            atomic_load_explicit(&self->ring->first_dropped_ticks, memory_order_relaxed),
+        .stalled_ticks = lane->waited_ticks,
+        .thread_ticks = lane->thread_ticks,
     };
-    memcpy(sync.name, lane->name, sizeof sync.name);
-    memcpy(&self->ring->records[self->head & self->mask], &sync, sizeof sync);
+    tbus_copy(sync.name, lane->name, sizeof sync.name);
+    tbus_copy(&self->records[self->head & self->mask], &sync, sizeof sync);
     self->lost_ends = self->lost_begins = 0;
     self->wants_sync = false;
+    lane->waited_ticks = 0;
     lane->synced_dropped = sync.dropped;
     lane->fillers += TBUS_SYNC_RECORDS;
     tbus_publish(self, self->head + TBUS_SYNC_RECORDS);
 }
 
-static void stir(const struct tbus_lane *lane)
+static void mark_active(const struct tbus_lane *lane)
 {
-    uint32_t bit = lane->stir_bit;
-    _Atomic uint64_t *word = &control()->stirred[bit / 64];
+    uint32_t bit = lane->active_bit;
+    _Atomic uint64_t *word = &control()->active[bit / 64];
     if (!(atomic_load_explicit(word, memory_order_relaxed) >> bit % 64 & 1))
         atomic_fetch_or_explicit(word, UINT64_C(1) << bit % 64, memory_order_relaxed);
 }
 
-static bool enter_chunk(struct tbus_writer *self, uint64_t end)
+/* Points the event path at the block of the chunk that starts here. Returns where the block ends.
+ */
+static uint64_t use_block(struct tbus_writer *self, uint64_t start)
 {
-    struct tbus_lane *lane = self->lane;
-    stir(lane);
-    if (!may_enter(lane, self->head, end))
-        return false;
-    if (end > lane->capacity) {
-        /* Release: whoever sees it sees a head beyond it. The partner is the acquire in step(). */
-        atomic_store_explicit(&self->ring->oldest, end - lane->capacity, memory_order_release);
-        /* Warn first, overwrite second. The partner is the acquire fence in still_intact(). */
-        atomic_thread_fence(memory_order_release);
-    }
-    write_sync(self);
-    return true;
+    const struct tbus_lane *lane = self->lane;
+    uint32_t block = lane->blocks[start / tbus_chunk_records(lane->capacity) % TBUS_RING_SLOTS];
+    self->records = records_of(lane, block);
+    self->mask = tbus_block_records(block) - 1;
+    return start + tbus_block_records(block);
 }
 
 bool tbus_ring_make_room(struct tbus_writer *self, uint32_t records)
 {
     struct tbus_lane *lane = self->lane;
-    uint64_t chunk = tbus_chunk_records(lane->capacity);
-    /* The end of the chunk that we hold, which is the head itself if we hold none. */
-    uint64_t end = (self->head + chunk - 1) & ~(chunk - 1);
-    bool sync =
-        self->wants_sync ||
-        lane->synced_dropped != atomic_load_explicit(&self->ring->dropped, memory_order_relaxed);
-
-    if (end - self->head >= records + (sync ? TBUS_SYNC_RECORDS : 0)) {
-        if (sync)
-            write_sync(self);
-        self->limit = end;
-        return true;
+    uint64_t chunk = tbus_chunk_records(lane->capacity), start = self->head & ~(chunk - 1);
+    /* At the very start of a chunk, it holds no block. */
+    if (self->head != start) {
+        uint64_t limit = use_block(self, start);
+        bool sync = self->wants_sync ||
+                    lane->synced_dropped !=
+                        atomic_load_explicit(&self->ring->dropped, memory_order_relaxed);
+        if (self->head + records + (sync ? TBUS_SYNC_RECORDS : 0) <= limit) {
+            if (sync)
+                write_sync(self);
+            self->limit = limit;
+            return true;
+        }
+        if (self->head < limit)
+            self->records[self->head & self->mask].tag = TBUS_SHAPE_PAD;
+        start += chunk;
+        lane->fillers += start - self->head;
+        tbus_publish(self, start);
     }
-    if (self->head != end) {
-        self->ring->records[self->head & self->mask].tag = TBUS_SHAPE_PAD;
-        lane->fillers += end - self->head;
-        tbus_publish(self, end);
-    }
-    if (!enter_chunk(self, end + chunk))
+    mark_active(lane);
+    if (!find_block(lane, start))
         return false;
-    self->limit = end + chunk;
+    uint64_t limit = use_block(self, start);
+    write_sync(self);
+    self->limit = limit;
     return true;
 }
 
 bool tbus_ring_is_free(const struct tbus_lane *lane, bool roomy)
 {
     uint64_t head = atomic_load_explicit(&lane->ring->head, memory_order_relaxed);
-    uint64_t wanted = roomy ? lane->capacity / 2 : tbus_chunk_records(lane->capacity);
+    uint64_t wanted = roomy ? span_of(lane) / 2 : tbus_chunk_records(lane->capacity);
     if (is_drained_for(lane, head + TBUS_SYNC_RECORDS + wanted))
         return true;
-    return full_policy() == TBUS_ON_FULL_OVERWRITE &&
+    return tbus_full_policy() == TBUS_ON_FULL_OVERWRITE &&
            atomic_load(&control()->triggers) == atomic_load(&control()->triggers_served);
 }
 
@@ -195,16 +307,23 @@ static void count_in(_Atomic uint64_t *count, _Atomic uint64_t *ticks, uint64_t 
     atomic_fetch_add_explicit(count, 1, memory_order_release);
 }
 
+static void count_in_tally(struct tbus_tally *tally, uint64_t now)
+{
+    if (atomic_load_explicit(&tally->lost, memory_order_relaxed) ==
+        atomic_load_explicit(&tally->stored, memory_order_relaxed))
+        atomic_store_explicit(&tally->first_ticks, now, memory_order_relaxed);
+    count_in(&tally->lost, &tally->ticks, now);
+}
+
 void tbus_count_loss(struct tbus_writer *self, enum tbus_kind kind)
 {
     struct tbus_presence *process = tbus_ready_process();
     if (!process) {
-        count_in(&control()->regionless.lost, &control()->regionless.ticks, 0);
+        count_in_tally(&control()->regionless, (uint64_t)tbus_monotonic_ns());
         return;
     }
     if (!tbus_thread_is_attached() || !self->ring) {
-        struct tbus_tally *tally = &process->region->ringless;
-        count_in(&tally->lost, &tally->ticks, tbus_read_clock());
+        count_in_tally(&process->region->ringless, tbus_read_clock());
         return;
     }
     /* Following the depth through a loss lets the reader keep the spans round it. */
@@ -215,5 +334,9 @@ void tbus_count_loss(struct tbus_writer *self, enum tbus_kind kind)
     else if (kind == TBUS_KIND_END)
         self->lost_ends++;
     self->limit = 0;
-    count_in(&self->ring->dropped, &self->ring->dropped_ticks, tbus_read_clock());
+    struct tbus_ring *ring = self->ring;
+    uint64_t now = tbus_read_clock();
+    if (atomic_load_explicit(&ring->dropped, memory_order_relaxed) == self->lane->synced_dropped)
+        atomic_store_explicit(&ring->first_dropped_ticks, now, memory_order_relaxed);
+    count_in(&ring->dropped, &ring->dropped_ticks, now);
 }

@@ -7,7 +7,7 @@
 #include <signal.h>
 #include <tracebus/bus.h>
 
-#include "shm/shm.h"
+#include "shm/memory.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -31,15 +31,21 @@ struct tbus_identity {
 /* A ring as its producer knows it. It passes from a thread that has ended to a new one. */
 struct tbus_lane {
     struct tbus_ring *ring;
+    struct tbus_presence *process;
     uint64_t capacity;
-    uint64_t fillers; /* records that start no event: events written = head - fillers */
+    uint64_t first_chunk; /* its blocks hold `block_count` chunks from this one on */
+    uint32_t block_count;
+    uint32_t blocks[TBUS_RING_SLOTS]; /* as in the ring, where a wild write could reach them */
+    uint64_t thread_ticks;
+    uint64_t waited_ticks; /* for writerd, since the last sync */
+    uint64_t fillers;      /* records that start no event: events written = head - fillers */
     uint64_t synced_dropped;
     uint64_t thread_written;
     uint64_t thread_dropped;
     uint64_t stalled_tail; /* + 1: where a wait ran out of patience */
     uint64_t frozen_for;   /* + 1: the triggers that had been served when a freeze began */
     uint64_t freeze_limit;
-    uint32_t stir_bit;
+    uint32_t active_bit;
     uint32_t thread;
     pid_t tid;
     bool interrupted;     /* its thread ended inside an event, so `fillers` may be off */
@@ -73,9 +79,14 @@ struct tbus_presence {
     uint64_t table_size;
     _Atomic uint32_t table_reserved;
     _Atomic uint32_t table_used; /* entries are claimed at least up to here */
-    uint64_t rings_end;
+    uint64_t table_mapped;       /* this and the next are offsets in the region */
+    _Atomic uint64_t heap_mapped;
+    uint64_t heap_wanted; /* bytes, were every ring to grow to its capacity */
+    uint64_t sized_bytes; /* of the rings that were reserved whole */
+    bool grows_in_place;  /* what is not needed yet is not mapped at all */
+    uint64_t most_static_table;
+    struct tbus_cgroup cgroup;
     uint64_t budget;
-    uint64_t spent;
     uint32_t lane_count;
     _Atomic uint32_t module_count;
     struct tbus_known_module modules[TBUS_KNOWN_MODULES + 1]; /* a size of 0 ends them */
@@ -96,9 +107,9 @@ struct tbus_program {
     _Atomic uint64_t dynamic_table_need;
     struct {
         uint8_t *start;
-        uint64_t size;
         uint64_t table_end;
-    } mapped; /* the latest region, which in a child is an ancestor's */
+        uint32_t table_used; /* as of the last set-up */
+    } mapped;                /* the latest region, which in a child is an ancestor's */
 };
 
 struct tbus_writer {
@@ -266,7 +277,13 @@ void tbus_table_reserve(size_t payload_size);
 int tbus_process_attach(void);
 int tbus_region_create(struct tbus_presence *process);
 void tbus_region_grow_table(struct tbus_presence *process);
-struct tbus_ring *tbus_region_add_ring(struct tbus_presence *process, uint64_t *capacity);
+struct tbus_lane *tbus_region_add_ring(struct tbus_presence *process);
+/* Set-up, but with no lock: adds to the heap's spare, as far as the bus has room. */
+void tbus_region_refill(struct tbus_presence *process, enum tbus_purpose purpose, uint64_t spare);
+/* Takes spare memory with no lock and no system call. Returns its offset in the region, or 0. */
+uint64_t tbus_heap_take(struct tbus_presence *process, uint64_t size);
+/* Whether the budget lets the rings grow by this much more. */
+bool tbus_heap_may_grow(const struct tbus_presence *process, uint64_t size);
 
 /* table.c: lock-free, and safe in signal handlers. */
 struct tbus_entry *tbus_table_find(uint64_t hash);
@@ -285,6 +302,8 @@ int tbus_thread_attach(bool repair);
 
 /* ring.c: makes room for an event of that many records at the head, or returns false. */
 bool tbus_ring_make_room(struct tbus_writer *self, uint32_t records);
+/* What an event does if its ring is full and cannot grow; 0 means drop. */
+enum tbus_on_full tbus_full_policy(void);
 /* Whether a new thread could start on this ring at once; with `roomy`, on half of it. */
 bool tbus_ring_is_free(const struct tbus_lane *lane, bool roomy);
 /* Counts an event of this kind as lost, in the nearest place that exists. */

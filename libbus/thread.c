@@ -1,6 +1,7 @@
 /* Gives each thread a ring, and passes on the rings of threads that have ended. */
 #include <errno.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 #if __has_include(<sys/rseq.h>)
@@ -11,7 +12,8 @@
 #include "shm/survey.h"
 
 enum {
-    KERNEL_NAME_LENGTH = 15
+    KERNEL_NAME_LENGTH = 15,
+    SPARE_KEPT_FOR_BURSTS = 1 << 20,
 };
 
 static pthread_key_t exit_key;
@@ -72,16 +74,9 @@ static struct tbus_lane *find_vacant_lane(struct tbus_presence *process, bool ro
 static struct tbus_lane *take_lane(struct tbus_presence *process)
 {
     struct tbus_lane *lane = find_vacant_lane(process, true);
-    if (lane)
-        return lane;
-    uint64_t capacity;
-    struct tbus_ring *ring = tbus_region_add_ring(process, &capacity);
-    if (!ring)
-        return find_vacant_lane(process, false);
-    lane = &process->lanes[process->lane_count - 1];
-    *lane = (struct tbus_lane){
-        .ring = ring, .capacity = capacity, .stir_bit = tbus_stir_bit(process->region->process)};
-    return lane;
+    if (!lane)
+        lane = tbus_region_add_ring(process);
+    return lane ? lane : find_vacant_lane(process, false);
 }
 
 /* Takes the ring's own word for where it stands, and makes the next event start with a sync. */
@@ -89,8 +84,13 @@ static void resume(struct tbus_writer *self, bool recount)
 {
     /* Acquire: the partner is the last owner's release in tbus_publish(). */
     self->head = atomic_load_explicit(&self->ring->head, memory_order_acquire);
-    if (recount)
-        self->lane->fillers = self->head - tbus_ring_written(self->ring, self->lane->capacity);
+    if (recount) {
+        const struct tbus_presence *process = self->lane->process;
+        const uint8_t *end = (uint8_t *)process->region + atomic_load(&process->heap_mapped);
+        struct tbus_ring_map map = {self->ring, self->lane->capacity,
+                                    (uint64_t)(end - (uint8_t *)self->ring)};
+        self->lane->fillers = self->head - tbus_ring_written(&map);
+    }
     self->limit = 0;
     self->wants_sync = true;
 }
@@ -107,14 +107,13 @@ static void settle_in(struct tbus_writer *self, struct tbus_lane *lane, const ch
 {
     self->lane = lane;
     self->ring = lane->ring;
-    self->records = lane->ring->records;
-    self->mask = lane->capacity - 1;
     resume(self, lane->interrupted);
     /* With no destructor to say when the thread ends, or how, any new thread asks the kernel. */
     lane->interrupted = !exit_key_made;
     atomic_store_explicit(&lane->leaving, !exit_key_made, memory_order_relaxed);
     lane->thread = atomic_fetch_add(&atomic_load(&tbus_identity_link)->threads, 1) + 1;
     lane->tid = own_tid(tbus_process());
+    lane->thread_ticks = tbus_read_clock();
     lane->thread_written = self->head - lane->fillers;
     lane->thread_dropped = atomic_load(&lane->ring->dropped);
     memset(lane->name, 0, sizeof lane->name);
@@ -141,6 +140,24 @@ static void attach(struct tbus_writer *self, struct tbus_presence *process, cons
         self->fast_table_size = process->table_size;
 }
 
+/*
+ * Keeps the spare memory from running out while there is no writerd to refill it, or before it has
+ * looked. This is outside the process's lock, so that threads that start together need not queue.
+ */
+static void leave_spare(struct tbus_presence *process, uint64_t spare_before, bool asked)
+{
+    struct tbus_setup setup;
+    tbus_setup_begin(&setup, NULL);
+    tbus_region_refill(process, TBUS_FOR_GROWTH, MIN(spare_before, SPARE_KEPT_FOR_BURSTS));
+    if (!tbus_lease_is_held(&tbus_program.config.bus.control->writerd))
+        tbus_region_refill(process, TBUS_FOR_GROWTH,
+                           MIN(tbus_heap_demand(process->region), TBUS_DEFAULT_RING_SIZE));
+    /* The caller of tbus_thread_open() can afford to wait, and brings what its ring may need. */
+    if (asked)
+        tbus_region_refill(process, TBUS_FOR_IDLE, spare_before + TBUS_DEFAULT_RING_SIZE);
+    tbus_setup_end(&setup);
+}
+
 /* Also serves a thread that has its ring: it is renamed, and repaired after a siglongjmp(). */
 static int open_thread(const char *name, bool repair)
 {
@@ -153,7 +170,9 @@ static int open_thread(const char *name, bool repair)
         return error ? error : -EAGAIN;
     struct tbus_setup setup;
     tbus_setup_begin(&setup, &process->setup);
-    if (!tbus_thread_is_attached() || !self->ring) {
+    uint64_t spare = tbus_heap_spare(process->region);
+    bool is_new = !tbus_thread_is_attached() || !self->ring;
+    if (is_new) {
         attach(self, process, name);
     } else if (name || self->busy) {
         resume(self, self->busy);
@@ -164,6 +183,8 @@ static int open_thread(const char *name, bool repair)
         self->busy = false;
     tbus_region_grow_table(process);
     tbus_setup_end(&setup);
+    if (is_new && self->ring)
+        leave_spare(process, spare, repair);
     return self->ring ? 0 : -ENOSPC;
 }
 

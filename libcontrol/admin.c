@@ -33,8 +33,9 @@ void admin_refuse(const struct tbus_bus *bus, int error)
         cause = "it belongs to another user";
         remedy = "choose another name with --bus, or join the group that its writerd was given";
     } else if (error == -EPROTONOSUPPORT) {
-        cause = "it was made by a newer tracebus";
-        remedy = "upgrade, or choose another name with --bus";
+        cause = "it was made by another version of tracebus";
+        remedy = "drain it with that version's writerd and remove the file once its programs have "
+                 "ended, or choose another name with --bus";
     } else if (error == -EPROTO) {
         cause = "it holds garbage";
         remedy = "start writerd, which replaces it";

@@ -21,22 +21,23 @@ struct cursor_mark cursor_stored(const struct tbus_ring *ring)
 {
     return (struct cursor_mark){
         atomic_load(&ring->tail),
-        {atomic_load(&ring->stored_written), atomic_load(&ring->stored_dropped)}};
+        {atomic_load(&ring->stored_written), atomic_load(&ring->stored_dropped)},
+        atomic_load(&ring->stored_ticks)};
 }
 
-void cursor_start(struct cursor *cursor, struct tbus_ring *ring, uint64_t capacity,
-                  struct cursor_mark mark)
+void cursor_start(struct cursor *cursor, struct tbus_ring_map map, struct cursor_mark mark)
 {
     /* Back to the sync that starts the chunk, to learn whose events and losses come next. */
     if (mark.position > 0)
-        mark.position = (mark.position - 1) & ~(tbus_chunk_records(capacity) - 1);
-    *cursor = (struct cursor){.ring = ring, .capacity = capacity, .at = mark};
+        mark.position = (mark.position - 1) & ~(tbus_chunk_records(map.capacity) - 1);
+    *cursor = (struct cursor){.map = map, .at = mark};
 }
 
 void cursor_release(struct tbus_ring *ring, struct cursor_mark mark)
 {
     atomic_store_explicit(&ring->stored_written, mark.place.written, memory_order_relaxed);
     atomic_store_explicit(&ring->stored_dropped, mark.place.dropped, memory_order_relaxed);
+    atomic_store_explicit(&ring->stored_ticks, mark.ticks, memory_order_relaxed);
     /* Release: our reads, and those counts, come first. The partner is the acquire in tail_of(). */
     atomic_store_explicit(&ring->tail, mark.position, memory_order_release);
     /* Tail, then flag; wait_for_writerd() has the matching fence between flag and tail. */
@@ -60,17 +61,13 @@ void cursor_describe(const struct cursor *cursor, struct batch *batch)
     memcpy(batch->thread_name, cursor->sync.name, sizeof batch->thread_name - 1);
 }
 
-static const struct tbus_record *record_at(const struct cursor *cursor)
-{
-    return &cursor->ring->records[cursor->at.position & (cursor->capacity - 1)];
-}
-
 /* Whether what was just read at the position had not been overwritten by then. */
 static bool still_intact(const struct cursor *cursor)
 {
-    /* Read first, check second. The partner is the release fence in enter_chunk(). */
+    /* Read first, check second. The partner is the release fence in reuse_oldest(). */
     atomic_thread_fence(memory_order_acquire);
-    return atomic_load_explicit(&cursor->ring->oldest, memory_order_relaxed) <= cursor->at.position;
+    return atomic_load_explicit(&cursor->map.ring->oldest, memory_order_relaxed) <=
+           cursor->at.position;
 }
 
 /* Nonsense is to be expected where the producer has lapped us. */
@@ -80,11 +77,13 @@ static enum step nonsense(const struct cursor *cursor)
 }
 
 static enum step report_loss(struct cursor *cursor, struct batch *batch, struct stream_place to,
-                             uint64_t ticks)
+                             uint64_t first_ticks, uint64_t last_ticks)
 {
     struct stream_place *place = &cursor->at.place;
-    cursor->at.ticks = ticks;
+    first_ticks = MAX(first_ticks, cursor->at.ticks);
+    cursor->at.ticks = last_ticks;
     cursor_describe(cursor, batch);
+    batch_start_loss(batch, first_ticks);
     batch->loss = to.written > place->written ? TBUS_LOSS_OVERWRITTEN : TBUS_LOSS_FULL;
     place->written = MAX(place->written, to.written);
     place->dropped = MAX(place->dropped, to.dropped);
@@ -98,12 +97,13 @@ static bool is_behind(const struct cursor *cursor, struct stream_place place)
 }
 
 /* Reports, one to a call, the losses that a sync reveals. Then it moves past the sync. */
-static enum step read_sync(struct cursor *cursor, struct batch *batch)
+static enum step read_sync(struct cursor *cursor, const struct tbus_record *record,
+                           struct batch *batch)
 {
     struct tbus_sync sync;
     uint64_t words[sizeof sync / sizeof(uint64_t)];
     for (size_t i = 0; i < sizeof words / sizeof *words; i++)
-        words[i] = pack_read((const uint64_t *)record_at(cursor) + i);
+        words[i] = pack_read((const uint64_t *)record + i);
     memcpy(&sync, words, sizeof sync);
     if (!still_intact(cursor))
         return STEP_AGAIN;
@@ -113,11 +113,13 @@ static enum step read_sync(struct cursor *cursor, struct batch *batch)
         return STEP_CORRUPT;
 
     uint64_t ticks = cursor->synced ? MAX(sync.dropped_ticks, cursor->at.ticks) : sync.ticks;
+    uint64_t first_ticks = cursor->synced ? sync.first_dropped_ticks : 0;
     struct stream_place earlier_threads = {sync.thread_written, sync.thread_dropped};
     if (is_behind(cursor, earlier_threads)) {
         if (!cursor->synced)
             cursor->sync = (struct tbus_sync){0};
-        return report_loss(cursor, batch, earlier_threads, ticks);
+        return report_loss(cursor, batch, earlier_threads, first_ticks,
+                           MAX(MIN(ticks, sync.thread_ticks), cursor->at.ticks));
     }
     /* A loss may have two syncs after it, before the event that its depths are for. */
     if (cursor->synced && sync.thread == cursor->sync.thread) {
@@ -125,13 +127,14 @@ static enum step read_sync(struct cursor *cursor, struct batch *batch)
             sync.lost_ends < cursor->sync.lost_begins ? sync.lost_ends : cursor->sync.lost_begins;
         sync.lost_ends += cursor->sync.lost_ends - paired;
         sync.lost_begins += cursor->sync.lost_begins - paired;
+        sync.stalled_ticks += cursor->sync.stalled_ticks;
     }
     cursor->sync = sync;
     cursor->synced = true;
     cursor->at.position += TBUS_SYNC_RECORDS;
     struct stream_place now = {sync.written, sync.dropped};
     if (is_behind(cursor, now))
-        return report_loss(cursor, batch, now, ticks);
+        return report_loss(cursor, batch, now, MAX(first_ticks, sync.thread_ticks), ticks);
     cursor->at.ticks = sync.ticks;
     return STEP_AGAIN;
 }
@@ -208,10 +211,9 @@ pack_with_bit_instructions(struct packer *packer, const struct tbus_record *reco
     return pack_records(packer, record, end);
 }
 
-static enum step read_events(struct cursor *cursor, uint64_t room, struct packer *packer,
-                             struct batch *batch)
+static enum step read_events(struct cursor *cursor, const struct tbus_record *start, uint64_t room,
+                             struct packer *packer, struct batch *batch)
 {
-    const struct tbus_record *start = record_at(cursor);
     packer_start(packer, pack_read(&start->ticks));
     const struct tbus_record *record = HAS_BIT_INSTRUCTIONS() && !cursor->portable
                                            ? pack_with_bit_instructions(packer, start, start + room)
@@ -223,7 +225,8 @@ static enum step read_events(struct cursor *cursor, uint64_t room, struct packer
     packer_finish(packer, batch);
     batch->lost_ends = cursor->sync.lost_ends;
     batch->lost_begins = cursor->sync.lost_begins;
-    cursor->sync.lost_ends = cursor->sync.lost_begins = 0;
+    batch->stalled_ticks = cursor->sync.stalled_ticks;
+    cursor->sync.stalled_ticks = cursor->sync.lost_ends = cursor->sync.lost_begins = 0;
     cursor->sync.written = batch->to.written;
     cursor->at = (struct cursor_mark){cursor->at.position + (uint64_t)(record - start), batch->to,
                                       batch->last_ticks};
@@ -231,13 +234,13 @@ static enum step read_events(struct cursor *cursor, uint64_t room, struct packer
 }
 
 /* Passes an event that is in a segment already. */
-static enum step skip_event(struct cursor *cursor, uint64_t tag, uint64_t room)
+static enum step skip_event(struct cursor *cursor, const struct tbus_record *record, uint64_t room)
 {
-    uint32_t records = event_records(tag, room);
-    uint64_t ticks = pack_read(&record_at(cursor)->ticks);
+    uint32_t records = event_records(pack_read(&record->tag), room);
+    uint64_t ticks = pack_read(&record->ticks);
     if (records == 0 || !still_intact(cursor))
         return nonsense(cursor);
-    cursor->sync.lost_ends = cursor->sync.lost_begins = 0;
+    cursor->sync.stalled_ticks = cursor->sync.lost_ends = cursor->sync.lost_begins = 0;
     cursor->sync.written++;
     cursor->at.ticks = ticks;
     cursor->at.position += records;
@@ -247,12 +250,19 @@ static enum step skip_event(struct cursor *cursor, uint64_t tag, uint64_t room)
 static enum step read_records(struct cursor *cursor, uint64_t head, struct packer *packer,
                               struct batch *batch)
 {
-    uint64_t position = cursor->at.position;
-    uint64_t chunk_end = (position | (tbus_chunk_records(cursor->capacity) - 1)) + 1;
-    uint64_t room = (head < chunk_end ? head : chunk_end) - position;
-    uint64_t tag = pack_read(&record_at(cursor)->tag);
+    uint64_t position = cursor->at.position, chunk = tbus_chunk_records(cursor->map.capacity),
+             length;
+    uint64_t start = position & ~(chunk - 1), chunk_end = start + chunk;
+    const struct tbus_record *block = tbus_ring_block(&cursor->map, position, &length);
+    if (!block)
+        return nonsense(cursor);
+    /* The end of a short block is like padding. */
+    bool in_block = position < start + length;
+    uint64_t room = in_block ? MIN(head, start + length) - position : 0;
+    const struct tbus_record *record = in_block ? &block[position - start] : block;
+    uint64_t tag = in_block ? pack_read(&record->tag) : TBUS_SHAPE_PAD;
     if (tag == TBUS_SHAPE_SYNC && room >= TBUS_SYNC_RECORDS)
-        return read_sync(cursor, batch);
+        return read_sync(cursor, record, batch);
     if (!cursor->synced)
         return nonsense(cursor);
     if (tag == TBUS_SHAPE_PAD && head >= chunk_end) {
@@ -260,22 +270,24 @@ static enum step read_records(struct cursor *cursor, uint64_t head, struct packe
             cursor->at.position = chunk_end;
         return STEP_AGAIN;
     }
+    if (!in_block)
+        return nonsense(cursor);
     if (cursor->sync.written < cursor->at.place.written)
-        return skip_event(cursor, tag, room);
-    return read_events(cursor, room, packer, batch);
+        return skip_event(cursor, record, room);
+    return read_events(cursor, record, room, packer, batch);
 }
 
 static enum step step(struct cursor *cursor, uint64_t until, struct packer *packer,
                       struct batch *batch)
 {
-    struct tbus_ring *ring = cursor->ring;
-    /* Acquire, so that the head is read after them. Partners: count_in() and enter_chunk(). */
+    struct tbus_ring *ring = cursor->map.ring;
+    /* Acquire, so that the head is read after them. Partners: count_in() and reuse_oldest(). */
     uint64_t dropped = atomic_load_explicit(&ring->dropped, memory_order_acquire);
     uint64_t oldest = atomic_load_explicit(&ring->oldest, memory_order_acquire);
     /* Acquire: the partner is the release in tbus_publish(). */
     uint64_t head = atomic_load_explicit(&ring->head, memory_order_acquire);
     if (head > CURSOR_MAX_COUNT || head < cursor->at.position || oldest > head ||
-        dropped > CURSOR_MAX_COUNT || oldest % tbus_chunk_records(cursor->capacity) ||
+        dropped > CURSOR_MAX_COUNT || oldest % tbus_chunk_records(cursor->map.capacity) ||
         cursor->at.place.written > head || cursor->at.place.dropped > dropped)
         return STEP_CORRUPT;
 
@@ -285,7 +297,7 @@ static enum step step(struct cursor *cursor, uint64_t until, struct packer *pack
     } else if (cursor->at.position >= until && cursor->at.position < head) {
         return STEP_EMPTY;
     }
-    if (head - cursor->at.position > cursor->capacity)
+    if (head - cursor->at.position > TBUS_RING_SLOTS * tbus_chunk_records(cursor->map.capacity))
         return nonsense(cursor);
     if (cursor->at.position < head)
         return read_records(cursor, until > cursor->at.position && until < head ? until : head,
@@ -295,6 +307,7 @@ static enum step step(struct cursor *cursor, uint64_t until, struct packer *pack
     if (cursor->synced && dropped > cursor->at.place.dropped) {
         uint64_t ticks = atomic_load_explicit(&ring->dropped_ticks, memory_order_relaxed);
         return report_loss(cursor, batch, (struct stream_place){0, dropped},
+                           atomic_load_explicit(&ring->first_dropped_ticks, memory_order_relaxed),
                            MAX(ticks, cursor->at.ticks));
     }
     return cursor->sync.written < cursor->at.place.written ? STEP_CORRUPT : STEP_EMPTY;
@@ -304,7 +317,7 @@ enum cursor_result cursor_next(struct cursor *cursor, uint64_t until, struct pac
                                struct batch *batch)
 {
     /* Bounded, so that a producer that keeps lapping us cannot keep us from the other rings. */
-    for (uint64_t steps = 2 * cursor->capacity; steps > 0; steps--) {
+    for (uint64_t steps = 2 * cursor->map.capacity; steps > 0; steps--) {
         enum step result = step(cursor, until, packer, batch);
         if (result != STEP_AGAIN)
             return (enum cursor_result)result;

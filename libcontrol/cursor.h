@@ -6,7 +6,7 @@
 #define LIBCONTROL_CURSOR_H
 
 #include "libsegment/pack.h"
-#include "shm/layout.h"
+#include "shm/survey.h"
 
 /* No real count gets here, and sums of such counts cannot overflow. */
 #define CURSOR_MAX_COUNT (UINT64_C(1) << 60)
@@ -18,8 +18,7 @@ struct cursor_mark {
 };
 
 struct cursor {
-    struct tbus_ring *ring;
-    uint64_t capacity;
+    struct tbus_ring_map map;
     struct cursor_mark at;
     bool portable;         /* for tests: pack with the code that every CPU runs */
     bool synced;           /* `sync` describes the records at the position */
@@ -30,8 +29,7 @@ struct cursor {
 struct cursor_mark cursor_stored(const struct tbus_ring *ring);
 
 /* Events before the mark's place are skipped, even if they lie after its position. */
-void cursor_start(struct cursor *cursor, struct tbus_ring *ring, uint64_t capacity,
-                  struct cursor_mark mark);
+void cursor_start(struct cursor *cursor, struct tbus_ring_map map, struct cursor_mark mark);
 
 enum cursor_result {
     CURSOR_BATCH,
@@ -49,12 +47,19 @@ enum cursor_result cursor_next(struct cursor *cursor, uint64_t until, struct pac
 /* Starts a batch that holds nothing yet, for the cursor's thread at the cursor's place. */
 void cursor_describe(const struct cursor *cursor, struct batch *batch);
 
+/* Dates the start of a loss that ends at `last_ticks`. To a reader, no length means no start. */
+static inline void batch_start_loss(struct batch *batch, uint64_t ticks)
+{
+    if (ticks > 0 && ticks <= batch->last_ticks)
+        batch->first_ticks = ticks - (ticks == batch->last_ticks);
+}
+
 /* Lets the producer reuse what lies before the mark, and wakes it if it waits. */
 void cursor_release(struct tbus_ring *ring, struct cursor_mark mark);
 
 static inline uint64_t cursor_head(const struct cursor *cursor)
 {
-    return atomic_load_explicit(&cursor->ring->head, memory_order_relaxed);
+    return atomic_load_explicit(&cursor->map.ring->head, memory_order_relaxed);
 }
 
 #endif

@@ -18,11 +18,25 @@ static struct stream *add_stream(struct producer *producer)
     return stream;
 }
 
+static bool counts_evictions(const struct stream *stream)
+{
+    return stream->producer->control && stream->number == EVICTED_STREAM;
+}
+
+/* Where a stream with no ring keeps how much of its count is stored; NULL in a wrecked region. */
+static _Atomic uint64_t *stored_count_of(const struct stream *stream)
+{
+    struct tbus_tally *tally = tally_of(stream->producer);
+    if (counts_evictions(stream))
+        return &stream->producer->control->evicted_stored;
+    return tally ? &tally->stored : NULL;
+}
+
 static struct producer *with_ringless_stream(struct producer *producer)
 {
     struct stream *stream = add_stream(producer);
-    const struct tbus_tally *tally = tally_of(producer);
-    stream->stored.place.dropped = tally ? atomic_load(&tally->stored) : 0;
+    const _Atomic uint64_t *stored = stored_count_of(stream);
+    stream->stored.place.dropped = stored ? atomic_load(stored) : 0;
     stream->corrupt = producer->wrecked;
     stream_rewind(stream);
     producer->found_at = tbus_monotonic_ns();
@@ -56,6 +70,7 @@ struct producer *producer_of_bus(struct tbus_control *control)
     uint64_t id = atomic_load(&control->id);
     producer->control = control;
     producer->source = (struct source){id, id, 0, "(bus)"};
+    with_ringless_stream(producer);
     return with_ringless_stream(producer);
 }
 
@@ -90,15 +105,15 @@ bool producer_find_rings(struct producer *producer)
 {
     size_t known = producer->streams.count;
     while (producer->view.shared && !producer->wrecked && view_has_new_ring(&producer->view)) {
-        uint64_t capacity;
-        struct tbus_ring *ring = view_next_ring(&producer->view, &capacity);
-        if (!ring) {
+        const struct tbus_ring_map *map = view_next_ring(&producer->view);
+        if (!map) {
             mark_wrecked(producer);
             break;
         }
         struct stream *stream = add_stream(producer);
-        stream->stored = producer->guest ? (struct cursor_mark){0} : cursor_stored(ring);
-        cursor_start(&stream->cursor, ring, capacity, stream->stored);
+        stream->stored = producer->guest ? (struct cursor_mark){.ticks = map->ring->created_ticks}
+                                         : cursor_stored(map->ring);
+        cursor_start(&stream->cursor, *map, stream->stored);
     }
     return producer->streams.count > known;
 }
@@ -114,12 +129,17 @@ void producer_probe(struct producer *producer)
         mark_wrecked(producer);
 }
 
-uint64_t producer_ringless(const struct producer *producer, uint64_t *ticks)
+struct loss_count stream_loss_count(const struct stream *stream)
 {
-    const struct tbus_tally *tally = tally_of(producer);
-    uint64_t lost = atomic_load(&tally->lost);
-    *ticks = atomic_load(&tally->ticks);
-    return producer->control ? lost + producer->control->evicted.events : lost;
+    if (counts_evictions(stream)) {
+        const struct tbus_eviction *evicted = &stream->producer->control->evicted;
+        return (struct loss_count){evicted->events, (uint64_t)evicted->since,
+                                   (uint64_t)tbus_monotonic_ns(), TBUS_LOSS_EVICTED};
+    }
+    const struct tbus_tally *tally = tally_of(stream->producer);
+    uint64_t events = atomic_load(&tally->lost);
+    return (struct loss_count){events, atomic_load(&tally->first_ticks), atomic_load(&tally->ticks),
+                               TBUS_LOSS_NO_ROOM};
 }
 
 uint32_t producer_take_trigger(const struct producer *producer)
@@ -135,35 +155,50 @@ bool stream_has_news(const struct stream *stream)
         return false;
     if (stream->corrupt || (stream->owes_account && !stream->accounted) || stream->producer->dead)
         return true;
-    uint64_t ticks;
-    if (!cursor->ring)
-        return producer_ringless(stream->producer, &ticks) != cursor->at.place.dropped;
+    if (!cursor->map.ring)
+        return stream_loss_count(stream).events != cursor->at.place.dropped;
     return cursor_head(cursor) != cursor->at.position ||
-           atomic_load_explicit(&cursor->ring->dropped, memory_order_relaxed) !=
+           atomic_load_explicit(&cursor->map.ring->dropped, memory_order_relaxed) !=
                cursor->at.place.dropped;
 }
 
 void stream_release(struct stream *stream, struct cursor_mark mark)
 {
     stream->stored = mark;
-    struct tbus_tally *tally = tally_of(stream->producer);
-    if (stream->cursor.ring)
-        cursor_release(stream->cursor.ring, mark);
-    else if (tally)
-        atomic_store(&tally->stored, mark.place.dropped);
+    if (stream->cursor.map.ring)
+        cursor_release(stream->cursor.map.ring, mark);
+    else if (stored_count_of(stream))
+        atomic_store(stored_count_of(stream), mark.place.dropped);
+}
+
+void stream_note_copied(struct stream *stream, struct cursor_mark mark)
+{
+    struct tbus_region *region = stream->producer->view.shared;
+    if (stream->cursor.map.ring)
+        atomic_store(&stream->cursor.map.ring->copied, mark.place.written + mark.place.dropped);
+    else if (region)
+        atomic_store(&region->ringless.copied, mark.place.dropped);
+}
+
+void producer_note_write(struct producer *producer, bool starts)
+{
+    producer->writes_under_way += starts ? 1 : -1U;
+    if (producer->view.shared)
+        atomic_store_explicit(&producer->view.shared->being_written, producer->writes_under_way > 0,
+                              memory_order_release);
 }
 
 void stream_skip(struct stream *stream, struct packer *scratch)
 {
     struct cursor *cursor = &stream->cursor;
-    if (!cursor->ring) {
+    if (!cursor->map.ring) {
         if (tally_of(stream->producer))
-            cursor->at.place.dropped = producer_ringless(stream->producer, &cursor->at.ticks);
+            cursor->at.place.dropped = stream_loss_count(stream).events;
         return;
     }
     /* Only a sync tells the counts, so the last chunk is read through. */
     stream->head = cursor_head(cursor);
-    cursor_start(cursor, cursor->ring, cursor->capacity, (struct cursor_mark){stream->head});
+    cursor_start(cursor, cursor->map, (struct cursor_mark){stream->head});
     struct batch batch;
     while (cursor_next(cursor, stream->head, scratch, &batch) == CURSOR_BATCH &&
            (cursor->at.position < stream->head || !batch.loss))
@@ -173,8 +208,8 @@ void stream_skip(struct stream *stream, struct packer *scratch)
 void stream_rewind(struct stream *stream)
 {
     struct cursor *cursor = &stream->cursor;
-    if (cursor->ring)
-        cursor_start(cursor, cursor->ring, cursor->capacity, stream->stored);
+    if (cursor->map.ring)
+        cursor_start(cursor, cursor->map, stream->stored);
     else
         cursor->at = stream->stored;
     stream->ended = stream->end_stored;

@@ -11,12 +11,13 @@
 enum {
     RINGLESS_STREAM = 0, /* no events: only the count of those that had no ring */
     FIRST_RING_STREAM = 1,
+    EVICTED_STREAM = 1, /* of a bus, which has no rings: the count of evicted events */
 };
 
 struct stream {
     struct producer *producer;
     uint32_t number;
-    struct cursor cursor;      /* its `ring` is NULL for the ringless stream */
+    struct cursor cursor;      /* it has no ring if the stream is only a count */
     struct cursor_mark stored; /* as far as the last receipt */
     uint64_t head;             /* when the sweep looked, and so how far it drains */
     struct map sites; /* kind << 32 | shape, by id. Not the producer's, so that it needs no lock. */
@@ -36,6 +37,9 @@ struct producer {
 
     uint64_t annotated_serial; /* the segment that has its annotations, as far as the offset */
     uint64_t annotated_offset;
+
+    uint32_t
+        writes_under_way; /* batches that are on their way to a file; under the output's lock */
 
     pid_t local_pid; /* for --sched: in our PID namespace; 0 until sought, negative if not found */
     int64_t found_at, probe_at, died_at;
@@ -70,8 +74,19 @@ uint32_t producer_take_trigger(const struct producer *producer);
 /* Whether the stream has anything to report. Looks at shared memory only. */
 bool stream_has_news(const struct stream *stream);
 
-/* The ringless stream's count, and the ticks of its last loss or 0. */
-uint64_t producer_ringless(const struct producer *producer, uint64_t *ticks);
+/* For a stream with no ring: how many events it has lost, and when. Unknown ticks are 0. */
+struct loss_count {
+    uint64_t events;
+    uint64_t first_ticks, last_ticks;
+    enum tbus_loss reason;
+};
+struct loss_count stream_loss_count(const struct stream *stream);
+
+/* Counts a batch that starts or stops being on its way to a file. Meanwhile nobody may evict. */
+void producer_note_write(struct producer *producer, bool starts);
+
+/* Records that a snapshot accounts for all before the mark, so that an eviction does not. */
+void stream_note_copied(struct stream *stream, struct cursor_mark mark);
 
 /* Records, here and in shared memory, that all before the mark is in a segment. */
 void stream_release(struct stream *stream, struct cursor_mark mark);

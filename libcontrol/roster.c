@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "common/message.h"
-#include "shm/leftovers.h"
 
 #define SCAN_INTERVAL SECOND /* for a process that died before it could announce its region */
 #define SHORTEST_PROBE_INTERVAL (10 * MILLISECOND)
@@ -30,9 +30,9 @@ void roster_start(struct roster *roster, const struct tbus_bus *bus, struct cloc
 void roster_add(struct roster *roster, struct producer *producer)
 {
     producer->guest = roster->guest;
-    if (producer->guest) {
-        producer->streams.items[RINGLESS_STREAM]->stored = (struct cursor_mark){0};
-        stream_rewind(producer->streams.items[RINGLESS_STREAM]);
+    for (size_t i = 0; producer->guest && i < producer->streams.count; i++) {
+        producer->streams.items[i]->stored = (struct cursor_mark){0};
+        stream_rewind(producer->streams.items[i]);
     }
     roster->restless = true;
     *array_push(&roster->producers) = producer;
@@ -52,6 +52,16 @@ static void discard_blank(const struct roster *roster, const struct view *view)
     view_close(&again);
 }
 
+/* Returns false if it is being evicted, or has just been. */
+static bool keep_from_eviction(const struct view *view)
+{
+    uint64_t magic = 0;
+    struct stat file;
+    return tbus_lock(view->fd, TBUS_LOCK_READING, F_RDLCK) &&
+           pread(view->fd, &magic, sizeof magic, 0) >= 0 && magic != TBUS_REGION_DISCARDED &&
+           fstat(view->fd, &file) == 0 && (!view->shared || file.st_blocks > 0);
+}
+
 static void meet_region(void *context, uint64_t id)
 {
     static int64_t last_said;
@@ -62,6 +72,12 @@ static void meet_region(void *context, uint64_t id)
     errno = EMFILE;
     enum view_state state =
         roster->producers.count < roster->most ? view_open(&view, roster->bus, id) : VIEW_FAILED;
+    if (roster->stores && (state == VIEW_GOOD || state == VIEW_WRECKED) &&
+        !keep_from_eviction(&view)) {
+        view_close(&view);
+        roster->scan_at = 0;
+        return;
+    }
     /* A producer counted this one's events as lost, and died before it could remove it. */
     if (state == VIEW_GOOD && id == roster->bus->control->evicted.region) {
         if (!roster->guest)
@@ -73,9 +89,10 @@ static void meet_region(void *context, uint64_t id)
         return;
     } else if (state == VIEW_BLANK) {
         discard_blank(roster, &view);
-    } else if (state == VIEW_NEWER) {
+    } else if (state == VIEW_OTHER_VERSION) {
         map_put(&roster->refused, id, 0, roster);
-        say("%s%s is from a newer libbus; its events wait there until writerd is upgraded",
+        say("%s%s is from another version of libbus; its events wait there for a writerd of that "
+            "version",
             TBUS_SHM_FOLDER, tbus_region_name(roster->bus, id).text);
     } else if (state == VIEW_FAILED) {
         say_rarely(
@@ -99,8 +116,8 @@ static void schedule_probe(struct producer *producer, int64_t now)
 static bool take_stirred(struct tbus_control *control, uint64_t *bits)
 {
     uint64_t any = 0;
-    for (size_t i = 0; i < ARRAY_SIZE(control->stirred); i++) {
-        bits[i] = atomic_load(&control->stirred[i]) ? atomic_exchange(&control->stirred[i], 0) : 0;
+    for (size_t i = 0; i < ARRAY_SIZE(control->active); i++) {
+        bits[i] = atomic_load(&control->active[i]) ? atomic_exchange(&control->active[i], 0) : 0;
         any |= bits[i];
     }
     return any;
@@ -115,7 +132,7 @@ bool roster_update(struct roster *roster, int64_t now, enum roster_reach reach)
         roster->scan_at = now + SCAN_INTERVAL;
         tbus_bus_each_region(roster->bus, meet_region, roster);
     }
-    uint64_t bits[ARRAY_SIZE(control->stirred)] = {0};
+    uint64_t bits[ARRAY_SIZE(control->active)] = {0};
     roster->stirred.count = 0;
     if (reach == ROSTER_STIRRED && !take_stirred(control, bits) && !roster->restless)
         return false;
@@ -123,7 +140,7 @@ bool roster_update(struct roster *roster, int64_t now, enum roster_reach reach)
     bool grew = roster->restless = false;
     for (size_t i = 0; i < roster->producers.count; i++) {
         struct producer *producer = roster->producers.items[i];
-        uint32_t bit = tbus_stir_bit(producer->source.process);
+        uint32_t bit = tbus_active_bit(producer->source.process);
         bool young = now - producer->found_at < YOUTH;
         if (reach == ROSTER_STIRRED && !young && !producer->dead &&
             !(bits[bit / 64] >> bit % 64 & 1))
@@ -140,6 +157,15 @@ bool roster_update(struct roster *roster, int64_t now, enum roster_reach reach)
     return grew;
 }
 
+static void forget(struct roster *roster, size_t index)
+{
+    struct producer *producer = roster->producers.items[index];
+    map_remove(&roster->by_id, producer->source.id, 0);
+    roster->producers.items[index] = roster->producers.items[--roster->producers.count];
+    roster->stirred.count = 0;
+    producer_free(producer);
+}
+
 void roster_discard(struct roster *roster, size_t index)
 {
     struct producer *producer = roster->producers.items[index];
@@ -149,22 +175,24 @@ void roster_discard(struct roster *roster, size_t index)
         tbus_lock(producer->view.fd, TBUS_LOCK_OWNER, F_WRLCK);
         tbus_region_discard(roster->bus, producer->view.id, producer->view.fd);
     }
-    map_remove(&roster->by_id, producer->source.id, 0);
-    roster->producers.items[index] = roster->producers.items[--roster->producers.count];
-    producer_free(producer);
+    forget(roster, index);
 }
 
-static void forget_evicted(void *context, uint64_t id)
+bool roster_evict(struct roster *roster, int control_fd, struct tbus_leftover_cap cap)
 {
-    struct roster *roster = context;
+    /* With this lock nobody else evicts, so ours on the dead can be lifted for a moment. */
+    if (!tbus_lock(control_fd, TBUS_LOCK_SWEEP, F_WRLCK))
+        return false;
+    for (size_t i = 0; i < roster->producers.count; i++)
+        if (roster->producers.items[i]->dead)
+            tbus_lock(roster->producers.items[i]->view.fd, TBUS_LOCK_READING, F_UNLCK);
+    tbus_evict_leftovers(roster->bus, control_fd, cap);
     for (size_t i = roster->producers.count; i-- > 0;)
-        if (roster->producers.items[i]->view.id == id)
-            roster_discard(roster, i);
-}
-
-void roster_evict(struct roster *roster, int control_fd)
-{
-    tbus_evict_leftovers(roster->bus, control_fd, forget_evicted, roster);
+        if (roster->producers.items[i]->dead &&
+            !keep_from_eviction(&roster->producers.items[i]->view))
+            forget(roster, i);
+    tbus_lock(control_fd, TBUS_LOCK_SWEEP, F_UNLCK);
+    return true;
 }
 
 static bool is_stored_whole(const struct producer *producer)
@@ -191,6 +219,9 @@ void roster_note_stored(void *roster, const struct batch *batch)
         return;
     struct stream *stream = producer->streams.items[batch->stream];
     struct cursor_mark mark = stream->stored;
+    /* A killed `collect` leaves a stretch from the middle, which says nothing of what is before. */
+    if (batch->from.written > mark.place.written || batch->from.dropped > mark.place.dropped)
+        return;
     if (batch->to.written > mark.place.written)
         mark.place.written = batch->to.written;
     if (batch->to.dropped > mark.place.dropped)
@@ -201,11 +232,19 @@ void roster_note_stored(void *roster, const struct batch *batch)
 void roster_rewind(struct roster *roster, bool stored_has_vanished)
 {
     for (size_t i = 0; i < roster->producers.count; i++) {
-        const struct producer *producer = roster->producers.items[i];
+        struct producer *producer = roster->producers.items[i];
         for (size_t s = 0; s < producer->streams.count; s++) {
             stream_rewind(producer->streams.items[s]);
             producer->streams.items[s]->owes_account |= stored_has_vanished;
         }
+    }
+}
+
+void roster_forget_writes(struct roster *roster)
+{
+    for (size_t i = 0; i < roster->producers.count; i++) {
+        roster->producers.items[i]->writes_under_way = 1;
+        producer_note_write(roster->producers.items[i], false);
     }
 }
 

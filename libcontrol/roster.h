@@ -5,6 +5,7 @@
 #include "common/alloc.h"
 #include "libcontrol/clocks.h"
 #include "libcontrol/producer.h"
+#include "shm/leftovers.h"
 
 typedef ARRAY(struct producer *) producer_list;
 
@@ -12,14 +13,15 @@ struct roster {
     const struct tbus_bus *bus;
     struct clocks *clocks;
     producer_list producers;
-    producer_list stirred; /* as of the last update; stale once one has been discarded */
+    producer_list stirred; /* as of the last update; empty once one has been discarded */
     struct map by_id;
-    struct map refused; /* regions of a newer release, and those that a guest has finished */
+    struct map refused; /* regions of another version, and those that a guest has finished */
     size_t most;        /* that our descriptors allow */
     uint32_t regions_made;
     int64_t scan_at;
     int64_t spared_from; /* those that died at this time or later are not reclaimed yet */
     bool restless; /* some are young or dead, and so need looking at though they do not stir */
+    bool stores;   /* what we read goes into a file, so nobody may evict it meanwhile */
     bool guest;    /* the regions are someone else's to remove: we only forget them */
 };
 
@@ -46,8 +48,11 @@ void roster_reclaim(struct roster *roster);
  */
 void roster_discard(struct roster *roster, size_t index);
 
-/* Keeps the dead within the cap on leftovers, and counts their events. No receipt may be out. */
-void roster_evict(struct roster *roster, int control_fd);
+/* Keeps the dead within the cap. No receipt may be out. Returns false if it must be tried again. */
+bool roster_evict(struct roster *roster, int control_fd, struct tbus_leftover_cap cap);
+
+/* After a recovery: it is now known what became of every write. */
+void roster_forget_writes(struct roster *roster);
 
 /* For recover_folder(): moves the batch's stream past it. */
 void roster_note_stored(void *roster, const struct batch *batch);

@@ -7,8 +7,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "shm/survey.h"
-
 static uintptr_t page_size;
 
 static void patch_missing_page(int number, siginfo_t *fault, void *context)
@@ -52,7 +50,8 @@ static enum view_state judge_magic(int fd)
         return VIEW_GOOD;
     if (magic == TBUS_REGION_DISCARDED || (magic == 0 && !had_rings))
         return VIEW_BLANK;
-    return tbus_magic_is_newer(magic, TBUS_REGION_MAGIC) ? VIEW_NEWER : VIEW_WRECKED;
+    return tbus_magic_is_of_other_version(magic, TBUS_REGION_MAGIC) ? VIEW_OTHER_VERSION
+                                                                    : VIEW_WRECKED;
 }
 
 static enum view_state map_view(struct view *view, uint64_t size)
@@ -75,7 +74,6 @@ static enum view_state map_view(struct view *view, uint64_t size)
     }
     view->shared = shared;
     view->size = size;
-    view->next_ring_offset = TBUS_TABLE_OFFSET + header->table_size;
     return VIEW_GOOD;
 }
 
@@ -114,11 +112,15 @@ bool view_is_sound(const struct view *view)
            atomic_load(&view->shared->ring_count) >= view->rings_seen;
 }
 
-struct tbus_ring *view_next_ring(struct view *view, uint64_t *capacity)
+const struct tbus_ring_map *view_next_ring(struct view *view)
 {
-    if (view->rings_seen++ >= TBUS_MAX_RINGS)
-        return NULL;
-    return tbus_next_ring(view->shared, view->size, &view->next_ring_offset, capacity);
+    if (view->rings_seen++ > 0)
+        view->last_ring_offset = tbus_ring_next(&view->last_ring, view->last_ring_offset);
+    uint64_t start = view_heap_start(view);
+    bool sound = view->rings_seen <= TBUS_MAX_RINGS &&
+                 tbus_ring_at(&view->last_ring, (uint8_t *)view->shared + start, view->size - start,
+                              view->last_ring_offset);
+    return sound ? &view->last_ring : NULL;
 }
 
 static uint8_t *table_of(const struct view *view)

@@ -4,14 +4,15 @@
 
 #include "libsegment/format.h"
 #include "shm/shm.h"
+#include "shm/survey.h"
 
 enum view_state {
     VIEW_GOOD,
-    VIEW_ABSENT,  /* gone, or not ours to open */
-    VIEW_FAILED,  /* see errno; it may work later */
-    VIEW_BLANK,   /* not ready yet, or never will be; only `fd` is set */
-    VIEW_WRECKED, /* only `fd` is set */
-    VIEW_NEWER,   /* from a later release; only `fd` is set */
+    VIEW_ABSENT,        /* gone, or not ours to open */
+    VIEW_FAILED,        /* see errno; it may work later */
+    VIEW_BLANK,         /* not ready yet, or never will be; only `fd` is set */
+    VIEW_WRECKED,       /* only `fd` is set */
+    VIEW_OTHER_VERSION, /* of the layout; only `fd` is set */
 };
 
 struct view {
@@ -21,7 +22,8 @@ struct view {
     uint64_t size;
     struct tbus_region header; /* a checked copy of what never changes */
     uint32_t rings_seen;
-    uint64_t next_ring_offset;
+    struct tbus_ring_map last_ring;
+    uint64_t last_ring_offset;
 };
 
 /* After this, reading a truncated object gives zeros instead of SIGBUS. */
@@ -38,12 +40,17 @@ bool view_is_sound(const struct view *view);
 
 static inline bool view_has_new_ring(const struct view *view)
 {
-    /* Acquire: the partner is the release in tbus_region_add_ring(). */
+    /* Acquire: the partner is the release in make_ring(). */
     return atomic_load_explicit(&view->shared->ring_count, memory_order_acquire) > view->rings_seen;
 }
 
 /* The ring that view_has_new_ring() announced, or NULL if the region is wrecked. */
-struct tbus_ring *view_next_ring(struct view *view, uint64_t *capacity);
+const struct tbus_ring_map *view_next_ring(struct view *view);
+
+static inline uint64_t view_heap_start(const struct view *view)
+{
+    return TBUS_TABLE_OFFSET + view->header.table_size;
+}
 
 /* A private copy of a table entry. */
 struct entry_copy {

@@ -1,10 +1,10 @@
 /*
  * The one definition of a bus's shared memory: a control object, and a region for each process.
  *
- *   region:  header | table of sites and annotations | ring | ring | ...
+ *   region:  header | table of sites and annotations | heap of rings and their blocks
  *
  * Members are grouped by who writes them. A change that an older peer would misread needs a new
- * TBUS_SHM_VERSION; writerd serves every version up to its own.
+ * TBUS_SHM_VERSION. Peers of different versions refuse each other, and leave the memory intact.
  */
 #ifndef SHM_LAYOUT_H
 #define SHM_LAYOUT_H
@@ -16,7 +16,7 @@
 #include "common/kinds.h"
 #include "common/ticks.h"
 
-#define TBUS_SHM_VERSION 1
+#define TBUS_SHM_VERSION 2
 
 /* A magic number's top byte is the version, so that one store publishes both. */
 #define TBUS_MAGIC(tag) ((uint64_t)TBUS_SHM_VERSION << 56 | (tag))
@@ -25,9 +25,9 @@
 
 #define TBUS_REGION_DISCARDED 1 /* in place of the magic: its events are accounted for */
 
-static inline bool tbus_magic_is_newer(uint64_t found, uint64_t own)
+static inline bool tbus_magic_is_of_other_version(uint64_t found, uint64_t own)
 {
-    return found << 8 == own << 8 && found > own;
+    return found << 8 == own << 8 && found != own;
 }
 
 #define TBUS_APART _Alignas(128) /* two cache lines, because prefetchers fetch pairs */
@@ -50,9 +50,10 @@ enum {
 enum tbus_lock {
     TBUS_LOCK_OWNER = 0, /* region: its process lives, or it is being discarded; control: writerd */
     TBUS_LOCK_MAPPED = 1, /* shared: some process, perhaps a forked child, still maps it */
-    TBUS_LOCK_SWEEP = 2,  /* control: a producer is evicting leftovers */
+    TBUS_LOCK_SWEEP = 2,  /* control: leftovers are being evicted */
     TBUS_LOCK_FILTER = 3, /* control: the filter is being changed */
     TBUS_LOCK_COLLECT = 4,
+    TBUS_LOCK_READING = 5, /* region, shared: a writerd reads it, so it cannot be evicted */
 };
 
 /* ---- Rings ---- */
@@ -97,42 +98,81 @@ struct tbus_sync {
     uint64_t dropped_ticks;  /* when the last one was */
     uint64_t thread_written; /* those two counts when this thread took the ring */
     uint64_t thread_dropped;
-    uint32_t lost_ends;   /* spans open before the loss that ended within it */
-    uint32_t lost_begins; /* spans that began within it and are still open */
-    uint64_t unused;
+    uint32_t lost_ends;           /* spans open before the loss that ended within it */
+    uint32_t lost_begins;         /* spans that began within it and are still open */
+    uint64_t first_dropped_ticks; /* of the first drop since the sync before */
+    uint64_t stalled_ticks;       /* how long the thread waited for writerd, just before this */
+    uint64_t thread_ticks;        /* when this thread took the ring */
+    uint64_t unused[2];
     char name[TBUS_THREAD_NAME_SIZE];
 };
 
 enum {
-    TBUS_SYNC_RECORDS = 4
+    TBUS_SYNC_RECORDS = 5
 };
 _Static_assert(sizeof(struct tbus_sync) == TBUS_SYNC_RECORDS * sizeof(struct tbus_record),
                "layout changed");
 
-/* Positions count records and never wrap: a record's index is its position modulo `capacity`. */
+enum {
+    TBUS_HEAP_UNIT = 4096, /* rings and blocks start at multiples of this */
+    TBUS_RING_SLOTS = 32,
+    TBUS_BLOCK_SIZE_BITS = 5,
+};
+
+/*
+ * Positions count records and never wrap. They are cut into chunks of equal length, and no event
+ * crosses from one chunk into the next. Each chunk's records lie in a block of the region's heap.
+ * A block may be shorter than its chunk, and the rest of the chunk's positions are then skipped.
+ *
+ * A ring starts with a few small blocks. For each new chunk the producer either reuses its oldest
+ * block or takes one more from the heap, until its blocks hold `capacity` records.
+ */
 struct tbus_ring {
-    TBUS_APART uint64_t capacity; /* records, a power of two */
+    TBUS_APART uint64_t capacity; /* a power of two */
+    uint64_t created_ticks;
+    _Atomic uint64_t next; /* how many bytes further on the next ring is */
 
     /* The producer's. */
     TBUS_APART _Atomic uint64_t head; /* everything before it is finished */
     _Atomic uint64_t oldest;          /* anything before it may have been overwritten */
     _Atomic uint64_t dropped;
     _Atomic uint64_t dropped_ticks;
+    _Atomic uint64_t first_dropped_ticks; /* of the first drop since the last sync */
 
     /* writerd's, once the events are in a segment. The counts tell its successor where to go on. */
     TBUS_APART _Atomic uint64_t tail;
     _Atomic uint64_t stored_written;
     _Atomic uint64_t stored_dropped;
     _Atomic uint32_t waiting; /* a futex: set by a producer that sleeps, cleared to wake it */
+    _Atomic uint64_t stored_ticks;
+    _Atomic uint64_t copied; /* events, written or dropped, that a snapshot accounts for */
 
-    TBUS_APART struct tbus_record records[];
+    /* The producer's: the block of chunk n is at n % TBUS_RING_SLOTS. See tbus_block(). */
+    TBUS_APART _Atomic uint32_t blocks[TBUS_RING_SLOTS];
 };
-_Static_assert(sizeof(struct tbus_ring) == 384, "layout changed");
+_Static_assert(sizeof(struct tbus_ring) == 512, "layout changed");
 
-/* A producer takes its ring a chunk at a time, and no event crosses from one into the next. */
 static inline uint64_t tbus_chunk_records(uint64_t capacity)
 {
     return capacity / 16 > 256 ? capacity / 16 : 256;
+}
+
+/* A block in one word: how many bytes after its ring it starts, and its records, a power of two. */
+static inline uint32_t tbus_block(uint64_t distance, uint64_t records)
+{
+    return (uint32_t)(distance / TBUS_HEAP_UNIT << TBUS_BLOCK_SIZE_BITS) |
+           (uint32_t)__builtin_ctzll(records);
+}
+
+static inline uint64_t tbus_block_distance(uint32_t block)
+{
+    return (uint64_t)(block >> TBUS_BLOCK_SIZE_BITS) * TBUS_HEAP_UNIT;
+}
+
+/* 0 for a slot that has no block. */
+static inline uint64_t tbus_block_records(uint32_t block)
+{
+    return block ? UINT64_C(1) << block % (1U << TBUS_BLOCK_SIZE_BITS) : 0;
 }
 
 /* ---- Regions ---- */
@@ -176,8 +216,22 @@ struct tbus_site_payload {
 /* Counts events that had no ring. */
 struct tbus_tally {
     _Atomic uint64_t lost;
-    _Atomic uint64_t ticks;  /* of the last one; 0 if unknown */
-    _Atomic uint64_t stored; /* writerd's: how many of them a segment reports */
+    _Atomic uint64_t ticks;       /* of the last one; 0 if unknown */
+    _Atomic uint64_t stored;      /* writerd's: how many of them a segment reports */
+    _Atomic uint64_t copied;      /* the same for a snapshot */
+    _Atomic uint64_t first_ticks; /* of the first one that is not stored; 0 if unknown */
+};
+
+/*
+ * The memory of a region's rings. These offsets in the region only grow, and used <= backed <=
+ * mapped. What lies between the first two is spare: any thread may take it with no system call.
+ */
+struct tbus_heap {
+    _Atomic uint64_t used;
+    _Atomic uint64_t backed;  /* by the producer during set-up, and by writerd at any time */
+    _Atomic uint64_t mapped;  /* how far the producer can reach */
+    _Atomic uint64_t grown;   /* bytes that rings have taken beyond their first, small blocks */
+    _Atomic uint32_t starved; /* a ring has found too little spare */
 };
 
 enum tbus_region_flag {
@@ -193,7 +247,7 @@ struct tbus_region {
     uint64_t pid_namespace; /* its inode, or 0 */
     uint32_t pid;
     uint32_t flags;
-    uint64_t table_size; /* the rings start after it */
+    uint64_t table_size; /* the heap starts after it, with the first ring */
     struct clock_sample opened;
     char name[64];
     int64_t time_offset; /* with TBUS_REGION_MONOTONIC: what its time namespace adds to its ticks */
@@ -203,12 +257,16 @@ struct tbus_region {
     _Atomic uint32_t trigger; /* the site of the first unserved one, perhaps | TBUS_TRIGGER_SLOW */
 
     TBUS_APART struct tbus_tally ringless;
+    TBUS_APART struct tbus_heap heap;
+
+    TBUS_APART _Atomic uint32_t being_written; /* writerd's: some of its events are on their way */
+    int64_t found_dead_at;                     /* CLOCK_MONOTONIC; see tbus_trim_leftover() */
 };
 
 enum {
     TBUS_TABLE_OFFSET = 4096
 };
-_Static_assert(sizeof(struct tbus_region) == 512, "layout changed");
+_Static_assert(sizeof(struct tbus_region) == 768, "layout changed");
 
 /* ---- The control object. All zeros are a valid start, so any opener can finish making it. ---- */
 
@@ -242,16 +300,17 @@ struct tbus_filter {
 struct tbus_eviction {
     uint64_t region; /* the last to be counted, which may not have been removed yet */
     uint64_t events; /* in all that were */
+    int64_t since;   /* CLOCK_MONOTONIC: no event that is not yet reported is older */
 };
 
 enum {
-    TBUS_STIR_BITS = 1024
+    TBUS_ACTIVE_BITS = 1024
 };
 
-/* The bit of `stirred` that a process sets. Several may share one. */
-static inline uint32_t tbus_stir_bit(uint64_t process)
+/* The bit of `active` that a process sets. Several may share one. */
+static inline uint32_t tbus_active_bit(uint64_t process)
 {
-    return process % TBUS_STIR_BITS;
+    return process % TBUS_ACTIVE_BITS;
 }
 
 struct tbus_control {
@@ -262,19 +321,23 @@ struct tbus_control {
     TBUS_APART _Atomic uint32_t doorbell; /* a futex that writerd sleeps on */
     _Atomic uint32_t regions_made;
     _Atomic uint64_t triggers;
-    struct tbus_tally regionless; /* `stored` also covers the evicted events */
-    struct tbus_eviction evicted; /* written whole by one pwrite(), under TBUS_LOCK_SWEEP */
+    struct tbus_tally regionless;    /* its ticks are CLOCK_MONOTONIC */
+    struct tbus_eviction evicted;    /* written whole by one pwrite(), under TBUS_LOCK_SWEEP */
+    _Atomic uint64_t evicted_stored; /* writerd's: how many of those events a segment reports */
 
     /* Set as a ring enters a chunk, so that writerd need not look at idle ones. Only a hint. */
-    TBUS_APART _Atomic uint64_t stirred[TBUS_STIR_BITS / 64];
+    TBUS_APART _Atomic uint64_t active[TBUS_ACTIVE_BITS / 64];
 
     /* Producers map the rest read-only, so that a wild write in one cannot reach the others. */
     _Alignas(4096) struct tbus_lease writerd;
     struct tbus_lease collector;
     _Atomic uint64_t triggers_served;
-    _Atomic uint64_t ring_size; /* these three are 0 until a writerd sets them */
+    _Atomic uint64_t ring_size; /* these are 0 until a writerd sets them */
     _Atomic uint32_t on_full;
     _Atomic uint32_t clock;
+    _Atomic uint32_t flight;           /* nobody drains the rings, so they all overwrite */
+    _Atomic uint32_t dissolved;        /* its name is gone for good, so no new process may join */
+    _Atomic uint64_t ticks_per_second; /* of the counter; 0 until a writerd has measured it */
 
     /* The current filter is filters[generation % 2]. The next is written beside it, then counted.
      */

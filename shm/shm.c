@@ -105,7 +105,8 @@ static int map_control(struct tbus_bus *bus, int fd, unsigned flags)
 
     uint64_t magic = 0;
     if (pread(fd, &magic, sizeof magic, 0) > 0 && magic != 0 && magic != TBUS_CONTROL_MAGIC)
-        return tbus_magic_is_newer(magic, TBUS_CONTROL_MAGIC) ? -EPROTONOSUPPORT : -EPROTO;
+        return tbus_magic_is_of_other_version(magic, TBUS_CONTROL_MAGIC) ? -EPROTONOSUPPORT
+                                                                         : -EPROTO;
     struct tbus_control *control;
     if ((size_t)file.st_size < sizeof *control && tbus_file_size_limit() < sizeof *control)
         return -EFBIG;

@@ -35,7 +35,8 @@ enum tbus_attach_flag {
 
 /*
  * Maps the control object and returns a descriptor for it, or -errno: -EACCES if the bus is
- * another user's, -EPROTO if the object is garbage, -EPROTONOSUPPORT if it is from a newer release.
+ * another user's, -EPROTO if the object is garbage, -EPROTONOSUPPORT if it is of another layout
+ * version.
  */
 int tbus_bus_attach(struct tbus_bus *bus, unsigned flags);
 void tbus_bus_detach(struct tbus_bus *bus);

@@ -26,7 +26,7 @@ static void drain_share(struct crew *crew, struct drainer *drainer)
     for (size_t i;
          (i = atomic_fetch_add_explicit(&crew->next, 1, memory_order_relaxed)) < crew->count;) {
         struct stream *stream = crew->streams[i];
-        bool pressed = stream->head - stream->cursor.at.position > stream->cursor.capacity / 16;
+        bool pressed = stream->head - stream->cursor.at.position > stream->cursor.map.capacity / 16;
         drain_stream(drainer, stream, crew->consume);
         /* A filling ring should not wait for the others before its write starts. */
         if (pressed)

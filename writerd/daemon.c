@@ -1,6 +1,7 @@
 #include "writerd/daemon.h"
 
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 #include "common/message.h"
@@ -91,9 +92,13 @@ static void recover(struct daemon *daemon)
         if (daemon->kernel)
             daemon->kernel->rewind(daemon->kernel);
     }
+    if (settings_consume(daemon->settings))
+        roster_forget_writes(&daemon->roster);
     /* A full disk must not fill the memory too. */
     if (daemon->output.error && settings_consume(daemon->settings) && !daemon->settings->once)
-        roster_evict(&daemon->roster, daemon->host.fd);
+        roster_evict(&daemon->roster, daemon->host.fd,
+                     (struct tbus_leftover_cap){
+                         tbus_memory_cap(&daemon->refill.cgroup, TBUS_FOR_LEFTOVER), UINT64_MAX});
     output_resume(&daemon->output);
     daemon->retry_at = tbus_monotonic_ns() + (daemon->recovery_pending ? 4 : 1) * RETRY_INTERVAL;
 }
@@ -107,6 +112,7 @@ static void poll_kernel(const struct daemon *daemon)
 void daemon_start(struct daemon *daemon, const struct settings *settings, gid_t group)
 {
     daemon->settings = settings;
+    sweep_hurry(&daemon->sweep);
     view_survive_truncation();
     folder_open(&daemon->folder, settings->dir, group);
     host_open(&daemon->host, settings, group);
@@ -121,6 +127,7 @@ void daemon_start(struct daemon *daemon, const struct settings *settings, gid_t 
     notices_start(&daemon->notices);
     roster_start(&daemon->roster, &daemon->host.bus, &daemon->clocks);
     daemon->roster.guest = settings->collect;
+    daemon->roster.stores = true;
     if (settings->flight)
         flight_start(daemon);
     daemon->kernel = kernel_source_start(settings, &daemon->roster);
@@ -147,7 +154,7 @@ void daemon_sweep(struct daemon *daemon, enum sweep_reach reach, int64_t now)
     if (daemon->settings->flight && !daemon->flight.copying) {
         observe_clocks(daemon);
         poll_kernel(daemon);
-        daemon->sweep.pause = FLIGHT_PAUSE;
+        daemon->sweep.pause = MIN(daemon->sweep.pause + daemon->sweep.pause / 4 + 1, FLIGHT_PAUSE);
         return;
     }
     sweep_plan(&daemon->sweep, &daemon->roster, reach, now);
@@ -240,6 +247,8 @@ void daemon_step(struct daemon *daemon)
     daemon_sweep(daemon, reach, now);
     if (reach != SWEEP_BUSY)
         serve_mode(daemon, now);
+    if (refill_step(&daemon->refill, &daemon->roster, now))
+        sweep_hurry(&daemon->sweep);
     rest(daemon, now + daemon->sweep.pause);
 }
 
@@ -281,6 +290,7 @@ static void dissolve_bus(struct daemon *daemon)
     if (example)
         say("%zu traced %s still running, such as %u (%s); later events are not recorded", running,
             running == 1 ? "process is" : "processes are", example->pid, example->name);
+    atomic_store(&daemon->host.bus.control->dissolved, true);
     tbus_bus_each_region(&daemon->host.bus, remove_region, &daemon->host.bus);
 }
 

@@ -7,6 +7,7 @@
 #include "writerd/host.h"
 #include "writerd/modes/flight.h"
 #include "writerd/notices.h"
+#include "writerd/refill.h"
 #include "writerd/relay.h"
 #include "writerd/sweep.h"
 
@@ -22,6 +23,7 @@ struct daemon {
     struct crew *crew;
     struct sweep sweep;
     struct notices notices;
+    struct refill refill;
     struct relay relay;
     struct flight flight;
 

@@ -116,6 +116,12 @@ static struct composer *encode_and_begin(struct drainer *drainer, const struct b
 static void redeem_progress(void *stream, struct cursor_mark mark)
 {
     stream_release(stream, mark);
+    producer_note_write(((struct stream *)stream)->producer, false);
+}
+
+static void redeem_copy(void *stream, struct cursor_mark mark)
+{
+    stream_note_copied(stream, mark);
 }
 
 static void redeem_end(void *stream, struct cursor_mark mark)
@@ -130,7 +136,7 @@ static void redeem_account(void *stream, struct cursor_mark mark)
 
 static bool is_monotonic(const struct stream *stream)
 {
-    return stream->producer->view.header.flags & TBUS_REGION_MONOTONIC;
+    return stream->producer->control || stream->producer->view.header.flags & TBUS_REGION_MONOTONIC;
 }
 
 static void stamp_now(struct batch *batch)
@@ -149,7 +155,7 @@ static bool store(struct drainer *drainer, struct stream *stream, struct batch *
     /* Ticks from the future were taken before the counter was reset, or are garbage. */
     if (batch->last_ticks == 0 ||
         !clocks_place(drainer->output->clocks, batch, stream->producer->view.header.time_offset)) {
-        uint64_t length = batch->last_ticks - batch->first_ticks;
+        uint64_t length = batch->loss ? 0 : batch->last_ticks - batch->first_ticks;
         if (batch->slot_count == 0 || batch->flags & BATCH_MONOTONIC)
             stamp_now(batch);
         else
@@ -162,6 +168,8 @@ static bool store(struct drainer *drainer, struct stream *stream, struct batch *
     if (!composer)
         return false;
     bool sound = define_batch(drainer, composer, stream->producer, batch);
+    if (sound && redeem == redeem_progress)
+        producer_note_write(stream->producer, true);
     output_commit(drainer->output, batch, sound ? &drainer->block : NULL,
                   redeem ? &(struct receipt){redeem, stream, stream->cursor.at} : NULL);
     if (!sound) {
@@ -174,14 +182,19 @@ static bool store(struct drainer *drainer, struct stream *stream, struct batch *
 static enum cursor_result next_ringless(struct stream *stream, struct batch *batch)
 {
     struct cursor *cursor = &stream->cursor;
-    uint64_t lost = producer_ringless(stream->producer, &cursor->at.ticks);
-    if (lost == cursor->at.place.dropped)
+    struct loss_count lost = stream_loss_count(stream);
+    if (lost.events == cursor->at.place.dropped)
         return CURSOR_EMPTY;
-    if (lost < cursor->at.place.dropped || lost > CURSOR_MAX_COUNT)
+    if (lost.events < cursor->at.place.dropped || lost.events > CURSOR_MAX_COUNT)
         return CURSOR_CORRUPT;
+    /* An eviction takes events that may be older than the last report. */
+    bool goes_back = lost.reason == TBUS_LOSS_EVICTED || lost.first_ticks > cursor->at.ticks;
+    uint64_t first_ticks = goes_back ? lost.first_ticks : cursor->at.ticks;
+    cursor->at.ticks = lost.last_ticks;
     cursor_describe(cursor, batch);
-    batch->loss = TBUS_LOSS_NO_ROOM;
-    batch->to.dropped = cursor->at.place.dropped = lost;
+    batch_start_loss(batch, first_ticks);
+    batch->loss = lost.reason;
+    batch->to.dropped = cursor->at.place.dropped = lost.events;
     return CURSOR_BATCH;
 }
 
@@ -248,7 +261,7 @@ static void release_passed(struct drainer *drainer, struct stream *stream)
 /* A ring is freed only by a finished write, so a long backlog is not left to go out in one. */
 static void send_early(struct drainer *drainer, const struct stream *stream, uint64_t *sent)
 {
-    uint64_t position = stream->cursor.at.position, piece = stream->cursor.capacity / 8;
+    uint64_t position = stream->cursor.at.position, piece = stream->cursor.map.capacity / 8;
     if (position > *sent + piece && position + piece < stream->head) {
         output_hasten(drainer->output);
         *sent = position;
@@ -264,9 +277,10 @@ static void drain_batches(struct drainer *drainer, struct stream *stream, bool c
     uint64_t sent = stream->cursor.at.position;
     for (bool more = true; more && !stream->corrupt;) {
         struct batch batch;
-        enum cursor_result result = stream->cursor.ring ? cursor_next(&stream->cursor, stream->head,
-                                                                      &drainer->packer, &batch)
-                                                        : next_ringless(stream, &batch);
+        enum cursor_result result =
+            stream->cursor.map.ring
+                ? cursor_next(&stream->cursor, stream->head, &drainer->packer, &batch)
+                : next_ringless(stream, &batch);
         stream->corrupt = result == CURSOR_CORRUPT;
         bool has_events = result == CURSOR_BATCH && !batch.loss;
         if (drainer->source)
@@ -276,7 +290,11 @@ static void drain_batches(struct drainer *drainer, struct stream *stream, bool c
             release_passed(drainer, stream);
         if (result != CURSOR_BATCH)
             break;
-        if (!store(drainer, stream, &batch, consume ? redeem_progress : NULL) && !stream->corrupt)
+        if (!store(drainer, stream, &batch,
+                   consume                             ? redeem_progress
+                   : drainer->output->settings->flight ? redeem_copy
+                                                       : NULL) &&
+            !stream->corrupt)
             return;
         send_early(drainer, stream, &sent);
         /* A live producer may be losing events as fast as we can report them. */

@@ -63,9 +63,6 @@ static int claim(struct tbus_bus *bus, const struct host *host, int64_t deadline
             return -EBUSY;
         }
     }
-    /* No new sweep of leftovers starts now, but one may be under way. */
-    if (admin_lock_soon(fd, TBUS_LOCK_SWEEP))
-        tbus_lock(fd, TBUS_LOCK_SWEEP, F_UNLCK);
 
     if (group != NO_GROUP && !(bus->shared && bus->group == group)) {
         if (fchown(fd, (uid_t)-1, group) != 0 || fchmod(fd, 0660) != 0)
@@ -141,6 +138,8 @@ void host_announce(struct host *host)
     struct tbus_control *control = host->bus.control;
     atomic_store(&control->ring_size, host->settings->ring_size);
     atomic_store(&control->on_full, host->settings->on_full);
+    atomic_store(&control->flight, host->settings->flight);
+    atomic_store(&control->ticks_per_second, host->ticks_per_second);
     atomic_store(&control->clock, host->settings->clock);
     publish_filter(host);
     struct daemon_note *note = &notes_of(control)->daemon;
@@ -212,10 +211,10 @@ void host_serve_triggers(const struct host *host)
 
 static bool holds_anything(const struct tbus_control *control)
 {
-    return atomic_load(&control->on_full) == TBUS_ON_FULL_OVERWRITE ||
+    return atomic_load(&control->flight) ||
            control->filters[atomic_load(&control->filter_generation) % 2].live[0] ||
-           atomic_load(&control->regionless.lost) + control->evicted.events !=
-               atomic_load(&control->regionless.stored);
+           atomic_load(&control->regionless.lost) != atomic_load(&control->regionless.stored) ||
+           control->evicted.events != atomic_load(&control->evicted_stored);
 }
 
 static void note_region(void *found, uint64_t id)

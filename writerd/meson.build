@@ -18,6 +18,7 @@ writerd_sources = files(
   'notify.c',
   'store/output.c',
   'store/recovery.c',
+  'refill.c',
   'relay.c',
   'store/retention.c',
   'sweep.c',

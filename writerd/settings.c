@@ -160,8 +160,6 @@ static void complete_flight(struct settings *settings)
         die(STATUS_USAGE, "--flight overwrites full rings until a trigger; leave out --%s",
             settings->collect ? "collect" : "on-full");
     settings->flight &= !settings->once; /* which is itself a request for what is there */
-    if (settings->flight)
-        settings->on_full = TBUS_ON_FULL_OVERWRITE;
 }
 
 static void complete_causes(struct settings *settings)

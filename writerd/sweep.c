@@ -13,7 +13,7 @@ static bool is_worthwhile(const struct stream *stream)
 {
     uint64_t backlog = stream->head - stream->cursor.at.position;
     return backlog >= WORTHWHILE_RECORDS ||
-           backlog >= stream->cursor.capacity / (2 * LOOKS_PER_LAP);
+           backlog >= stream->cursor.map.capacity / (2 * LOOKS_PER_LAP);
 }
 
 /* Returns whether the ring's head has moved. */
@@ -24,7 +24,7 @@ static bool look_at_ring(struct sweep *sweep, struct stream *stream, int64_t now
     if (advance == 0)
         return false;
     /* A ring that was full tells only that the pause was too long. */
-    uint64_t capacity = stream->cursor.capacity;
+    uint64_t capacity = stream->cursor.map.capacity;
     double safe = advance > capacity / 2 ? 0
                                          : (double)(now - sweep->looked_at) * (double)capacity /
                                                LOOKS_PER_LAP / (double)advance;
@@ -41,7 +41,7 @@ static void look_at_each(struct sweep *sweep, const producer_list *producers, bo
         const struct producer *producer = producers->items[i];
         for (size_t s = 0; s < producer->streams.count; s++) {
             struct stream *stream = producer->streams.items[s];
-            bool has_ring = stream->cursor.ring && !stream->ended;
+            bool has_ring = stream->cursor.map.ring && !stream->ended;
             /* The dead are left out of `busy`, which therefore never outlives a stream. */
             if (has_ring && look_at_ring(sweep, stream, now) && !producer->dead)
                 *array_push(&sweep->busy.streams) = stream;

@@ -2,7 +2,8 @@
  * A real writerd meets a region that holds anything, and that changes under it. It must free the
  * region, write a segment with no damage, and store a bystander's event.
  *
- * The input is the region's header, the start of its table, the start of its rings, and then edits.
+ * The input is the region's header, the start of its table, its first ring, the start of that
+ * ring's blocks, and then edits.
  */
 #include <fcntl.h>
 #include <stdio.h>
@@ -22,7 +23,10 @@ enum {
 
 static const struct {
     size_t offset, size;
-} parts[] = {{0, sizeof(struct tbus_region)}, {TBUS_TABLE_OFFSET, 2048}, {REGION_SIZE / 2, 9216}};
+} parts[] = {{0, sizeof(struct tbus_region)},
+             {TBUS_TABLE_OFFSET, 2048},
+             {REGION_SIZE / 2, sizeof(struct tbus_ring)},
+             {REGION_SIZE / 2 + TBUS_HEAP_UNIT, 9216}};
 
 struct edit {
     uint8_t part;
@@ -109,7 +113,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     TBUS_MARK("bystander", TBUS_U64("round", round));
     daemon_rotate(&writerd);
 
-    /* Only a newer release's region stays. */
+    /* Only another version's region stays. */
     bool stayed = shm_unlink(name.text) == 0;
     REQUIRE(!stayed || map_get(&writerd.roster.refused, REGION_ID, 0));
     map_remove(&writerd.roster.refused, REGION_ID, 0);

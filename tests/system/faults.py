@@ -9,9 +9,9 @@ from harness import BusTest, parse_json, program, wait_for
 HAZARDS = program('hazards')
 AS_ROOT = ['--map-root-user'] if os.geteuid() else []
 
-# From shm/layout.h. test_compat.py keeps them from changing.
+# From shm/layout.h. tests/unit/test_abi.c keeps them from changing.
 REGION_FLAGS, REGION_TABLE_SIZE, REGION_RING_COUNT, TABLE = 28, 32, 256, 4096
-RING_HEAD, RING_TAIL, RING_RECORDS = 128, 256, 384
+RING_HEAD, RING_TAIL, RING_RECORDS = 128, 256, 4096
 
 
 def peek(path, offset, form='Q'):

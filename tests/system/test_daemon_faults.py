@@ -75,7 +75,7 @@ class RestartTest(FaultTest):
         daemon.kill()
         self.assertEqual(producer.stdout.readline(), '5000\n')
         self.drain_once()
-        self.check(5000, 5000 - 1008)
+        self.check(5000, 5000 - 1004)
 
     def test_recovery_frees_what_was_written_but_not_released(self):
         daemon = self.start_writerd('--ring-size', '32K')
@@ -148,7 +148,7 @@ class DebrisTest(FaultTest):
         self.assertEqual(self.execute(HAZARDS, 'count', 1).stdout, 'EPROTO\n0\n')
 
     def test_bad_regions_are_removed(self):
-        for number, data in enumerate((b'', bytes(9000), b'abc', b'tbusrgn\1', b'junk' * 9000), 1):
+        for number, data in enumerate((b'', bytes(9000), b'abc', b'tbusrgn\2', b'junk' * 9000), 1):
             self.plant(f'{number:016x}', data)
         self.hazard('count', 1)
         self.assertIn('corrupted', self.drain_once().stderr)

@@ -90,7 +90,9 @@ static void release(struct rig *rig)
 /* As after a kill -9: all that is left is what the ring says. */
 static void restart(struct rig *rig)
 {
-    cursor_start(&rig->cursor, rig->ring, rig->ring->capacity, cursor_stored(rig->ring));
+    cursor_start(&rig->cursor,
+                 (struct tbus_ring_map){rig->ring, rig->ring->capacity, TBUS_MAX_REGION_SIZE},
+                 cursor_stored(rig->ring));
     rig->accounted = rig->accounted_at_release;
 }
 

@@ -95,8 +95,7 @@ bool census_has_writerd(const struct census *census)
 
 bool census_is_flight(const struct census *census)
 {
-    return census->bus.control &&
-           atomic_load(&census->bus.control->on_full) == TBUS_ON_FULL_OVERWRITE;
+    return census->bus.control && atomic_load(&census->bus.control->flight);
 }
 
 const char *census_state(const struct producer *producer)
@@ -111,8 +110,12 @@ const char *census_state(const struct producer *producer)
 double census_fill(const struct stream *stream)
 {
     const struct cursor *cursor = &stream->cursor;
-    uint64_t tail = atomic_load(&cursor->ring->tail), held = cursor_head(cursor) - tail;
-    return held < cursor->capacity ? (double)held / (double)cursor->capacity : 1;
+    const struct tbus_ring *ring = cursor->map.ring;
+    uint64_t tail = atomic_load(&ring->tail), head = cursor_head(cursor);
+    if (tail < atomic_load(&ring->oldest))
+        return 1;
+    uint64_t held = tbus_ring_records_between(&cursor->map, tail, head);
+    return held < cursor->map.capacity ? (double)held / (double)cursor->map.capacity : 1;
 }
 
 /* Since a change, the gate is unset until the site next runs: the bus's filter is the best guess.

@@ -64,7 +64,7 @@ static void read_ring(struct rates *rates, struct process_count *process, struct
     struct cursor *cursor = &stream->cursor;
     uint64_t head = cursor_head(cursor), before = cursor->at.place.written;
     if (head - cursor->at.position > MOST_RECORDS_A_POLL)
-        cursor_start(cursor, cursor->ring, cursor->capacity,
+        cursor_start(cursor, cursor->map,
                      (struct cursor_mark){head - MOST_RECORDS_A_POLL, cursor->at.place});
     struct sample sample = {0};
     struct batch batch;
@@ -110,12 +110,12 @@ static void poll_process(struct rates *rates, struct process_count *process,
     for (size_t i = 0; i < producer->streams.count; i++) {
         struct stream *stream = producer->streams.items[i];
         struct cursor *cursor = &stream->cursor;
-        if (cursor->ring && rates->polls)
+        if (cursor->map.ring && rates->polls)
             read_ring(rates, process, stream, packer);
         else
             stream_skip(stream, packer);
         lost += cursor->at.place.dropped;
-        if (cursor->ring && census_fill(stream) > process->fill)
+        if (cursor->map.ring && census_fill(stream) > process->fill)
             process->fill = census_fill(stream);
     }
     uint64_t before = (uintptr_t)map_get(&process->losses, producer->source.id, 0);

@@ -52,7 +52,7 @@ static void read_writerd(struct status_writerd *writerd, struct tbus_control *co
     const struct daemon_note *note = &notes_of(control)->daemon;
     uint32_t on_full = atomic_load(&control->on_full), clock = atomic_load(&control->clock);
     writerd->pid = control->writerd.pid;
-    writerd->flight = on_full == TBUS_ON_FULL_OVERWRITE;
+    writerd->flight = atomic_load(&control->flight);
     writerd->mode = writerd->flight ? "flight" : on_full == TBUS_ON_FULL_WAIT ? "wait" : "drop";
     writerd->clock = clock_name(clock == TBUS_CLOCK_MONOTONIC ||
                                 (clock != TBUS_CLOCK_TSC && !tbus_counter_is_trusted()));
@@ -68,7 +68,7 @@ static void read_thread(struct status_thread *thread, const struct stream *strea
     *thread = (struct status_thread){
         .number = cursor->sync.thread,
         .tid = cursor->sync.tid,
-        .ring_size = cursor->capacity * sizeof(struct tbus_record),
+        .ring_size = cursor->map.capacity * sizeof(struct tbus_record),
         .fill = census_fill(stream),
         .events = cursor->at.place.written - cursor->sync.thread_written,
         .lost = cursor->at.place.dropped - cursor->sync.thread_dropped,

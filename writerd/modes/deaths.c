@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
-#include <sys/statvfs.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "shm/survey.h"
@@ -88,13 +88,19 @@ static void free_unused_records(const struct producer *producer)
     uintptr_t page = (uintptr_t)getpagesize();
     for (size_t i = FIRST_RING_STREAM; i < producer->streams.count; i++) {
         const struct cursor *cursor = &producer->streams.items[i]->cursor;
-        uint64_t head = cursor_head(cursor);
-        if (head >= cursor->capacity)
+        if (!cursor->map.ring || atomic_load(&cursor->map.ring->oldest) > 0)
             continue;
-        uintptr_t start = ((uintptr_t)&cursor->ring->records[head] + page - 1) & ~(page - 1);
-        uintptr_t end = (uintptr_t)&cursor->ring->records[cursor->capacity] & ~(page - 1);
-        if (start < end)
-            madvise((void *)start, end - start, MADV_REMOVE);
+        uint64_t head = cursor_head(cursor), chunk = tbus_chunk_records(cursor->map.capacity),
+                 length;
+        for (uint64_t at = head; at < TBUS_RING_SLOTS * chunk; at += chunk - at % chunk) {
+            const struct tbus_record *block = tbus_ring_block(&cursor->map, at, &length);
+            if (at % chunk >= length)
+                continue;
+            uintptr_t start = roundup((uintptr_t)&block[at % chunk], page);
+            uintptr_t end = (uintptr_t)&block[length] & ~(page - 1);
+            if (start < end)
+                madvise((void *)start, end - start, MADV_REMOVE);
+        }
     }
 }
 
@@ -102,6 +108,7 @@ static void lay_out(struct producer *producer)
 {
     struct stat file;
     free_unused_records(producer);
+    tbus_trim_leftover(producer->view.fd);
     producer->remains = 1 + (fstat(producer->view.fd, &file) == 0 ? file.st_blocks * 512 : 0);
     if (producer->pidfd >= 0)
         close(producer->pidfd);
@@ -133,56 +140,21 @@ void deaths_review(struct deaths *deaths, struct roster *roster,
     }
 }
 
-/* The events that no snapshot has held or counted. A wrecked count adds nothing. */
-static uint64_t uncopied_events(const struct producer *producer)
+void deaths_trim(struct deaths *deaths, struct roster *roster, int control_fd,
+                 const struct tbus_cgroup *cgroup)
 {
-    uint64_t events = 0, ticks;
-    for (size_t i = 0; producer->view.shared && i < producer->streams.count; i++) {
-        const struct cursor *cursor = &producer->streams.items[i]->cursor;
-        uint64_t count = cursor->ring ? tbus_ring_written(cursor->ring, cursor->capacity) +
-                                            atomic_load(&cursor->ring->dropped)
-                                      : producer_ringless(producer, &ticks);
-        count -= cursor->at.place.written + cursor->at.place.dropped;
-        events += count < CURSOR_MAX_COUNT / TBUS_MAX_RINGS ? count : 0;
+    if (!deaths->grew)
+        return;
+    struct tbus_leftover_cap held = {0};
+    for (size_t i = 0; i < roster->producers.count; i++) {
+        held.bytes += (uint64_t)roster->producers.items[i]->remains;
+        held.regions += roster->producers.items[i]->remains > 0;
     }
-    return events;
-}
-
-/* As producers do with no writerd: see count_eviction(). */
-static bool evict(struct roster *roster, size_t index, const struct host *host)
-{
-    const struct producer *producer = roster->producers.items[index];
-    struct tbus_eviction eviction = {producer->view.id,
-                                     host->bus.control->evicted.events + uncopied_events(producer)};
-    if (pwrite(host->fd, &eviction, sizeof eviction, offsetof(struct tbus_control, evicted)) !=
-        sizeof eviction)
-        return false;
-    roster_discard(roster, index);
-    return true;
-}
-
-static int64_t byte_cap(void)
-{
-    struct statvfs folder;
-    bool known = statvfs(TBUS_SHM_FOLDER, &folder) == 0 && folder.f_blocks > 0;
-    uint64_t quarter = known ? folder.f_blocks / 4 * folder.f_frsize : UINT64_MAX;
-    return quarter < MOST_DEAD_BYTES ? (int64_t)quarter : MOST_DEAD_BYTES;
-}
-
-void deaths_trim(struct deaths *deaths, struct roster *roster, const struct host *host)
-{
-    while (deaths->grew) {
-        size_t count = 0, oldest = 0;
-        int64_t bytes = 0;
-        struct producer *const *producers = roster->producers.items;
-        for (size_t i = 0; i < roster->producers.count; i++) {
-            if (!producers[i]->remains)
-                continue;
-            bytes += producers[i]->remains;
-            if (count++ == 0 || producers[i]->died_at < producers[oldest]->died_at)
-                oldest = i;
-        }
-        bool crowded = count > MOST_DEAD || count > roster->most / 2 || bytes > byte_cap();
-        deaths->grew = count > 1 && crowded && evict(roster, oldest, host);
-    }
+    uint64_t share = tbus_memory_cap(cgroup, TBUS_FOR_LEFTOVER);
+    struct tbus_leftover_cap cap = {MIN(share, MOST_DEAD_BYTES), MIN(MOST_DEAD, roster->most / 2)};
+    bool crowded = held.regions > 1 && (held.regions > cap.regions || held.bytes > cap.bytes);
+    /* Each sweep looks at all of them, so it makes room for a few more. */
+    cap.bytes -= cap.bytes / 16;
+    cap.regions -= cap.regions / 16;
+    deaths->grew = crowded && !roster_evict(roster, control_fd, cap);
 }

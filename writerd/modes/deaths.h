@@ -2,7 +2,7 @@
 #ifndef WRITERD_MODES_DEATHS_H
 #define WRITERD_MODES_DEATHS_H
 
-#include "writerd/host.h"
+#include "libcontrol/roster.h"
 
 struct deaths {
     int exits_fd; /* an epoll of the producers' pidfds */
@@ -18,6 +18,7 @@ void deaths_review(struct deaths *deaths, struct roster *roster,
                    void (*crashed)(void *context, const char *how), void *context);
 
 /* Past the cap, removes the longest dead and counts their events. No write may be under way. */
-void deaths_trim(struct deaths *deaths, struct roster *roster, const struct host *host);
+void deaths_trim(struct deaths *deaths, struct roster *roster, int control_fd,
+                 const struct tbus_cgroup *cgroup);
 
 #endif

@@ -190,7 +190,7 @@ void flight_step(struct daemon *daemon)
                       now < flight->follow_until;
     /* After a failed write, the cursors are past events that no file holds. */
     if (!flight->copying && daemon->output.fd < 0 && !daemon->output.error)
-        deaths_trim(&flight->deaths, &daemon->roster, &daemon->host);
+        deaths_trim(&flight->deaths, &daemon->roster, daemon->host.fd, &daemon->refill.cgroup);
 }
 
 void flight_stop(struct daemon *daemon)
