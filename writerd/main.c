@@ -11,6 +11,7 @@
 #include "common/message.h"
 #include "writerd/daemon.h"
 #include "writerd/notify.h"
+#include "writerd/privileges.h"
 
 static const struct usage usage = {
     .command = "writerd",
@@ -172,6 +173,7 @@ int main(int argc, char **argv)
     gid_t group = find_group(settings.group);
     if (settings.cpus)
         keep_to_cpus(settings.cpus);
+    privileges_limit(&settings);
     handle_signals(&settings);
     /* Under `tracebus record`, the manager waits for the command and not for us. */
     if (settings_stay(&settings))

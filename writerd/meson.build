@@ -16,6 +16,7 @@ writerd_sources = files(
   'store/keeper.c',
   'notices.c',
   'notify.c',
+  'privileges.c',
   'store/output.c',
   'store/recovery.c',
   'refill.c',
