@@ -33,6 +33,12 @@ uint64_t decode_number(struct decoder *in)
     return decode_bytes(in, (size_t)(after - start)) ? value : 0;
 }
 
+/* For a number that a later version appended. */
+static uint64_t decode_optional(struct decoder *in)
+{
+    return in->at < in->end ? decode_number(in) : 0;
+}
+
 static uint32_t decode_up_to(struct decoder *in, uint32_t limit)
 {
     uint64_t value = decode_number(in);
@@ -184,7 +190,7 @@ static void decode_source(struct decoder *in, uint64_t id, struct source *source
     source->process = decode_number(in);
     source->pid = decode_up_to(in, UINT32_MAX);
     source->name = decode_name(in, TBUS_MAX_NAME);
-    source->former = in->at < in->end ? decode_number(in) : 0;
+    source->former = decode_optional(in);
 }
 
 void encode_site(struct buffer *out, uint64_t source, const struct site_definition *site)
@@ -209,7 +215,7 @@ static bool decode_site(struct decoder *in, struct site_definition *site)
 {
     site->id = decode_up_to(in, TBUS_SHAPE_SITE_MASK);
     uint64_t kind = decode_number(in);
-    if (kind > TBUS_KIND_TASK)
+    if (kind > INT32_MAX || tbus_kind_traits((enum tbus_kind)kind)->family == TBUS_FAMILY_NONE)
         return false;
     site->kind = (enum tbus_kind)kind;
     site->notice = decode_number(in) & SITE_NOTICE;
@@ -260,11 +266,11 @@ bool decode_item(struct decoder *in, struct item *item)
     return false;
 }
 
-static void encode_batch_header(struct buffer *out, const struct batch *batch, uint32_t flags)
+void encode_batch_header(struct buffer *out, const struct batch *batch)
 {
     size_t start = out->size;
     const uint64_t numbers[] = {
-        flags,
+        batch->flags,
         batch->source,
         batch->stream,
         batch->thread,
@@ -287,8 +293,10 @@ static void encode_batch_header(struct buffer *out, const struct batch *batch, u
     for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
         encode_number(out, numbers[i]);
     encode_text(out, batch->thread_name);
-    if (batch->stalled_ticks)
+    if (batch->stalled_ticks || batch->reach_ticks)
         encode_number(out, batch->stalled_ticks);
+    if (batch->reach_ticks)
+        encode_number(out, batch->reach_ticks);
     prefix_size(out, start);
 }
 
@@ -297,7 +305,9 @@ static bool encode_compressed(struct buffer *out, const struct batch *batch, con
                               ZSTD_CCtx *zstd)
 {
     size_t start = out->size;
-    encode_batch_header(out, batch, batch->flags | BATCH_ZSTD);
+    struct batch header = *batch;
+    header.flags |= BATCH_ZSTD;
+    encode_batch_header(out, &header);
     size_t size = ZSTD_compressCCtx(zstd, buffer_room(out, batch->body_size), batch->body_size,
                                     body, batch->body_size, ZSTD_LEVEL);
     out->size = ZSTD_isError(size) ? start : out->size + size;
@@ -310,7 +320,9 @@ void encode_batch(struct buffer *out, const struct batch *batch, const uint8_t *
     size_t start = block_begin(out, BLOCK_EVENTS);
     if (!zstd || batch->body_size < SMALLEST_WORTH_COMPRESSING ||
         !encode_compressed(out, batch, body, zstd)) {
-        encode_batch_header(out, batch, batch->flags & ~(uint32_t)BATCH_ZSTD);
+        struct batch header = *batch;
+        header.flags &= ~(uint32_t)BATCH_ZSTD;
+        encode_batch_header(out, &header);
         buffer_append(out, body, batch->body_size);
     }
     block_end(out, start);
@@ -323,7 +335,7 @@ static uint64_t decode_after(struct decoder *in, uint64_t base)
     return sum;
 }
 
-bool decode_batch(struct decoder *in, struct batch *batch)
+bool decode_batch_header(struct decoder *in, struct batch *batch)
 {
     struct decoder header = decode_sized(in);
     batch->flags = decode_up_to(&header, UINT32_MAX);
@@ -348,10 +360,22 @@ bool decode_batch(struct decoder *in, struct batch *batch)
     batch->body_size = decode_up_to(&header, BATCH_MAX_BODY);
     const char *name = decode_name(&header, sizeof batch->thread_name - 1);
     memcpy(batch->thread_name, name, strlen(name) + 1);
-    batch->stalled_ticks = header.at < header.end ? decode_number(&header) : 0;
+    batch->stalled_ticks = decode_optional(&header);
+    batch->reach_ticks = decode_optional(&header);
 
+    /* Version 1 blamed the kernel for the switches that a flight recorder let go. */
+    if (batch->loss == TBUS_LOSS_KERNEL && batch->thread != 0 &&
+        batch->to.written > batch->from.written)
+        batch->loss = TBUS_LOSS_UNKEPT;
+    return !header.failed;
+}
+
+bool decode_batch(struct decoder *in, struct batch *batch)
+{
+    if (!decode_batch_header(in, batch))
+        return false;
     /* An event takes at least a byte. */
     bool possible = batch->loss || batch->to.written - batch->from.written <= batch->body_size;
     bool whole = batch->flags & BATCH_ZSTD || (size_t)(in->end - in->at) == batch->body_size;
-    return !header.failed && possible && whole;
+    return possible && whole;
 }

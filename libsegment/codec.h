@@ -78,6 +78,9 @@ struct item {
 /* Takes the next item of a known type. False at the end, or with `in->failed` set. */
 bool decode_item(struct decoder *in, struct item *item);
 
+void encode_batch_header(struct buffer *out, const struct batch *batch);
+bool decode_batch_header(struct decoder *in, struct batch *batch);
+
 /* Appends a whole events block. It is compressed if `zstd` is given and that makes it smaller. */
 void encode_batch(struct buffer *out, const struct batch *batch, const uint8_t *body,
                   ZSTD_CCtx *zstd);

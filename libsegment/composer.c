@@ -17,8 +17,8 @@ void composer_start(struct composer *composer, const struct origin *origin, uint
     struct segment_header header = header_make(origin, required);
     *composer = (struct composer){.size = sizeof header, .footer.origin = *origin};
     for (int column = 0; column < CLOCK_COUNT; column++) {
-        composer->footer.first[column] = INT64_MAX;
-        composer->footer.last[column] = INT64_MIN;
+        composer->footer.first[column] = composer->footer.shown_first[column] = INT64_MAX;
+        composer->footer.last[column] = composer->footer.shown_last[column] = INT64_MIN;
     }
     buffer_append(&composer->out, &header, sizeof header);
     composer->trailer_block = block_begin(&composer->trailer, BLOCK_DEFINITIONS);
@@ -122,6 +122,7 @@ static void widen(int64_t *first, int64_t *last, int64_t time)
 static void index_batch(struct composer *composer, const struct batch *batch, size_t size)
 {
     nestings_add_batch(&composer->nestings, batch, NULL, composer->size);
+    outline_add(&composer->outline, batch);
     size_t count = composer->index.count;
     if (count == 0 || composer->index.items[count - 1].size >= INDEX_STRIDE)
         *array_push(&composer->index) =
@@ -136,6 +137,9 @@ static void index_batch(struct composer *composer, const struct batch *batch, si
             int64_t time =
                 clockmap_convert(&composer->clock, batch_column(batch), column, (int64_t)ends[i]);
             widen(&composer->footer.first[column], &composer->footer.last[column], time);
+            if (!(batch->flags & BATCH_EVIDENCE))
+                widen(&composer->footer.shown_first[column], &composer->footer.shown_last[column],
+                      time);
             if (column == COLUMN_MONOTONIC)
                 widen(&entry->first, &entry->last, time);
         }
@@ -172,8 +176,8 @@ uint64_t composer_sealed_size(const struct composer *composer)
 {
     return composer->size + 2 * composer->items.size + composer->trailer.size +
            (composer->index.count + 1) * (sizeof(struct index_entry) + 1) +
-           nestings_encoded_size(&composer->nestings) + sizeof(struct segment_footer) +
-           (size_t)4 * BLOCK_OVERHEAD;
+           nestings_encoded_size(&composer->nestings) + outline_encoded_size(&composer->outline) +
+           sizeof(struct segment_footer) + (size_t)4 * BLOCK_OVERHEAD;
 }
 
 void composer_seal(struct composer *composer)
@@ -194,6 +198,7 @@ void composer_seal(struct composer *composer)
     size_t before = composer->out.size;
     composer->footer.nesting_offset = composer->size;
     nestings_encode(&composer->nestings, &composer->out);
+    outline_encode(&composer->outline, &composer->out);
     composer->size += composer->out.size - before;
     add_block(composer, BLOCK_FOOTER, &composer->footer, sizeof composer->footer);
 }
@@ -205,6 +210,7 @@ void composer_free(struct composer *composer)
     buffer_free(&composer->trailer);
     map_free(&composer->defined);
     nestings_free(&composer->nestings);
+    outline_free(&composer->outline);
     clockmap_free(&composer->clock);
     free(composer->index.items);
     *composer = (struct composer){0};

@@ -9,6 +9,7 @@
 #include "libsegment/clockmap.h"
 #include "libsegment/codec.h"
 #include "libsegment/nesting.h"
+#include "libsegment/outline.h"
 
 struct composer {
     struct buffer out; /* the segment's next bytes; the caller empties it at will */
@@ -21,6 +22,7 @@ struct composer {
     struct clockmap clock;
     ARRAY(struct index_entry) index;
     struct nestings nestings;
+    struct outline outline;
 };
 
 /* Starts with the header in `out`. `required` has SEGMENT_FEATURE_ZSTD if batches may use it. */

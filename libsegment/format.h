@@ -17,7 +17,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structs are stored as
 #define SEGMENT_OPEN_SUFFIX ".tbs.open"
 
 enum {
-    SEGMENT_VERSION = 1,
+    SEGMENT_VERSION = 2,
     SEGMENT_FEATURE_ZSTD = 1 << 0, /* required: event bodies may be compressed */
     SEGMENT_FEATURES_KNOWN = SEGMENT_FEATURE_ZSTD,
 };
@@ -45,6 +45,7 @@ enum block_type {
     BLOCK_INDEX = 3,       /* an array of struct index_entry */
     BLOCK_FOOTER = 4,      /* a struct segment_footer; the last block of a sealed segment */
     BLOCK_NESTING = 5,     /* for each stream, the spans that the segment closes and leaves open */
+    BLOCK_OUTLINE = 6, /* batch headers: one for each loss, and for each run of a stream's events */
 };
 
 #define BLOCK_MAGIC 0xb17bc5f5U
@@ -78,8 +79,11 @@ struct segment_footer {
     int64_t first[CLOCK_COUNT]; /* the time covered, by enum clock_column; first > last if none */
     int64_t last[CLOCK_COUNT];
     struct origin origin; /* again, in case the header is damaged */
+    /* Since version 2: the time covered without the evidence. */
+    int64_t shown_first[CLOCK_COUNT];
+    int64_t shown_last[CLOCK_COUNT];
 };
-_Static_assert(sizeof(struct segment_footer) == 184, "stored as it is");
+_Static_assert(sizeof(struct segment_footer) == 264, "stored as it is");
 
 enum item_type {
     ITEM_CLOCK = 1,
@@ -127,8 +131,10 @@ struct stream_place {
 enum batch_flag {
     BATCH_MONOTONIC = 1 << 0, /* its ticks are CLOCK_MONOTONIC nanoseconds */
     BATCH_ZSTD = 1 << 1,
-    BATCH_LAST = 1 << 2,     /* the stream ends here, and so does its thread */
-    BATCH_EVIDENCE = 1 << 3, /* from the kernel: readers skip it unless they are asked for it */
+    BATCH_LAST = 1 << 2,       /* the stream ends here, and so does its thread */
+    BATCH_EVIDENCE = 1 << 3,   /* from the kernel: readers skip it unless they are asked for it */
+    BATCH_NAMED_ENDS = 1 << 4, /* some of its ends name their begins, so `opens` may be too high */
+    BATCH_COLUMNS = 1 << 5,    /* the body is packed by column, and not by row as in version 1 */
 };
 
 /*
@@ -155,12 +161,20 @@ struct batch {
     uint32_t word_count;
     uint32_t body_size;     /* before compression */
     uint64_t stalled_ticks; /* that its thread waited for writerd, just before its first event */
+    uint64_t reach_ticks; /* no back-dated span in it starts more than this before `first_ticks` */
 };
 
 /* The clock that its ticks are on. */
 static inline enum clock_column batch_column(const struct batch *batch)
 {
     return batch->flags & BATCH_MONOTONIC ? COLUMN_MONOTONIC : COLUMN_TICKS;
+}
+
+/* Batches of version 1 do not say how far back their spans reach. */
+static inline uint64_t batch_reach(const struct batch *batch)
+{
+    bool empty = batch->loss || batch->to.written == batch->from.written;
+    return empty || batch->flags & BATCH_COLUMNS ? batch->reach_ticks : batch->first_ticks;
 }
 
 /* When a reader yields the first of it. A loss is yielded at its end. */

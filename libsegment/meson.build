@@ -5,6 +5,7 @@ segment_sources = files(
   'codec.c',
   'composer.c',
   'nesting.c',
+  'outline.c',
   'pack.c',
   'unpack.c',
   'reader/catalog.c',

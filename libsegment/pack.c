@@ -95,6 +95,9 @@ void packer_finish(const struct packer *packer, struct batch *batch)
     batch->last_ticks = packer->state.ticks;
     batch->closes = (uint32_t)-packer->state.lowest_depth;
     batch->opens = (uint32_t)(packer->state.depth - packer->state.lowest_depth);
+    for (uint32_t i = 0; i < packer->slot_count; i++)
+        if (packer->slots[i].shape & TBUS_SHAPE_STRAY && tbus_shape_words(packer->slots[i].shape))
+            batch->flags |= BATCH_NAMED_ENDS;
     batch->slot_count = packer->slot_count;
     batch->word_count = packer->word_count;
     batch->body_size = (uint32_t)(packer->state.out - packer->body);

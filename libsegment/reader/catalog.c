@@ -2,6 +2,13 @@
 
 #include <xxhash.h>
 
+#include "libsegment/outline.h"
+
+unsigned catalog_source_contents(const struct catalog *catalog, uint64_t source)
+{
+    return (unsigned)(uintptr_t)map_get(&catalog->contents, source, 0);
+}
+
 static void define(struct catalog *catalog, const struct item *item)
 {
     struct names *names = &catalog->segment->reading->names;
@@ -12,7 +19,11 @@ static void define(struct catalog *catalog, const struct item *item)
             names_join_processes(names, process, item->source.former);
         map_put(&catalog->processes, item->source_id, 0, process);
     } else if (item->type == ITEM_SITE) {
-        map_put(&catalog->sites, item->source_id, item->site.id, names_site(names, &item->site));
+        struct known_site *site = names_site(names, &item->site);
+        map_put(&catalog->sites, item->source_id, item->site.id, site);
+        uintptr_t contents = catalog_source_contents(catalog, item->source_id) | site->contents;
+        map_put(&catalog->contents, item->source_id, 0, (void *)contents);
+        catalog->all_contents |= site->contents;
     } else {
         struct known_process *process = map_get(&catalog->processes, item->source_id, 0);
         if (process)
@@ -64,6 +75,27 @@ static bool add_index(struct catalog *catalog, struct decoder in)
     return in.at == in.end;
 }
 
+struct decoder catalog_outline(const struct catalog *catalog)
+{
+    const uint8_t *data = catalog->outline.data;
+    return (struct decoder){data, data ? data + catalog->outline.size : NULL};
+}
+
+static bool add_outline(struct catalog *catalog, struct decoder in)
+{
+    catalog->has_outline = true;
+    if (!reading_is_windowed(catalog->segment->reading) || in.at == in.end)
+        return true;
+    buffer_append(&catalog->outline, in.at, (size_t)(in.end - in.at));
+    for (struct batch batch; in.at < in.end;) {
+        if (!decode_batch_header(&in, &batch))
+            return false;
+        if (batch.flags & BATCH_NAMED_ENDS)
+            catalog->all_contents |= CONTENT_UNNESTED;
+    }
+    return true;
+}
+
 static bool load_trailer(struct catalog *catalog)
 {
     struct segment *segment = catalog->segment;
@@ -72,7 +104,8 @@ static bool load_trailer(struct catalog *catalog)
         if (!scanner_take(&scanner, &block))
             return false;
         if ((block.type == BLOCK_DEFINITIONS && !add_definitions(catalog, block.payload)) ||
-            (block.type == BLOCK_INDEX && !add_index(catalog, block.payload))) {
+            (block.type == BLOCK_INDEX && !add_index(catalog, block.payload)) ||
+            (block.type == BLOCK_OUTLINE && !add_outline(catalog, block.payload))) {
             segment_damage(segment, scanner.block_offset, 1, "malformed trailer");
             return false;
         }
@@ -82,14 +115,41 @@ static bool load_trailer(struct catalog *catalog)
     return true;
 }
 
-static void note_batch(struct stretch *stretch, struct decoder in)
+/* What a scan gathers in place of a trailer. */
+struct scan_summary {
+    struct period ticks, monotonic; /* covered without the evidence, by the batches' clock */
+    struct outline outline;
+    bool wants_outline;
+};
+
+static void note_batch(struct catalog *catalog, struct stretch *stretch,
+                       struct scan_summary *summary, struct decoder in)
 {
     struct batch batch;
     if (!decode_batch(&in, &batch))
         return;
-    struct period *period = batch.flags & BATCH_MONOTONIC ? &stretch->covers : &stretch->ticks;
-    period_include(period, (int64_t)batch_due_ticks(&batch));
-    period_include(period, (int64_t)batch.last_ticks);
+    struct period period = PERIOD_EMPTY;
+    period_include(&period, (int64_t)batch_due_ticks(&batch));
+    period_include(&period, (int64_t)batch.last_ticks);
+    bool monotonic = batch.flags & BATCH_MONOTONIC;
+    period_extend(monotonic ? &stretch->covers : &stretch->ticks, period);
+    if (!(batch.flags & BATCH_EVIDENCE))
+        period_extend(monotonic ? &summary->monotonic : &summary->ticks, period);
+    if (batch.flags & BATCH_NAMED_ENDS)
+        catalog->all_contents |= CONTENT_UNNESTED;
+    if (summary->wants_outline)
+        outline_add(&summary->outline, &batch);
+}
+
+static void adopt_outline(struct catalog *catalog, struct outline *outline)
+{
+    struct buffer blocks = {0};
+    outline_encode(outline, &blocks);
+    struct block block;
+    for (size_t at = 0; block_check(blocks.data + at, blocks.size - at, &block); at += block.size)
+        add_outline(catalog, block.payload);
+    buffer_free(&blocks);
+    outline_free(outline);
 }
 
 static void include_converted(struct period *into, const struct catalog *catalog,
@@ -101,14 +161,19 @@ static void include_converted(struct period *into, const struct catalog *catalog
     period_include(into, clockmap_convert(&catalog->clock, from, to, period.last));
 }
 
+static void include_on_every_clock(struct period into[CLOCK_COUNT], const struct catalog *catalog,
+                                   struct period monotonic, struct period ticks)
+{
+    for (int column = COLUMN_MONOTONIC; column < CLOCK_COUNT; column++) {
+        include_converted(&into[column], catalog, COLUMN_MONOTONIC, column, monotonic);
+        include_converted(&into[column], catalog, COLUMN_TICKS, column, ticks);
+    }
+}
+
 /* Done after the scan, because a damaged block's clock samples may come again in the trailer. */
 static void convert_stretch(struct catalog *catalog, struct stretch *stretch)
 {
-    for (int column = COLUMN_MONOTONIC; column < CLOCK_COUNT; column++) {
-        struct period *covers = &catalog->segment->covers[column];
-        include_converted(covers, catalog, COLUMN_MONOTONIC, column, stretch->covers);
-        include_converted(covers, catalog, COLUMN_TICKS, column, stretch->ticks);
-    }
+    include_on_every_clock(catalog->segment->covers, catalog, stretch->covers, stretch->ticks);
     include_converted(&stretch->covers, catalog, COLUMN_TICKS, COLUMN_MONOTONIC, stretch->ticks);
 }
 
@@ -120,6 +185,8 @@ static void scan(struct catalog *catalog, uint64_t end)
     struct scanner scanner = segment_scanner(segment, indexed_end(catalog), end);
     scanner.growing = segment->unsealed;
     struct stretch *stretch = NULL;
+    struct scan_summary summary = {PERIOD_EMPTY, PERIOD_EMPTY};
+    summary.wants_outline = reading_is_windowed(segment->reading) && !segment->reading->follow;
     bool sealed = false;
     for (struct block block; scanner_next(&scanner, &block);) {
         if (!stretch ||
@@ -131,7 +198,7 @@ static void scan(struct catalog *catalog, uint64_t end)
         if (block.type == BLOCK_DEFINITIONS)
             add_definitions(catalog, block.payload);
         else if (block.type == BLOCK_EVENTS)
-            note_batch(stretch, block.payload);
+            note_batch(catalog, stretch, &summary, block.payload);
     }
 
     if (segment->unsealed)
@@ -143,6 +210,9 @@ static void scan(struct catalog *catalog, uint64_t end)
     segment->unsealed &= !sealed;
     for (size_t i = first; i < catalog->stretches.count; i++)
         convert_stretch(catalog, &catalog->stretches.items[i]);
+    include_on_every_clock(segment->shown, catalog, summary.monotonic, summary.ticks);
+    if (summary.wants_outline)
+        adopt_outline(catalog, &summary.outline);
 }
 
 /* Stretches are read in order, so that each stream's batches are, whatever their times. */
@@ -163,6 +233,8 @@ struct catalog *catalog_hold(struct segment *segment)
         catalog->segment = segment;
         if (!segment->trailer || !load_trailer(catalog)) {
             catalog->stretches.count = 0;
+            catalog->outline.size = 0;
+            catalog->has_outline = false;
             scan(catalog, segment->end);
         }
         schedule(catalog);
@@ -176,6 +248,8 @@ static void empty(struct catalog *catalog)
     clockmap_free(&catalog->clock);
     map_free(&catalog->processes);
     map_free(&catalog->sites);
+    map_free(&catalog->contents);
+    buffer_free(&catalog->outline);
     free(catalog->stretches.items);
 }
 
@@ -228,6 +302,16 @@ struct period catalog_batch_period(const struct catalog *catalog, const struct b
         period_include(&period, clockmap_convert(&catalog->clock, batch_column(batch),
                                                  COLUMN_MONOTONIC, (int64_t)ends[i]));
     return period;
+}
+
+struct period catalog_loss_period(const struct catalog *catalog, const struct batch *loss,
+                                  int64_t earliest)
+{
+    int64_t end = catalog_batch_period(catalog, loss).last;
+    if (loss->first_ticks < loss->last_ticks)
+        earliest = clockmap_convert(&catalog->clock, batch_column(loss), COLUMN_MONOTONIC,
+                                    (int64_t)loss->first_ticks);
+    return (struct period){time_min(time_bounded(earliest), end), end};
 }
 
 struct period catalog_reader_period(const struct catalog *catalog, struct period monotonic)

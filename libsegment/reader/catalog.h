@@ -19,6 +19,10 @@ struct catalog {
     struct clockmap clock;
     struct map processes; /* by source */
     struct map sites;     /* by source and id */
+    struct map contents;  /* by source: those of its sites */
+    unsigned all_contents;
+    struct buffer outline; /* batch headers */
+    bool has_outline;
     ARRAY(struct stretch) stretches;
     size_t next;       /* the first stretch that has not been read */
     bool lacks_footer; /* it ends after a sound block, but too soon */
@@ -41,7 +45,17 @@ uint64_t catalog_stretch_start(const struct catalog *catalog, size_t index);
 struct known_process *catalog_process(struct catalog *catalog, uint64_t source);
 struct known_site *catalog_site(struct catalog *catalog, uint64_t source, uint32_t shape);
 
-/* The CLOCK_MONOTONIC time that a batch covers. */
+unsigned catalog_source_contents(const struct catalog *catalog, uint64_t source);
+
+/* The headers of its outline, for decode_batch_header(). */
+struct decoder catalog_outline(const struct catalog *catalog);
+
+/* The CLOCK_MONOTONIC time in which a loss happened. If it does not know its start, that is
+ * `earliest`. */
+struct period catalog_loss_period(const struct catalog *catalog, const struct batch *loss,
+                                  int64_t earliest);
+
+/* The CLOCK_MONOTONIC time in which a batch is yielded. */
 struct period catalog_batch_period(const struct catalog *catalog, const struct batch *batch);
 
 /* A CLOCK_MONOTONIC period on the reader's clock. */

@@ -35,7 +35,7 @@ static const struct known_site *name_slot(struct cursor *cursor, struct unpack_s
     struct known_site *site = catalog_site(found->catalog, found->batch.source, slot->shape);
     site = names_site_in_role(&found_batch_reading(found)->names, site,
                               role_of(&found->batch, slot->shape));
-    cursor->has_program_events |= site->site.counted;
+    cursor->contents |= site->contents;
     return slot->user = site;
 }
 
@@ -189,37 +189,26 @@ static void set_operands(const struct cursor *cursor, struct decoded *out,
 {
     struct tbus_event *event = &out->event.info;
     const uint64_t *words = out->event.words;
-    switch (event->kind) {
-    case TBUS_KIND_SPAN:
+    const struct tbus_kind_traits *traits = tbus_kind_traits(event->kind);
+    switch (site->site.named ? TBUS_OPERANDS_ID : traits->operands) {
+    case TBUS_OPERANDS_PERIOD:
         set_span(cursor, out);
         break;
-    case TBUS_KIND_COUNTER:
+    case TBUS_OPERANDS_VALUE:
         event->as.counter.value.u64 = words[0];
         event->as.counter.type = site->fields[0].type;
         break;
-    case TBUS_KIND_END:
-        /* It may answer a begin of another thread, so it sorts after that. */
-        if (site->site.named) {
-            event->as.id = words[0];
-            out->tie |= UINT64_C(2) << RANK_SHIFT;
-        }
-        break;
-    case TBUS_KIND_TASK:
-    case TBUS_KIND_ASYNC_BEGIN:
-    case TBUS_KIND_FLOW_BEGIN:
+    case TBUS_OPERANDS_ID:
         event->as.id = words[0];
+        /* What may answer an event of another thread sorts after it. */
+        out->tie |= (uint64_t)(traits->edge == TBUS_EDGE_END ? 2 : traits->edge == TBUS_EDGE_STEP)
+                    << RANK_SHIFT;
         break;
-    case TBUS_KIND_FLOW_STEP:
-    case TBUS_KIND_FLOW_END:
-    case TBUS_KIND_ASYNC_END:
-        /* What answers an event of another thread sorts after it. */
-        event->as.id = words[0];
-        out->tie |= (uint64_t)(event->kind == TBUS_KIND_FLOW_STEP ? 1 : 2) << RANK_SHIFT;
-        break;
-    case TBUS_KIND_SWITCH_OUT:
+    case TBUS_OPERANDS_PREEMPTED:
         event->as.preempted = words[0] != 0;
         break;
-    default:
+    case TBUS_OPERANDS_NONE:
+    case TBUS_OPERANDS_FRAMES:
         break;
     }
 }
@@ -246,16 +235,13 @@ void cursor_set_prelude(struct cursor *cursor)
                                          monotonic_at(cursor, event->ticks - batch->stalled_ticks));
 }
 
-void cursor_set_loss(struct cursor *cursor, uint64_t count, int64_t earliest)
+void cursor_set_loss(struct cursor *cursor, uint64_t count, struct period bounds)
 {
     const struct batch *batch = &cursor->found->batch;
     struct names *names = &found_batch_reading(cursor->found)->names;
     const struct known_site *site =
         names_site_in_role(names, names_loss_site(names), role_of(batch, 0));
     int64_t end = cursor->time = time_max(cursor->time, monotonic_at(cursor, batch->last_ticks));
-    int64_t start = earliest;
-    if (batch->first_ticks < batch->last_ticks)
-        start = monotonic_at(cursor, batch->first_ticks);
 
     struct tbus_event loss = {end,
                               cursor->thread,
@@ -267,7 +253,10 @@ void cursor_set_loss(struct cursor *cursor, uint64_t count, int64_t earliest)
     if (cursor->other_clock)
         convert_to_reader(cursor, cursor->at);
     struct tbus_event *event = &cursor->at->event.info;
-    event->as.lost.start = time_bounded(event->ts - time_bounded(end - time_min(start, end)));
+    event->as.lost.start =
+        time_bounded(event->ts - time_bounded(end - time_min(bounds.first, end)));
+    int64_t learned = monotonic_at(cursor, batch->last_ticks);
+    cursor->loss_end = time_bounded(event->ts - time_max(0, time_bounded(learned - bounds.last)));
 }
 
 static __attribute__((noinline)) void find_line(struct cursor *cursor, uint64_t ticks)

@@ -23,14 +23,16 @@ struct cursor {
     uint64_t *words; /* of those events */
     uint64_t undecoded;
     bool malformed;
-    bool other_clock; /* the reader's is not CLOCK_MONOTONIC */
-    bool has_program_events;
+    bool other_clock;  /* the reader's is not CLOCK_MONOTONIC */
+    unsigned contents; /* of the sites met so far */
 
     struct found_batch *found;
     const struct tbus_thread *thread;
     struct unpacker unpacker;
     struct clock_line to_monotonic, to_reader;
     int64_t time; /* of the last event decoded */
+    int64_t
+        loss_end; /* on the reader's clock; earlier than `ts` for a loss that was learned of late */
     int64_t steady_offset;
     uint64_t tie;
     size_t size;
@@ -50,9 +52,8 @@ void cursor_free(struct cursor *cursor);
 /* Adds to the batch's first event, which must be the current one, what came just before it. */
 void cursor_set_prelude(struct cursor *cursor);
 
-/* Makes the event of a batch that is a loss. It starts at `earliest` unless the batch knows better.
- */
-void cursor_set_loss(struct cursor *cursor, uint64_t count, int64_t earliest);
+/* Makes the event of a batch that is a loss. `bounds` are on CLOCK_MONOTONIC. */
+void cursor_set_loss(struct cursor *cursor, uint64_t count, struct period bounds);
 
 /* Whether the event of a recalled batch is one of its open begins. Ask for each event in turn. */
 bool cursor_is_at_open_begin(struct cursor *cursor);

@@ -8,7 +8,9 @@ struct found_batch {
     struct batch batch;
     struct catalog *catalog; /* held */
     struct stream *stream;
-    bool due; /* the merge has reached its start */
+    bool due;     /* the merge has reached its start */
+    bool outside; /* it does not lie wholly within the time to decode */
+    bool skipped; /* only its place and its time matter */
     /* If not 0, it is from long before the window, and only this many open begins matter. */
     uint32_t recalled;
     uint64_t offset;

@@ -74,9 +74,11 @@ static void account(struct inventory *inventory, struct segment *segment)
         return;
     if (lane->steady_offset == 0)
         lane->steady_offset = time_bounded(period.first - segment->covers[COLUMN_MONOTONIC].first);
-    bool first = totals->first == 0 && totals->last == 0;
-    totals->first = first ? period.first : time_min(totals->first, period.first);
-    totals->last = first ? period.last : time_max(totals->last, period.last);
+    period_extend(&inventory->covers, period);
+    period_extend(&inventory->shown, segment_shown_period(segment));
+    period = period_is_empty(inventory->shown) ? inventory->covers : inventory->shown;
+    totals->first = period.first;
+    totals->last = period.last;
 }
 
 static int find_segments(struct inventory *inventory)
@@ -130,6 +132,7 @@ int inventory_open(struct inventory *inventory, struct reading *reading, const c
                    size_t path_count, const struct tbus_reader_options *options)
 {
     inventory->walk = (struct path_walk){reading, add_file, inventory};
+    inventory->covers = inventory->shown = PERIOD_EMPTY;
     for (size_t i = 0; i < path_count; i++)
         *array_push(&inventory->paths) = xstrdup(paths[i]);
     for (size_t i = 0; i < options->offset_count; i++)
@@ -158,13 +161,9 @@ void inventory_refresh(struct inventory *inventory)
 
 void inventory_hand_over(struct inventory *inventory)
 {
-    const struct reading *reading = inventory->walk.reading;
     for (; inventory->handed_over < inventory->segments.count; inventory->handed_over++) {
         struct segment *segment = inventory->segments.items[inventory->handed_over];
-        struct period period = segment_period(segment);
-        if (period_is_empty(period) || reading_wants(reading, period) ||
-            (segment->unsealed && reading->follow))
-            lane_add(segment_lane(segment), segment);
+        lane_add(segment_lane(segment), segment);
     }
 }
 

@@ -13,7 +13,8 @@ struct inventory {
     ARRAY(struct lane *) lanes;
     struct map lanes_by_origin;
     struct map identities;
-    size_t handed_over; /* segments that their lanes have been given */
+    struct period covers, shown; /* of all the segments, on the reader's clock */
+    size_t handed_over;          /* segments that their lanes have been given */
 };
 
 /* Finds the segments, and settles the reader's clock. Free it even if this returns -errno. */
@@ -23,7 +24,7 @@ int inventory_open(struct inventory *inventory, struct reading *reading, const c
 /* Finds segments that have appeared since. */
 void inventory_refresh(struct inventory *inventory);
 
-/* Gives their lanes the new segments that the window needs. */
+/* Gives their lanes the new segments. */
 void inventory_hand_over(struct inventory *inventory);
 
 void inventory_free(struct inventory *inventory);

@@ -7,6 +7,7 @@ struct feed {
     uint64_t serial;
     int64_t key;    /* of its live entry in `feeds`, or INT64_MAX */
     size_t entries; /* there, stale ones included */
+    bool outlined;  /* only the stretches that overlap the time to decode are read */
     bool growing;   /* in `growing` */
 };
 
@@ -84,6 +85,30 @@ static struct stream *stream_of(struct lane *lane, const struct batch *batch)
     return stream;
 }
 
+static void enqueue(struct lane *lane, struct found_batch *found, struct period period)
+{
+    stream_add(stream_of(lane, &found->batch), found, lane->serial);
+    heap_push(&lane->waiting, (struct heap_entry){period.first, lane->serial++, found});
+}
+
+static bool is_hidden(const struct reading *reading, const struct batch *batch)
+{
+    return batch->flags & BATCH_EVIDENCE && !reading->evidence;
+}
+
+/* Whether a batch or a run from after the window may report a span that began before its end. */
+static bool reaches_window(const struct catalog *catalog, const struct batch *batch, uint64_t reach)
+{
+    const struct reading *reading = catalog->segment->reading;
+    if (!reading->wants_open_spans || batch->loss ||
+        !(catalog_source_contents(catalog, batch->source) & CONTENT_BACKDATED))
+        return false;
+    struct batch extent = *batch;
+    extent.first_ticks -= reach < batch->first_ticks ? reach : batch->first_ticks;
+    struct period period = catalog_reader_period(catalog, catalog_batch_period(catalog, &extent));
+    return period.last > reading->to && period.first - TIME_SLACK <= reading->window_to;
+}
+
 static void admit(struct lane *lane, struct catalog *catalog, const struct block *block,
                   uint64_t offset, uint32_t recalled)
 {
@@ -93,19 +118,50 @@ static void admit(struct lane *lane, struct catalog *catalog, const struct block
         segment_damage(catalog->segment, offset, 1, "malformed batch");
         return;
     }
-    if (batch.flags & BATCH_EVIDENCE && !lane->reading->evidence)
-        return;
     struct period period = catalog_batch_period(catalog, &batch);
     struct period on_reader_clock = catalog_reader_period(catalog, period);
-    if (recalled ? batch.loss || on_reader_clock.last >= lane->reading->from
-                 : !reading_wants(lane->reading, on_reader_clock))
+    if (is_hidden(lane->reading, &batch) ||
+        (recalled && (batch.loss || on_reader_clock.last >= lane->reading->from)))
         return;
-    struct found_batch *found = found_batch_new(catalog, &batch, &body);
+    bool wanted = segment_wants(catalog->segment, on_reader_clock);
+    bool skipped = !wanted && !recalled && !reaches_window(catalog, &batch, batch_reach(&batch));
+    struct found_batch *found = found_batch_new(catalog, &batch, skipped ? NULL : &body);
+    found->outside = !wanted;
+    found->skipped = skipped;
     found->recalled = recalled;
     found->offset = offset;
     found->block_size = (uint32_t)block->size;
-    stream_add(stream_of(lane, &batch), found, lane->serial);
-    heap_push(&lane->waiting, (struct heap_entry){period.first, lane->serial++, found});
+    enqueue(lane, found, period);
+}
+
+/* Whether every batch header must be read, because the outline is absent or does not say enough. */
+static bool needs_every_stretch(const struct catalog *catalog)
+{
+    if (!catalog->has_outline || catalog->segment->replayed)
+        return true;
+    struct decoder in = catalog_outline(catalog);
+    for (struct batch run; in.at != in.end && decode_batch_header(&in, &run);)
+        if (!is_hidden(catalog->segment->reading, &run) &&
+            reaches_window(catalog, &run, run.reach_ticks))
+            return true;
+    return false;
+}
+
+/* Lets the outline stand in for the stretches that will not be read. */
+static void admit_outline(struct lane *lane, struct catalog *catalog)
+{
+    const struct reading *reading = lane->reading;
+    struct decoder in = catalog_outline(catalog);
+    for (struct batch run; in.at != in.end && decode_batch_header(&in, &run);) {
+        struct period period = catalog_batch_period(catalog, &run);
+        struct period on_reader_clock = catalog_reader_period(catalog, period);
+        if (is_hidden(reading, &run) ||
+            (on_reader_clock.first >= reading->from && on_reader_clock.last <= reading->to))
+            continue;
+        struct found_batch *found = found_batch_new(catalog, &run, NULL);
+        found->outside = found->skipped = true;
+        enqueue(lane, found, period);
+    }
 }
 
 void lane_recall(struct lane *lane, struct segment *segment, uint64_t offset, uint64_t begins)
@@ -115,7 +171,6 @@ void lane_recall(struct lane *lane, struct segment *segment, uint64_t offset, ui
     struct block block;
     if (scanner_take(&scanner, &block) && block.type == BLOCK_EVENTS)
         admit(lane, catalog, &block, offset, begins < UINT32_MAX ? (uint32_t)begins : UINT32_MAX);
-    lane->start = time_min(lane->start, segment_period(segment).first);
     catalog_release(catalog);
 }
 
@@ -151,13 +206,17 @@ static void read_feed(struct lane *lane, struct feed *feed)
 {
     int64_t due = feed->key + TIME_SLACK;
     feed->key = INT64_MAX;
-    if (!feed->catalog)
+    if (!feed->catalog) {
         feed->catalog = catalog_hold(feed->segment);
+        feed->outlined = !needs_every_stretch(feed->catalog);
+        if (feed->outlined)
+            admit_outline(lane, feed->catalog);
+    }
 
     struct catalog *catalog = feed->catalog;
     for (; catalog->next < catalog->stretches.count; catalog->next++) {
         const struct stretch *stretch = &catalog->stretches.items[catalog->next];
-        if (!is_wanted(catalog, stretch))
+        if (feed->outlined && !is_wanted(catalog, stretch))
             continue;
         if (stretch->due > due) {
             queue(lane, feed, stretch->due);

@@ -80,7 +80,7 @@ static void add_batches(struct nestings *nestings, struct segment *segment)
 static void add_segment(struct nestings *nestings, struct segment *segment)
 {
     struct period period = segment_period(segment);
-    if (period.first >= segment->reading->from)
+    if (period.first >= segment->reading->from || segment->replayed)
         return;
     if (!is_history(segment->reading, period) || !add_summary(nestings, segment))
         add_batches(nestings, segment);
@@ -99,6 +99,34 @@ static void recall(struct lane *lane, const struct nestings *nestings)
     }
 }
 
+static bool holds_unnested_spans(struct segment *segment)
+{
+    struct catalog *catalog = catalog_hold(segment);
+    bool unnested = catalog->all_contents & CONTENT_UNNESTED;
+    catalog_release(catalog);
+    return unnested;
+}
+
+/* Takes one boot's segments, in the order of their starts. */
+static void look_back_in_boot(struct segment **segments, size_t count)
+{
+    const struct reading *reading = segments[0]->reading;
+    size_t first = 0;
+    while (first < count && (segment_period(segments[first]).first >= reading->from ||
+                             !holds_unnested_spans(segments[first])))
+        first++;
+
+    struct nestings nestings = {0};
+    for (size_t i = 0; i < count; i++) {
+        struct period period = segment_period(segments[i]);
+        segments[i]->replayed = first < count && period.first < reading->from &&
+                                (i >= first || !is_history(reading, period));
+        add_segment(&nestings, segments[i]);
+    }
+    recall(segment_lane(segments[0]), &nestings);
+    nestings_free(&nestings);
+}
+
 void look_back(struct inventory *inventory)
 {
     struct reading *reading = inventory->walk.reading;
@@ -107,13 +135,11 @@ void look_back(struct inventory *inventory)
         reading->to = replay_limit(inventory, reading->to, TIME_LIMIT);
 
     /* The segments are sorted by lane, and then by time. */
-    struct nestings nestings = {0};
     struct segment **segments = inventory->segments.items;
-    for (size_t i = 0; i < inventory->segments.count; i++) {
-        add_segment(&nestings, segments[i]);
+    for (size_t i = 0, start = 0; i < inventory->segments.count; i++) {
         if (i + 1 == inventory->segments.count || segments[i + 1]->origin != segments[i]->origin) {
-            recall(segment_lane(segments[i]), &nestings);
-            nestings_free(&nestings);
+            look_back_in_boot(segments + start, i + 1 - start);
+            start = i + 1;
         }
     }
 }

@@ -27,11 +27,34 @@ static uint32_t name_index_of(struct names *names, struct known_site *known)
 
 static bool is_named_by_function(const struct site_definition *definition)
 {
-    enum tbus_kind kind = definition->kind;
-    uint32_t operands = tbus_operand_count(kind);
-    return (kind == TBUS_KIND_BEGIN || kind == TBUS_KIND_END || kind == TBUS_KIND_SPAN) &&
+    uint32_t operands = tbus_operand_count(definition->kind);
+    return tbus_kind_traits(definition->kind)->named_by_function &&
            definition->field_count > operands &&
            definition->fields[operands].type == TBUS_TYPE_FUNCTION;
+}
+
+static unsigned contents_of(const struct site_definition *definition)
+{
+    unsigned origin = definition->notice ? CONTENT_NOTICES : CONTENT_EVENTS;
+    switch (tbus_kind_traits(definition->kind)->family) {
+    case TBUS_FAMILY_SWITCH:
+        return CONTENT_SWITCHES;
+    case TBUS_FAMILY_BACKDATED:
+        return origin | CONTENT_BACKDATED;
+    case TBUS_FAMILY_ASYNC:
+    case TBUS_FAMILY_FLOW:
+    case TBUS_FAMILY_TASK:
+        return origin | CONTENT_UNNESTED;
+    case TBUS_FAMILY_MARK:
+    case TBUS_FAMILY_STACK:
+    case TBUS_FAMILY_COUNTER:
+    case TBUS_FAMILY_NESTED:
+        return origin;
+    case TBUS_FAMILY_NONE:
+    case TBUS_FAMILY_LOSS:
+        break;
+    }
+    return 0;
 }
 
 static bool ends_scope(enum site_role role)
@@ -54,6 +77,7 @@ static struct known_site *new_site(const struct site_definition *definition, enu
     known->word_count = count;
     known->plain = operands == 0 && known->text_words == 0 && role != ROLE_NAMED_END;
     known->role = role;
+    known->contents = contents_of(definition);
 
     bool trigger = definition->kind == TBUS_KIND_TRIGGER;
     known->site = (struct timeline_site){
@@ -63,8 +87,7 @@ static struct known_site *new_site(const struct site_definition *definition, enu
                  .notice = definition->notice,
                  .evidence = role == ROLE_EVIDENCE},
         .kind = trigger ? TBUS_KIND_MARK : definition->kind,
-        .counted = !definition->notice && role != ROLE_EVIDENCE &&
-                   (definition->kind < TBUS_KIND_SWITCH_IN || definition->kind == TBUS_KIND_TASK),
+        .counted = known->contents & CONTENT_EVENTS && role != ROLE_EVIDENCE,
         .trigger = trigger,
         .scoped = ends_scope(role),
         .stray = role == ROLE_STRAY_END || role == ROLE_NAMED_END,

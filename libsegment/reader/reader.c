@@ -12,10 +12,8 @@ struct tbus_reader {
 
     struct lane *lane;  /* gave the latest event */
     int64_t rival;      /* no other lane has an event before this */
-    int64_t from, to;   /* the window */
     struct heap others; /* lanes, by their next event or, with no head, by their start */
     bool started;
-    bool wants_open_spans;
     struct reading reading;
     struct inventory inventory;
     struct follower follower;
@@ -48,8 +46,8 @@ int tbus_reader_open(struct tbus_reader **reader, const char *const *paths, size
 
 void tbus_reader_window(struct tbus_reader *reader, int64_t from, int64_t to)
 {
-    reader->from = reader->reading.from = from;
-    reader->to = reader->reading.to = to;
+    reader->reading.window_from = reader->reading.from = from;
+    reader->reading.window_to = reader->reading.to = to;
 }
 
 /* A wall clock that is set back makes time stand still until it has caught up. */
@@ -75,7 +73,7 @@ static void queue_lanes(struct tbus_reader *reader)
 static void start(struct tbus_reader *reader)
 {
     reader->started = true;
-    if (reader->wants_open_spans)
+    if (reader->reading.wants_open_spans)
         look_back(&reader->inventory);
     inventory_hand_over(&reader->inventory);
     queue_lanes(reader);
@@ -122,41 +120,45 @@ static __attribute__((noinline)) struct cursor *change_lane(struct tbus_reader *
     }
 }
 
-static bool bears_on_open_spans(const struct timeline_event *event)
+/* Whether an event from before the window tells what is open, or what a thread does, at its start.
+ */
+static bool bears_on_open_spans(const struct tbus_reader *reader,
+                                const struct timeline_event *event)
 {
-    switch (event->info.kind) {
-    case TBUS_KIND_BEGIN:
-    case TBUS_KIND_END:
-    case TBUS_KIND_ASYNC_BEGIN:
-    case TBUS_KIND_ASYNC_END:
-    case TBUS_KIND_FLOW_BEGIN:
-    case TBUS_KIND_FLOW_END:
-    case TBUS_KIND_TASK:
-    case TBUS_KIND_LOST:
-        return true;
-    default:
-        return event->lost_ends || event->lost_begins;
-    }
+    const struct tbus_kind_traits *traits = tbus_kind_traits(event->info.kind);
+    if (traits->family == TBUS_FAMILY_SWITCH || event->info.site->evidence)
+        return event->info.ts >= reader->reading.from;
+    return traits->edge == TBUS_EDGE_BEGIN || traits->edge == TBUS_EDGE_END ||
+           traits->family == TBUS_FAMILY_TASK || traits->family == TBUS_FAMILY_LOSS ||
+           event->lost_ends || event->lost_begins;
 }
 
 static bool overlaps_window(const struct tbus_reader *reader, const struct tbus_event *event)
 {
-    return event->kind == TBUS_KIND_SPAN && event->as.span.start <= reader->to &&
+    return event->kind == TBUS_KIND_SPAN && event->as.span.start <= reader->reading.window_to &&
            time_bounded(event->as.span.start) + time_bounded(event->as.span.duration) >=
-               reader->from;
+               reader->reading.window_from;
+}
+
+static bool loss_overlaps_window(const struct tbus_reader *reader, const struct cursor *cursor)
+{
+    const struct tbus_event *loss = &cursor->at->event.info;
+    return cursor->loss_end >= reader->reading.window_from &&
+           (loss->ts <= reader->reading.window_to ||
+            loss->as.lost.start < reader->reading.window_to);
 }
 
 /* Whether the caller wants this event, though it lies outside the window. */
 static bool is_wanted_outside(const struct tbus_reader *reader, struct cursor *cursor)
 {
     const struct tbus_event *event = &cursor->at->event.info;
-    if (event->ts > reader->to) {
+    if (event->ts > reader->reading.window_to) {
         ((struct known_thread *)event->thread)->outlives_window = true;
-        return reader->wants_open_spans && overlaps_window(reader, event);
+        return reader->reading.wants_open_spans && overlaps_window(reader, event);
     }
     if (cursor->found->recalled)
         return cursor_is_at_open_begin(cursor);
-    return reader->wants_open_spans && bears_on_open_spans(&cursor->at->event);
+    return reader->reading.wants_open_spans && bears_on_open_spans(reader, &cursor->at->event);
 }
 
 static __attribute__((noinline)) const struct tbus_event *next_in_merge(struct tbus_reader *reader)
@@ -171,12 +173,19 @@ static __attribute__((noinline)) const struct tbus_event *next_in_merge(struct t
         }
 
         const struct tbus_event *event = &cursor->at->event.info;
-        if (__builtin_expect(event->ts >= reader->from && event->ts <= reader->to, 1)) {
+        if (__builtin_expect(event->kind == TBUS_KIND_LOST, 0)) {
+            if (loss_overlaps_window(reader, cursor))
+                timeline_count(&reader->reading.totals, event);
+            else if (event->ts >= reader->reading.window_from || !is_wanted_outside(reader, cursor))
+                continue;
+        } else if (__builtin_expect(event->ts >= reader->reading.window_from &&
+                                        event->ts <= reader->reading.window_to,
+                                    1)) {
             timeline_count(&reader->reading.totals, event);
             if (reader->lane->alone_until != INT64_MIN && !cursor->other_clock) {
                 reader->alone = cursor;
-                reader->alone_until =
-                    time_min(reader->lane->alone_until, time_min(reader->rival, reader->to));
+                reader->alone_until = time_min(reader->lane->alone_until,
+                                               time_min(reader->rival, reader->reading.window_to));
             }
         } else if (!is_wanted_outside(reader, cursor)) {
             continue;
@@ -259,7 +268,7 @@ void timeline_on_thread_end(struct tbus_reader *reader,
 
 void timeline_include_open_spans(struct tbus_reader *reader)
 {
-    reader->wants_open_spans = true;
+    reader->reading.wants_open_spans = true;
 }
 
 const struct timeline_site *timeline_name_function(struct tbus_reader *reader,

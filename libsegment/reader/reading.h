@@ -22,7 +22,9 @@ struct reading {
     void *context;
     bool follow;
     bool evidence;
-    int64_t from, to; /* the time to decode, on the reader's clock */
+    int64_t from, to;               /* the time to decode, on the reader's clock */
+    int64_t window_from, window_to; /* the caller's, which lies within that */
+    bool wants_open_spans;
     struct names names;
 
     struct segment *with_descriptor[READING_MAX_DESCRIPTORS];
@@ -67,6 +69,19 @@ static inline void period_include(struct period *period, int64_t time)
 {
     period->first = time_min(period->first, time_bounded(time));
     period->last = time_max(period->last, time_bounded(time));
+}
+
+static inline void period_extend(struct period *period, struct period more)
+{
+    if (period_is_empty(more))
+        return;
+    period_include(period, more.first);
+    period_include(period, more.last);
+}
+
+static inline bool reading_is_windowed(const struct reading *reading)
+{
+    return reading->window_from > INT64_MIN || reading->window_to < INT64_MAX;
 }
 
 /* Whether a period on the reader's clock may hold something to decode. */

@@ -10,7 +10,6 @@
 #include "libsegment/reader/paths.h"
 
 enum {
-    FOOTER_BLOCK_SIZE = sizeof(struct block_frame) + 1 + sizeof(struct segment_footer),
     MAX_COMPLAINTS = 20,
 };
 
@@ -93,27 +92,43 @@ void segment_damage(struct segment *segment, uint64_t offset, uint64_t blocks, c
                     : "further damage in this file is only counted");
 }
 
+static bool take_footer(struct segment *segment, size_t size, struct segment_footer *footer)
+{
+    size_t block_size = sizeof(struct block_frame) + 1 + size;
+    if (segment->end < sizeof(struct segment_header) + block_size)
+        return false;
+    struct scanner scanner = segment_scanner(segment, segment->end - block_size, segment->end);
+    struct block block;
+    if (!scanner_take(&scanner, &block) || block.type != BLOCK_FOOTER || block.size != block_size)
+        return false;
+    memcpy(footer, block.payload.at, size);
+    return true;
+}
+
 static bool read_footer(struct segment *segment, struct origin *origin)
 {
-    if (segment->end < sizeof(struct segment_header) + FOOTER_BLOCK_SIZE)
-        return false;
-    uint64_t offset = segment->end - FOOTER_BLOCK_SIZE;
-    struct scanner scanner = segment_scanner(segment, offset, segment->end);
     struct segment_footer footer;
-    struct block block;
-    if (!scanner_take(&scanner, &block) || block.type != BLOCK_FOOTER ||
-        block.size != FOOTER_BLOCK_SIZE)
-        return false;
-    memcpy(&footer, block.payload.at, sizeof footer);
+    size_t size = sizeof footer;
+    if (!take_footer(segment, size, &footer)) {
+        size = offsetof(struct segment_footer, shown_first); /* that of version 1 */
+        if (!take_footer(segment, size, &footer))
+            return false;
+        memcpy(footer.shown_first, footer.first, sizeof footer.first);
+        memcpy(footer.shown_last, footer.last, sizeof footer.last);
+    }
+    uint64_t offset = segment->end - (sizeof(struct block_frame) + 1 + size);
     if (footer.trailer_offset < segment->start || footer.trailer_offset > offset)
         return false;
 
     segment->trailer = footer.trailer_offset;
     segment->nesting = footer.nesting_offset < offset ? footer.nesting_offset : 0;
-    segment->identity = XXH3_64bits_withSeed(&footer, sizeof footer, segment->end);
-    for (int column = 0; column < CLOCK_COUNT; column++)
+    segment->identity = XXH3_64bits_withSeed(&footer, size, segment->end);
+    for (int column = 0; column < CLOCK_COUNT; column++) {
         segment->covers[column] =
             (struct period){time_bounded(footer.first[column]), time_bounded(footer.last[column])};
+        segment->shown[column] = (struct period){time_bounded(footer.shown_first[column]),
+                                                 time_bounded(footer.shown_last[column])};
+    }
     *origin = footer.origin;
     return true;
 }
@@ -212,7 +227,7 @@ enum probe_result segment_probe(struct reading *reading, const char *path, bool 
     struct segment *segment = xcalloc(1, sizeof *segment);
     *segment = (struct segment){.reading = reading, .path = xstrdup(path)};
     for (int column = 0; column < CLOCK_COUNT; column++)
-        segment->covers[column] = PERIOD_EMPTY;
+        segment->covers[column] = segment->shown[column] = PERIOD_EMPTY;
     bool expected = given || path_has_suffix(path, SEGMENT_SUFFIX) ||
                     path_has_suffix(path, SEGMENT_OPEN_SUFFIX);
 
@@ -232,13 +247,23 @@ enum probe_result segment_probe(struct reading *reading, const char *path, bool 
     return verdict;
 }
 
-struct period segment_period(const struct segment *segment)
+static struct period on_reader_clock(const struct segment *segment, const struct period *by_clock)
 {
-    struct period period = segment->covers[segment->reading->totals.clock];
+    struct period period = by_clock[segment->reading->totals.clock];
     if (period_is_empty(period))
         return PERIOD_EMPTY;
     return (struct period){time_bounded(period.first + segment->offset),
                            time_bounded(period.last + segment->offset)};
+}
+
+struct period segment_period(const struct segment *segment)
+{
+    return on_reader_clock(segment, segment->covers);
+}
+
+struct period segment_shown_period(const struct segment *segment)
+{
+    return on_reader_clock(segment, segment->shown);
 }
 
 void segment_free(struct segment *segment)

@@ -14,6 +14,7 @@ struct segment {
     int fd; /* -1 unless it is among the few that have one */
     bool gone;
     bool unsealed; /* its name says so, and no footer has been seen */
+    bool replayed; /* its events before the window are decoded, for the spans that they open */
     uint32_t complaints;
 
     uint64_t start;   /* of its blocks */
@@ -22,6 +23,7 @@ struct segment {
     uint64_t end;
     uint64_t identity; /* equal for copies */
     struct period covers[CLOCK_COUNT];
+    struct period shown[CLOCK_COUNT]; /* the same, without the evidence */
     struct origin stated_origin;
 
     const struct origin *origin; /* the one object for it */
@@ -48,6 +50,14 @@ void segment_damage(struct segment *segment, uint64_t offset, uint64_t blocks, c
 
 /* The time that it covers, on the reader's clock. */
 struct period segment_period(const struct segment *segment);
+struct period segment_shown_period(const struct segment *segment);
+
+/* Whether what it holds of this time, on the reader's clock, is to be decoded. */
+static inline bool segment_wants(const struct segment *segment, struct period period)
+{
+    return reading_wants(segment->reading, period) ||
+           (segment->replayed && period.last < segment->reading->from);
+}
 
 void segment_close_descriptor(struct segment *segment);
 void segment_free(struct segment *segment);

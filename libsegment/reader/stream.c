@@ -1,8 +1,23 @@
+/*
+ * A stream's batches wait in a heap, ordered by their place: the counts of events written and
+ * dropped before them. `place` says how far the stream has been accounted for. Whatever lies below
+ * it is a duplicate, and a batch that starts beyond it reveals a gap, which becomes a loss.
+ *
+ * A windowed read passes every stream through the same steps, so that it finds the same losses as
+ * a full read. Events that it does not decode arrive as skipped batches, which may stand for a long
+ * run that has the window in its middle. So a skipped batch does not move `place` at once. It sets
+ * `skipped`, and `place` catches up with that when the next batch shows how far it may.
+ */
 #include "libsegment/reader/stream.h"
 
 static uint64_t beyond(uint64_t value, uint64_t limit)
 {
     return value > limit ? value - limit : 0;
+}
+
+static uint64_t lesser(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
 }
 
 /* How many events lie beyond `place`, up to `to`. It stays short of TBUS_COUNT_UNKNOWN. */
@@ -35,8 +50,9 @@ void stream_add(struct stream *stream, struct found_batch *found, uint64_t seria
     struct heap_entry entry = {(int64_t)batch->to.written, batch->to.dropped & ~after_losses,
                                found};
     if (!batch->loss) {
+        bool empty = batch->to.written == batch->from.written;
         entry.key = (int64_t)batch->from.written;
-        entry.tie = serial | (batch->to.written == batch->from.written ? after_losses : after_ends);
+        entry.tie = serial | (empty || found->skipped ? after_losses : after_ends);
     }
     found->stream = stream;
     heap_push(&stream->pending, entry);
@@ -58,7 +74,7 @@ static bool serves_thread_of(const struct stream *stream, const struct batch *ba
 static void serve_thread(struct stream *stream, const struct found_batch *found)
 {
     const struct batch *batch = &found->batch;
-    struct names *names = &found->catalog->segment->reading->names;
+    struct names *names = &found_batch_reading(found)->names;
     if (!serves_thread_of(stream, batch)) {
         stream_end_thread(stream, names, true);
         stream->thread = names_hold_thread(names, catalog_process(found->catalog, batch->source),
@@ -76,9 +92,9 @@ static void serve_thread(struct stream *stream, const struct found_batch *found)
 static void finish_batch(struct stream *stream, struct found_batch *found)
 {
     const struct batch *batch = &found->batch;
-    if (batch->flags & BATCH_LAST && serves_thread_of(stream, batch) &&
+    if (batch->flags & BATCH_LAST && !found->skipped && serves_thread_of(stream, batch) &&
         batch->to.written >= stream->place.written)
-        stream_end_thread(stream, &found->catalog->segment->reading->names, true);
+        stream_end_thread(stream, &found_batch_reading(found)->names, true);
     found_batch_free(found);
 }
 
@@ -89,8 +105,7 @@ static void drop_cursor(struct stream *stream)
     if (!found->batch.loss) {
         advance_to(&stream->place,
                    (struct stream_place){found->batch.to.written - cursor_left(cursor)});
-        stream->has_program_events |= cursor->has_program_events;
-        stream->other_kind = cursor->at->event.info.kind;
+        stream->contents |= cursor->contents;
     }
     stream->time = cursor->time;
     stream->cursor = NULL;
@@ -98,83 +113,174 @@ static void drop_cursor(struct stream *stream)
     finish_batch(stream, found);
 }
 
-/* The loss of what lies between two places, dated at the start of the batch after it. */
-static struct found_batch *missing_before(const struct stream *stream, struct found_batch *next,
-                                          struct stream_place from, struct stream_place to)
+/* What the stream has held or, if none of it was decoded, what the source of this batch may. */
+static unsigned contents_of(const struct stream *stream, const struct found_batch *found)
 {
-    struct batch batch = next->batch;
-    batch.flags &= BATCH_MONOTONIC | BATCH_EVIDENCE;
-    batch.from = batch.to = from;
+    return stream->contents ? stream->contents
+                            : catalog_source_contents(found->catalog, found->batch.source);
+}
+
+static enum tbus_loss reason_for_gap(const struct stream *stream, const struct found_batch *next)
+{
+    if (next->batch.loss == TBUS_LOSS_KERNEL)
+        return TBUS_LOSS_KERNEL;
+    bool switches =
+        (contents_of(stream, next) & (CONTENT_EVENTS | CONTENT_SWITCHES)) == CONTENT_SWITCHES;
+    bool evidence = next->batch.flags & BATCH_EVIDENCE || next->batch.loss == TBUS_LOSS_UNKEPT;
+    return switches || evidence ? TBUS_LOSS_UNKEPT : TBUS_LOSS_MISSING;
+}
+
+/* A loss of what lies between two places, which is due when `next` is. */
+static struct found_batch *make_loss(struct found_batch *next, enum tbus_loss reason,
+                                     struct stream_place from, struct stream_place to)
+{
+    const struct batch *like = &next->batch;
+    struct batch batch = {.source = like->source,
+                          .stream = like->stream,
+                          .flags = like->flags & (BATCH_MONOTONIC | BATCH_EVIDENCE),
+                          .thread = like->thread,
+                          .tid = like->tid,
+                          .from = from,
+                          .to = from,
+                          .loss = reason,
+                          .first_ticks = batch_due_ticks(like),
+                          .last_ticks = batch_due_ticks(like)};
+    memcpy(batch.thread_name, like->thread_name, sizeof batch.thread_name);
     advance_to(&batch.to, to);
-    batch.last_ticks = batch.first_ticks;
-    bool switches = next->batch.loss == TBUS_LOSS_KERNEL ||
-                    (!stream->has_program_events && stream->other_kind >= TBUS_KIND_SWITCH_IN);
-    batch.loss = switches ? TBUS_LOSS_KERNEL : TBUS_LOSS_MISSING;
-    batch.lost_ends = batch.lost_begins = batch.closes = batch.opens = 0;
-    batch.stalled_ticks = 0;
-    batch.slot_count = batch.word_count = batch.body_size = 0;
     struct found_batch *found = found_batch_new(next->catalog, &batch, NULL);
     found->stream = next->stream;
     return found;
 }
 
-/* tracebus's own notices are not events of programs, so none is lost with them. */
-static bool holds_only_notices(const struct stream *stream)
+/* What to read next. */
+struct turn {
+    struct found_batch *found;
+    uint64_t news;        /* how many of its events, lost or not, are no duplicates */
+    struct period bounds; /* of a loss: when it can have happened, on CLOCK_MONOTONIC */
+};
+
+static struct turn loss_turn(const struct stream *stream, struct found_batch *loss)
 {
-    return !stream->has_program_events && stream->other_kind &&
-           stream->other_kind < TBUS_KIND_SWITCH_IN;
+    int64_t last_heard =
+        stream->time > -TIME_LIMIT ? stream->time : loss->catalog->segment->boot_start;
+    return (struct turn){loss, distance(loss->batch.from, loss->batch.to),
+                         catalog_loss_period(loss->catalog, &loss->batch, last_heard)};
 }
 
-/* Takes what is to be read next, and how many events of it are news. */
-static struct found_batch *take_next(struct stream *stream, uint64_t *news)
+/*
+ * Counts what a batch holds from before the place where reading began. For a loss that is usual: a
+ * second folder has events from its middle. Events come so late only if their ticks are wrong.
+ */
+static bool take_early_part(struct stream *stream, struct found_batch *found, struct turn *turn)
+{
+    const struct batch *batch = &found->batch;
+    struct stream_place first = stream->first;
+    struct stream_place from = {lesser(batch->from.written, first.written),
+                                batch->loss ? lesser(batch->from.dropped, first.dropped)
+                                            : first.dropped};
+    if (distance(from, first) == 0)
+        return false;
+    stream->first = from;
+    struct found_batch *loss =
+        make_loss(found, batch->loss ? batch->loss : reason_for_gap(stream, found), from, first);
+    if (batch->loss)
+        loss->batch.first_ticks = batch->first_ticks;
+    struct period bounds =
+        catalog_loss_period(loss->catalog, &loss->batch, loss->catalog->segment->boot_start);
+    bounds.last = time_max(bounds.first, time_min(bounds.last, stream->first_time));
+    *turn = (struct turn){loss, distance(from, first), bounds};
+    return true;
+}
+
+/* Passes the skipped events that come before this batch. */
+static void catch_up(struct stream *stream, const struct found_batch *found)
+{
+    /* Nothing was skipped between two batches of the time to decode: a gap there is damage. */
+    if (stream->decoding && !found->outside)
+        return;
+    const struct batch *batch = &found->batch;
+    uint64_t written =
+        lesser(stream->skipped.written, batch->loss ? batch->to.written : batch->from.written);
+    if (written <= stream->place.written)
+        return;
+    stream->place.written = written;
+    if (written == stream->skipped.written)
+        stream->time = time_max(stream->time, stream->skipped.time);
+    if (stream->decoding && stream->thread)
+        stream->thread->outlives_window = true;
+}
+
+static struct turn take_recalled(struct stream *stream)
+{
+    struct found_batch *found = heap_pop(&stream->pending);
+    uint64_t count = found->batch.to.written - found->batch.from.written;
+    return (struct turn){found, stream->decoding ? 0 : count};
+}
+
+static struct turn take_loss(struct stream *stream)
+{
+    struct found_batch *found = heap_pop(&stream->pending);
+    struct batch *batch = &found->batch;
+    if (distance(batch->from, stream->place) > 0)
+        batch->first_ticks = batch->last_ticks; /* its start was not lost after all */
+    batch->from = stream->place;
+    advance_to(&stream->place, batch->to);
+    batch->to = stream->place;
+    return loss_turn(stream, found);
+}
+
+static struct turn take_events(struct stream *stream)
+{
+    struct found_batch *found = heap_pop(&stream->pending);
+    uint64_t end = found->batch.to.written;
+    if (!found->skipped) {
+        stream->decoding |= !found->outside;
+        return (struct turn){found, beyond(end, stream->place.written)};
+    }
+    if (end > stream->skipped.written) {
+        stream->skipped.written = end;
+        stream->skipped.time = catalog_batch_period(found->catalog, &found->batch).last;
+    }
+    return (struct turn){found};
+}
+
+static struct turn take_next(struct stream *stream)
 {
     struct found_batch *found = heap_top(&stream->pending);
-    struct stream_place from = found->batch.from, to = found->batch.to;
-    if (found->recalled) {
-        *news = stream->started ? 0 : to.written - from.written;
-        return heap_pop(&stream->pending);
-    }
+    struct stream_place from = found->batch.from;
+    if (found->recalled)
+        return take_recalled(stream);
     if (!stream->started) {
         stream->started = true;
-        stream->place = from;
-        stream->first_written = from.written;
+        stream->first = stream->place = from;
+        stream->first_time = catalog_batch_period(found->catalog, &found->batch).first;
     }
-    if (holds_only_notices(stream))
-        advance_to(&stream->place, from);
+    catch_up(stream, found);
 
-    if (!found->batch.loss && from.written < stream->first_written) {
-        /* Its ticks were so wrong that its successors came first. It is counted, at least. */
-        struct stream_place first = {stream->first_written, from.dropped};
-        stream->first_written = from.written;
-        *news = distance(from, first);
-        return missing_before(stream, found, from, first);
-    }
-    if ((*news = distance(stream->place, from)) > 0) {
-        struct found_batch *missing = missing_before(stream, found, stream->place, from);
+    struct turn turn;
+    if (distance(stream->place, from) > 0) {
+        struct stream_place before = stream->place;
         advance_to(&stream->place, from);
-        return missing;
+        /* tracebus's own notices are not events of programs, so none is lost with them. */
+        if (contents_of(stream, found) != CONTENT_NOTICES)
+            return loss_turn(stream, make_loss(found, reason_for_gap(stream, found), before, from));
     }
-    *news =
-        found->batch.loss ? distance(stream->place, to) : beyond(to.written, stream->place.written);
-    if (found->batch.loss) {
-        found->batch.from = stream->place;
-        advance_to(&stream->place, to);
-        found->batch.to = stream->place;
-    }
-    return heap_pop(&stream->pending);
+    if (take_early_part(stream, found, &turn))
+        return turn;
+    return found->batch.loss ? take_loss(stream) : take_events(stream);
 }
 
 /* Moves a new cursor to the first of the last `news` events of its batch. */
-static bool seek(struct cursor *cursor, uint64_t news, int64_t last_heard)
+static bool seek(struct cursor *cursor, const struct turn *turn)
 {
     const struct batch *batch = &cursor->found->batch;
     if (batch->loss) {
-        cursor_set_loss(cursor, batch->loss == TBUS_LOSS_CORRUPT ? TBUS_COUNT_UNKNOWN : news,
-                        last_heard);
+        cursor_set_loss(cursor, batch->loss == TBUS_LOSS_CORRUPT ? TBUS_COUNT_UNKNOWN : turn->news,
+                        turn->bounds);
         return true;
     }
-    bool whole = cursor_left(cursor) == news;
-    while (cursor_left(cursor) >= news)
+    bool whole = cursor_left(cursor) == turn->news;
+    while (cursor_left(cursor) >= turn->news)
         if (!cursor_advance(cursor))
             return false;
     if (whole && !cursor->found->recalled)
@@ -182,10 +288,10 @@ static bool seek(struct cursor *cursor, uint64_t news, int64_t last_heard)
     return true;
 }
 
-/* A loss that does not know its start began after this. */
-static int64_t last_heard(const struct stream *stream, const struct found_batch *found)
+static bool is_wanted_loss(const struct turn *turn)
 {
-    return stream->time > -TIME_LIMIT ? stream->time : found->catalog->segment->boot_start;
+    const struct catalog *catalog = turn->found->catalog;
+    return segment_wants(catalog->segment, catalog_reader_period(catalog, turn->bounds));
 }
 
 struct cursor *stream_continue(struct stream *stream, int64_t floor, int64_t steady_offset)
@@ -197,16 +303,17 @@ struct cursor *stream_continue(struct stream *stream, int64_t floor, int64_t ste
         if (!next || !next->due)
             return NULL;
 
-        uint64_t news;
-        struct found_batch *found = take_next(stream, &news);
-        if (news > 0) {
-            serve_thread(stream, found);
-            stream->cursor =
-                cursor_new(found, stream->thread, time_max(floor, stream->time), steady_offset);
+        struct turn turn = take_next(stream);
+        if (turn.news > 0 && turn.found->batch.loss && !is_wanted_loss(&turn)) {
+            stream->time = time_max(stream->time, turn.bounds.last);
+        } else if (turn.news > 0) {
+            serve_thread(stream, turn.found);
+            stream->cursor = cursor_new(turn.found, stream->thread, time_max(floor, stream->time),
+                                        steady_offset);
         }
         if (!stream->cursor)
-            finish_batch(stream, found);
-        else if (seek(stream->cursor, news, last_heard(stream, found)))
+            finish_batch(stream, turn.found);
+        else if (seek(stream->cursor, &turn))
             return stream->cursor;
     }
 }

@@ -11,11 +11,16 @@ struct stream {
     struct known_thread *thread;
     uint32_t number, tid;      /* as its batches name that thread */
     struct stream_place place; /* all before it has been read, or counted lost */
-    uint64_t first_written;    /* where reading began */
+    struct stream_place first; /* and nothing before this */
+    int64_t first_time;
+    int64_t time; /* of its latest event */
+    struct {
+        uint64_t written;
+        int64_t time;
+    } skipped;         /* the last event that the input holds and the window does not need */
+    unsigned contents; /* of the events decoded so far */
     bool started;
-    bool has_program_events;
-    enum tbus_kind other_kind; /* of its latest event, if it has none of a program */
-    int64_t time;              /* of its latest event */
+    bool decoding; /* it has reached the time to decode */
 };
 
 struct stream *stream_new(void);

@@ -33,6 +33,7 @@ static const struct site_definition sites[SITE_COUNT] = {
     SITE(SITE_FUNCTION_BEGIN, TBUS_KIND_BEGIN, "function", 1, FIELD("address", FUNCTION)),
     SITE(SITE_FUNCTION_END, TBUS_KIND_END, "function", 1, FIELD("address", FUNCTION)),
     SITE(SITE_NOTICE, TBUS_KIND_MARK, "tracebus.note", 1, FIELD("n", U64)),
+    SITE(SITE_TASK, TBUS_KIND_TASK, "tracebus.task", 1, FIELD("id", U64)),
 };
 
 static enum tbus_kind kind_of(void *context, uint32_t site)
@@ -97,6 +98,20 @@ void fabric_close(struct fabric *fabric, bool seal)
     composer_free(&fabric->composer);
 }
 
+void fabric_close_without_outline(struct fabric *fabric)
+{
+    struct buffer *out = &fabric->composer.out;
+    composer_seal(&fabric->composer);
+    struct block block;
+    for (size_t at = 0; block_check(out->data + at, out->size - at, &block); at += block.size) {
+        if (block.type != BLOCK_OUTLINE)
+            continue;
+        out->data[at + sizeof(struct block_frame)] = UINT8_MAX; /* a type that readers ignore */
+        block_end(&(struct buffer){out->data, at + block.size, out->capacity}, at);
+    }
+    fabric_close(fabric, false);
+}
+
 uint32_t fabric_shape(uint32_t site)
 {
     return tbus_shape_of(site, sites[site].fields, sites[site].field_count);
@@ -105,6 +120,11 @@ uint32_t fabric_shape(uint32_t site)
 uint32_t fabric_scope_end(uint32_t site)
 {
     return site | TBUS_SHAPE_CLOSE;
+}
+
+uint32_t fabric_named_end(uint32_t site)
+{
+    return fabric_scope_end(site) | TBUS_SHAPE_STRAY | 1U << TBUS_SHAPE_WORDS_SHIFT;
 }
 
 struct batch fabric_stream(uint64_t source, uint32_t stream, uint32_t thread)
@@ -142,6 +162,7 @@ void fabric_events(struct fabric *fabric, struct batch *batch, const struct pack
         fabric_raw(fabric, &whole, packer->body);
         batch->from = whole.to;
         batch->lost_ends = batch->lost_begins = 0;
+        batch->stalled_ticks = 0;
     }
 }
 
@@ -155,10 +176,17 @@ void fabric_event(struct fabric *fabric, struct batch *batch, uint64_t ticks, ui
 void fabric_loss(struct fabric *fabric, struct batch *batch, uint64_t ticks, enum tbus_loss reason,
                  struct stream_place size)
 {
+    fabric_loss_between(fabric, batch, ticks, ticks, reason, size);
+}
+
+void fabric_loss_between(struct fabric *fabric, struct batch *batch, uint64_t first_ticks,
+                         uint64_t last_ticks, enum tbus_loss reason, struct stream_place size)
+{
     struct batch loss = *batch;
     loss.loss = reason;
     loss.lost_ends = loss.lost_begins = 0;
-    loss.first_ticks = loss.last_ticks = ticks;
+    loss.first_ticks = first_ticks;
+    loss.last_ticks = last_ticks;
     batch->from.written += size.written;
     batch->from.dropped += size.dropped;
     loss.to = batch->from;

@@ -15,6 +15,7 @@ enum fabric_site {
     SITE_FUNCTION_BEGIN,
     SITE_FUNCTION_END,
     SITE_NOTICE,
+    SITE_TASK,
     SITE_COUNT
 };
 
@@ -43,8 +44,12 @@ void fabric_open(struct fabric *fabric, const char *path_format, ...)
     __attribute__((format(printf, 2, 3)));
 void fabric_close(struct fabric *fabric, bool seal);
 
+/* Seals it with a trailer that says no more than one of version 1. */
+void fabric_close_without_outline(struct fabric *fabric);
+
 uint32_t fabric_shape(uint32_t site);
 uint32_t fabric_scope_end(uint32_t site);
+uint32_t fabric_named_end(uint32_t site);
 
 /* The header of a stream's first batch. The source is its own process, with its id as its pid. */
 struct batch fabric_stream(uint64_t source, uint32_t stream, uint32_t thread);
@@ -54,6 +59,8 @@ void fabric_events(struct fabric *fabric, struct batch *batch, const struct pack
                    size_t count);
 void fabric_loss(struct fabric *fabric, struct batch *batch, uint64_t ticks, enum tbus_loss reason,
                  struct stream_place size);
+void fabric_loss_between(struct fabric *fabric, struct batch *batch, uint64_t first_ticks,
+                         uint64_t last_ticks, enum tbus_loss reason, struct stream_place size);
 void fabric_exit(struct fabric *fabric, struct batch *batch, uint64_t ticks);
 
 /* One event whose words all have this value. */

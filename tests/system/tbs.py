@@ -53,8 +53,8 @@ class Bytes:
 def blocks(data):
     """Yields (offset, type, payload)."""
     magic, check, version, at, required = struct.unpack_from('<8sQIII', data)
-    assert (magic, check, version) == (b'\x89TBS\r\n\x1a\n', checksum(data[16:at]), 1)
-    assert required & ~1 == 0
+    assert (magic, check) == (b'\x89TBS\r\n\x1a\n', checksum(data[16:at]))
+    assert version in (1, 2) and required & ~1 == 0
     while at < len(data):
         magic, size, check = struct.unpack_from('<IIQ', data, at)
         content = data[at + 16:at + 16 + size]
@@ -165,8 +165,8 @@ class Segment:
         who = {'host': self.host, 'pid': self.sources[batch['source']]['pid'], 'tid': batch['tid']}
         if batch['loss']:
             count = None if batch['loss'] == 4 else batch['more_written'] + batch['more_dropped']
-            self.events.append({**who, 'ts': self.monotonic(batch, batch['ticks']), 'kind': 'lost',
-                                'count': count})
+            end = self.monotonic(batch, batch['ticks'] + batch['length'])
+            self.events.append({**who, 'ts': end, 'kind': 'lost', 'count': count})
             return
         body = payload.data[payload.at:]
         if batch['flags'] & 2:

@@ -131,7 +131,7 @@ class Refusals(BusTest):
         for data, message in [(gzip.compress(self.data), 'compressed; unpack it with gunzip'),
                               (b'\x28\xb5\x2f\xfd' + bytes(300), 'unpack it with unzstd'),
                               (b'{"traceEvents": []}', 'not a tracebus segment; give '),
-                              (self.with_header(16, 2), 'newer tracebus; upgrade'),
+                              (self.with_header(16, 3), 'newer tracebus; upgrade'),
                               (self.with_header(24, 1 << 9), 'newer tracebus; upgrade')]:
             path.write_bytes(data)
             for given, status in (path, 1), (self.dir, 3):

@@ -146,7 +146,8 @@ static uint64_t check_reading(struct scratch *scratch, int64_t from, int64_t to)
     timeline_on_thread_end(reader, note_end, &progress);
     int64_t latest = from;
     for (const struct tbus_event *event; (event = tbus_reader_next(reader)); latest = event->ts) {
-        assert_in_range(event->ts, latest, to);
+        bool ends_later = event->kind == TBUS_KIND_LOST && event->as.lost.start < to;
+        assert_in_range(event->ts, latest, ends_later ? INT64_MAX : to);
         check_slot(&progress, event);
         check_event(&progress, event);
         progress.order = progress.order * 31 + event->thread->number;
