@@ -102,3 +102,80 @@ void packer_finish(const struct packer *packer, struct batch *batch)
     batch->word_count = packer->word_count;
     batch->body_size = (uint32_t)(packer->state.out - packer->body);
 }
+
+struct pack_record {
+    uint64_t ticks, tag, words[2];
+};
+
+enum {
+    PREFETCH_RECORDS = 64
+};
+
+/* Packs events while they are as guessed. On its own, this loop has the registers that it needs. */
+__attribute__((noinline)) static const struct pack_record *
+pack_guessed(struct packer *packer, const struct pack_record *record, const struct pack_record *end)
+{
+    struct pack_state state = packer->state;
+    uint64_t same_cpu = (uint64_t)(uint16_t)state.cpu << 32;
+    for (; record < end && !packer_is_full(packer, &state); record++) {
+        __builtin_prefetch(record + PREFETCH_RECORDS);
+        if (!packer_add_guessed(&state, pack_read(&record->ticks),
+                                pack_read(&record->tag) ^ same_cpu, record->words))
+            break;
+    }
+    packer->state = state;
+    return record;
+}
+
+/* Packs events until one is no event, or belongs in another batch. Returns where it stopped. */
+static inline __attribute__((always_inline)) const struct pack_record *
+pack_records(struct packer *packer, const struct pack_record *record, const struct pack_record *end)
+{
+    while (record < end) {
+        __builtin_prefetch(record + PREFETCH_RECORDS); /* they are in another core's cache */
+        uint64_t tag = pack_read(&record->tag);
+        const uint64_t *words = (const uint64_t *)record + 2;
+        const uint64_t near[] = {pack_read(words), pack_read(words + 1)};
+        uint32_t shape = (uint32_t)tag, records = pack_event_records(tag, (uint64_t)(end - record));
+        struct pack_event event = {pack_read(&record->ticks),       shape,
+                                   (uint16_t)(tag >> 32),           words,
+                                   words + tbus_shape_words(shape), (uint32_t)(tag >> 48)};
+        enum pack_result result = records ? packer_add_near(packer, &event, near) : PACK_REFUSED;
+        if (result == PACK_REFUSED)
+            break;
+        record += records;
+        if (result == PACK_GUESSED && records == 1)
+            record = pack_guessed(packer, record, end);
+    }
+    return record;
+}
+
+__attribute__((noinline)) static const struct pack_record *
+pack_portably(struct packer *packer, const struct pack_record *record,
+              const struct pack_record *end)
+{
+    return pack_records(packer, record, end);
+}
+
+/* The same code, with instructions that size and shift a varint faster. */
+#if defined(__x86_64__)
+#define HAS_BIT_INSTRUCTIONS() __builtin_cpu_supports("bmi2")
+__attribute__((target("bmi2,lzcnt")))
+#else
+#define HAS_BIT_INSTRUCTIONS() false
+#endif
+__attribute__((noinline)) static const struct pack_record *
+pack_with_bit_instructions(struct packer *packer, const struct pack_record *record,
+                           const struct pack_record *end)
+{
+    return pack_records(packer, record, end);
+}
+
+size_t packer_add_records(struct packer *packer, const void *records, size_t count)
+{
+    const struct pack_record *start = records;
+    const struct pack_record *stop = HAS_BIT_INSTRUCTIONS() && !packer->portable
+                                         ? pack_with_bit_instructions(packer, start, start + count)
+                                         : pack_portably(packer, start, start + count);
+    return (size_t)(stop - start);
+}

@@ -51,6 +51,7 @@ struct pack_slot {
     uint32_t blob;         /* where in the body its last one is spelt out; 0 if it has had none */
     uint16_t bucket;
     int8_t masks[PACK_NEAR_WORDS];
+    uint32_t events; /* in the batch; right once it is finished */
 };
 
 /*
@@ -80,6 +81,7 @@ struct packer {
      */
     enum tbus_kind (*kind_of)(void *context, uint32_t site);
     void *context;
+    bool portable; /* for tests: use the code that every CPU runs */
 
     struct pack_state state;
     uint64_t batch; /* counts them */
@@ -101,7 +103,8 @@ struct pack_event {
     /* Each is read once, so they may lie in memory that others write. */
     const uint64_t *words;
     const void *blob;
-    uint32_t blob_size; /* at most TBUS_MAX_BLOB */
+    uint32_t blob_size;  /* at most TBUS_MAX_BLOB */
+    enum tbus_kind kind; /* of its site; if 0, `kind_of` is asked */
 };
 
 /* Starts a body whose first event has these ticks. The packer must be zeroed or used before. */
@@ -109,6 +112,37 @@ void packer_start(struct packer *packer, uint64_t first_ticks);
 
 /* Adds an event, or returns false if it must go into a new batch. */
 bool packer_add(struct packer *packer, const struct pack_event *event);
+
+enum {
+    PACK_RECORD_SIZE = 32,
+    PACK_FIRST_SITE = 4, /* a record with a lower site id is no event */
+};
+
+/*
+ * Adds events from an array of `count` records, which others may be writing to. An event is its
+ * ticks, a tag (shape | cpu << 32 | blob size << 48), its words and its blob, padded to whole
+ * records. It stops at what is no event or must go into a new batch, and returns how many records
+ * it took.
+ */
+size_t packer_add_records(struct packer *packer, const void *records, size_t count);
+
+/* How many records the event with this tag takes, or 0 if it is no event or exceeds `room`. */
+static inline uint32_t pack_event_records(uint64_t tag, uint64_t room)
+{
+    uint32_t shape = (uint32_t)tag, words = tbus_shape_words(shape);
+    uint32_t blob_size = (uint32_t)(tag >> 48);
+    uint32_t records = ((2 + words) * 8 + blob_size + PACK_RECORD_SIZE - 1) / PACK_RECORD_SIZE;
+    bool sane = (shape & TBUS_SHAPE_SITE_MASK) >= PACK_FIRST_SITE && words <= TBUS_MAX_WORDS &&
+                blob_size <= (shape & TBUS_SHAPE_BLOB ? TBUS_MAX_BLOB : 0) &&
+                (words > 0 || !(shape & TBUS_SHAPE_KEYED));
+    return sane && records <= room ? records : 0;
+}
+
+/* The CPU of the latest event, or PACK_NO_CPU. */
+static inline uint32_t packer_last_cpu(const struct packer *packer)
+{
+    return packer->state.cpu;
+}
 
 /* Fills in the batch's `to`, its ticks and its sizes, from its `from` and what was added. */
 void packer_finish(const struct packer *packer, struct batch *batch);
@@ -128,6 +162,7 @@ static inline void packer_count(struct pack_state *state, struct pack_slot *slot
     state->last = slot;
     state->ticks = ticks;
     state->count++;
+    slot->events++;
     state->depth += slot->step;
     state->lowest_depth = state->depth < state->lowest_depth ? state->depth : state->lowest_depth;
 }

@@ -4,6 +4,8 @@
 #include <limits.h>
 #include <stdarg.h>
 
+#include "libsegment/unpack.h"
+
 #define SITE(id, kind, name, count, ...) \
     [id] = {id, 10 * (id), kind, (int)(id) == SITE_NOTICE, name, "fabric.c", count, {__VA_ARGS__}}
 #define KIND(kind, ...) SITE(TBUS_KIND_##kind, TBUS_KIND_##kind, __VA_ARGS__)
@@ -200,4 +202,20 @@ void fabric_exit(struct fabric *fabric, struct batch *batch, uint64_t ticks)
     last.first_ticks = last.last_ticks = ticks;
     last.to = last.from;
     fabric_raw(fabric, &last, NULL);
+}
+
+bool fabric_unpack(const struct batch *batch, const uint8_t *body,
+                   void (*each)(void *context, const struct pack_event *event), void *context)
+{
+    struct unpacker unpacker;
+    void *memory = xcalloc(1, unpacker_size(batch));
+    memcpy(unpacker_start(&unpacker, batch, memory), body, batch->body_size);
+    uint64_t left = batch->to.written - batch->from.written, words[TBUS_MAX_WORDS];
+    for (const struct unpack_slot *slot;
+         left > 0 && (slot = unpacker_next(&unpacker, &unpacker.state, words)); left--)
+        each(context,
+             &(struct pack_event){unpacker.state.ticks, slot->shape, (uint16_t)unpacker.cpu, words,
+                                  slot->blob, slot->blob_size});
+    free(memory);
+    return left == 0;
 }

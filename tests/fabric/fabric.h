@@ -67,6 +67,10 @@ void fabric_exit(struct fabric *fabric, struct batch *batch, uint64_t ticks);
 void fabric_event(struct fabric *fabric, struct batch *batch, uint64_t ticks, uint32_t shape,
                   uint64_t value);
 
+/* Calls `each` for every event of a body that is not compressed. False if it is malformed. */
+bool fabric_unpack(const struct batch *batch, const uint8_t *body,
+                   void (*each)(void *context, const struct pack_event *event), void *context);
+
 /* Writes a batch just as it is given. */
 void fabric_raw(struct fabric *fabric, const struct batch *batch, const uint8_t *body);
 
