@@ -2,24 +2,16 @@
 #include <string.h>
 #include <sys/queue.h>
 
-#include "libanalysis/pairing.h"
+#include "libanalysis/run.h"
 
 enum {
     RECENT_ID_BITS = 14,
     FRESH_IDS_FOR_TRUST = 100, /* begins without a repeat, to believe that ids are never reused */
 };
 
-/* A thread may end before what it began. Its spans share one copy of it. */
-struct thread_copy {
-    struct timeline_thread thread;
-    char name[TBUS_THREAD_NAME_SIZE];
-    size_t users;
-};
-
 struct keyed_span {
     struct span span;
     TAILQ_ENTRY(keyed_span) by_age;
-    struct thread_copy *thread;
     uint64_t scope;
     int64_t steady;
     uint64_t losses, filter_changes; /* the counts when it began */
@@ -31,46 +23,21 @@ struct id_habit {
 };
 
 struct keyed_spans {
-    struct pairing *pairing;
+    struct span_run *run;
     struct map open; /* by scope and id */
     TAILQ_HEAD(, keyed_span) by_age;
-    ARRAY(struct thread_copy *) threads; /* by slot */
-    ARRAY(struct id_habit) habits;       /* by name */
-    ARRAY(uint64_t) process_losses;      /* by process */
+    ARRAY(struct id_habit) habits;  /* by name */
+    ARRAY(uint64_t) process_losses; /* by process */
     uint64_t losses, bus_losses;
     uint64_t recent_ids[1 << RECENT_ID_BITS]; /* hashed with their scope */
 };
 
-struct keyed_spans *keyed_spans_new(struct pairing *pairing)
+struct keyed_spans *keyed_spans_new(struct span_run *run)
 {
     struct keyed_spans *keyed = xcalloc(1, sizeof *keyed);
-    keyed->pairing = pairing;
+    keyed->run = run;
     TAILQ_INIT(&keyed->by_age);
     return keyed;
-}
-
-static void release_thread(struct thread_copy *copy)
-{
-    if (copy && --copy->users == 0)
-        free(copy);
-}
-
-static struct thread_copy *hold_thread(struct keyed_spans *keyed,
-                                       const struct timeline_thread *thread)
-{
-    struct thread_copy **latest = array_at(&keyed->threads, thread->slot);
-    struct thread_copy *copy = *latest;
-    if (!copy || copy->thread.info.process != thread->info.process ||
-        copy->thread.info.number != thread->info.number ||
-        strcmp(copy->name, thread->info.name) != 0) {
-        release_thread(copy);
-        copy = *latest = xcalloc(1, sizeof *copy);
-        copy->thread = *thread;
-        copy->thread.info.name = strncpy(copy->name, thread->info.name, sizeof copy->name - 1);
-        copy->users = 1;
-    }
-    copy->users++;
-    return copy;
 }
 
 static const struct timeline_process *process_of(const struct span *span)
@@ -132,81 +99,88 @@ static void close_span(struct keyed_spans *keyed, struct keyed_span *open, int64
     span->end = at_least(span->start, ts);
     span->self = span->duration = duration_until(open, ts, end);
     span->holds_loss = losses_near(keyed, span) != open->losses;
-    if (end && (span->holds_loss || pairing_filter_flickered(keyed->pairing, open->filter_changes)))
+    if (end && (span->holds_loss || run_filter_flickered(keyed->run, open->filter_changes)))
         span->flaws |= may_reuse_ids(keyed, span) ? SPAN_DOUBTFUL : 0;
-    if (!keyed->pairing->early)
-        pairing_report(keyed->pairing, span, end);
+    if (!keyed->run->early)
+        run_report(keyed->run, span, end);
 
     map_remove(&keyed->open, open->scope, span->id);
     TAILQ_REMOVE(&keyed->by_age, open, by_age);
-    release_thread(open->thread);
+    thread_copy_release(span->thread);
     free(open);
 }
 
-/* Unless a loss or a filter took it, an async span's missing begin lies before all that was read.
- */
-static bool began_out_of_reach(const struct pairing *pairing, const struct keyed_span *open)
+/* Unless a loss or a filter took it, an async span's missing begin lies before the input. */
+static bool began_out_of_reach(const struct span_run *run, const struct keyed_span *open)
 {
-    return open->span.type == SPAN_ASYNC && pairing->from > INT64_MIN && !pairing->early &&
+    return open->span.type == SPAN_ASYNC && run->from > INT64_MIN && !run->early &&
            open->losses == 0 && open->filter_changes == 0;
 }
 
-static struct keyed_span *open_span(struct keyed_spans *keyed, const struct tbus_event *event,
-                                    uint64_t scope, bool begins)
+static bool is_of_flow(const struct tbus_event *event)
+{
+    return tbus_kind_traits(event->kind)->family == TBUS_FAMILY_FLOW;
+}
+
+static struct keyed_span *open_span(struct keyed_spans *keyed, struct thread_model *thread,
+                                    const struct tbus_event *event, uint64_t scope, bool begins)
 {
     if (keyed->open.count == SPANS_MAX_KEYED)
         close_span(keyed, TAILQ_FIRST(&keyed->by_age), event->ts, NULL, SPAN_NO_END);
 
-    struct thread_copy *thread = hold_thread(keyed, timeline_thread(event));
     struct keyed_span *open = xrealloc(NULL, 1, sizeof *open);
     *open = (struct keyed_span){
-        .span = {.type = event->kind >= TBUS_KIND_FLOW_BEGIN ? SPAN_FLOW : SPAN_ASYNC,
+        .span = {.type = is_of_flow(event) ? SPAN_FLOW : SPAN_ASYNC,
                  .site = timeline_site(event),
-                 .thread = &thread->thread,
+                 .thread = thread_copy_hold(thread),
                  .id = event->as.id,
+                 .task = thread->stack->task,
                  .start = event->ts,
+                 .parent = thread->stack->inside,
                  .off_cpu = -1,
                  .flaws = begins ? 0 : SPAN_NO_BEGIN},
-        .thread = thread,
         .scope = scope,
         .steady = timeline_event(event)->steady,
-        .filter_changes = keyed->pairing->filter_changes,
+        .filter_changes = keyed->run->filter_changes,
     };
     open->losses = losses_near(keyed, &open->span);
-    if (!begins && began_out_of_reach(keyed->pairing, open))
-        open->span.start = keyed->pairing->from;
+    if (!begins && began_out_of_reach(keyed->run, open))
+        open->span.start = keyed->run->from;
     map_put(&keyed->open, scope, event->as.id, open);
     TAILQ_INSERT_TAIL(&keyed->by_age, open, by_age);
     if (begins)
         note_id(keyed, open);
-    if (!keyed->pairing->early)
-        pairing_announce(keyed->pairing, &open->span, begins ? event : NULL);
+    if (!keyed->run->early)
+        run_announce(keyed->run, &open->span, begins ? event : NULL);
+    open->span.parent = NULL; /* it may close first */
     return open;
 }
 
 /* Within what an id means one span: a name, and for async spans a process. */
 static uint64_t scope_of(const struct tbus_event *event)
 {
-    uint64_t process = event->kind >= TBUS_KIND_FLOW_BEGIN ? 0 : timeline_process(event)->index + 1;
+    uint64_t process = is_of_flow(event) ? 0 : timeline_process(event)->index + 1;
     return process << 32 | timeline_site(event)->name_index;
 }
 
-void keyed_spans_add(struct keyed_spans *keyed, const struct tbus_event *event)
+void keyed_spans_add(struct keyed_spans *keyed, struct thread_model *thread,
+                     const struct tbus_event *event)
 {
-    const struct span_consumer *consumer = &keyed->pairing->consumer;
+    const struct span_consumer *consumer = &keyed->run->consumer;
     uint64_t scope = scope_of(event);
     struct keyed_span *open = map_get(&keyed->open, scope, event->as.id);
-    if (event->kind == TBUS_KIND_ASYNC_BEGIN || event->kind == TBUS_KIND_FLOW_BEGIN) {
+    enum tbus_edge edge = tbus_kind_traits(event->kind)->edge;
+    if (edge == TBUS_EDGE_BEGIN) {
         if (open)
             close_span(keyed, open, event->ts, NULL, SPAN_NO_END);
-        open_span(keyed, event, scope, true);
+        open_span(keyed, thread, event, scope, true);
         return;
     }
     if (!open)
-        open = open_span(keyed, event, scope, false);
-    if (event->kind != TBUS_KIND_FLOW_STEP)
+        open = open_span(keyed, thread, event, scope, false);
+    if (edge == TBUS_EDGE_END)
         close_span(keyed, open, event->ts, event, 0);
-    else if (consumer->stepped && !keyed->pairing->early)
+    else if (consumer->stepped && !keyed->run->early)
         consumer->stepped(consumer->context, &open->span, event);
 }
 
@@ -214,22 +188,19 @@ void keyed_spans_enter_window(struct keyed_spans *keyed)
 {
     for (struct keyed_span *open = TAILQ_FIRST(&keyed->by_age); open;
          open = TAILQ_NEXT(open, by_age)) {
-        open->span.start = keyed->pairing->from;
+        open->span.start = keyed->run->from;
         open->span.flaws |= SPAN_CUT_BY_WINDOW;
-        pairing_announce(keyed->pairing, &open->span, NULL);
+        run_announce(keyed->run, &open->span, NULL);
     }
 }
 
 void keyed_spans_finish(struct keyed_spans *keyed)
 {
-    unsigned flaw = keyed->pairing->cut_short ? SPAN_CUT_BY_WINDOW : SPAN_NO_END;
+    unsigned flaw = keyed->run->cut_short ? SPAN_CUT_BY_WINDOW : SPAN_NO_END;
     for (struct keyed_span *open = TAILQ_FIRST(&keyed->by_age), *next; open; open = next) {
         next = TAILQ_NEXT(open, by_age);
-        close_span(keyed, open, keyed->pairing->to, NULL, flaw);
+        close_span(keyed, open, keyed->run->to, NULL, flaw);
     }
-    for (size_t slot = 0; slot < keyed->threads.count; slot++)
-        release_thread(keyed->threads.items[slot]);
-    free(keyed->threads.items);
     free(keyed->habits.items);
     free(keyed->process_losses.items);
     map_free(&keyed->open);

@@ -1,9 +1,16 @@
 analysis_sources = files(
   'coverage.c',
   'distribution.c',
+  'evidence.c',
+  'fields.c',
+  'input.c',
   'keyed.c',
+  'nested.c',
   'spans.c',
+  'tasks.c',
+  'thread_state.c',
 )
+subdir('explain')
 
 analysis_needs = [segment, symbols, cc.find_library('m')]
 

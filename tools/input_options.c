@@ -1,11 +1,11 @@
 /* The options that reading commands share. */
+#include <ctype.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "tools/input.h"
 #include "tools/moment.h"
 
-typedef __typeof__((struct input_settings){0}.pids) id_list;
 typedef __typeof__((struct input_settings){0}.offsets) offset_list;
 typedef __typeof__((struct input_settings){0}.symbol_folders) folder_list;
 
@@ -49,6 +49,32 @@ static void option_folder(const struct option_spec *spec, const char *text, void
         option_refuse(spec, text, "give a folder that exists and holds binaries or debug files");
     *array_push((folder_list *)target) = text;
     option_keep(((folder_list *)target)->items);
+}
+
+/* Drops the blanks round the text, and then one pair of quotes. */
+static char *trimmed(const char *start, const char *end)
+{
+    while (start < end && isspace((unsigned char)*start))
+        start++;
+    while (start < end && isspace((unsigned char)end[-1]))
+        end--;
+    if (end - start >= 2 && (*start == '"' || *start == '\'') && end[-1] == *start) {
+        start++;
+        end--;
+    }
+    return option_keep(xasprintf("%.*s", (int)(end - start), start));
+}
+
+void option_where(const struct option_spec *spec, const char *text, void *target)
+{
+    const char *equals = strchr(text, '=');
+    const char *name = equals ? trimmed(text, equals) : "";
+    if (!*name || strchr("!<>", name[strlen(name) - 1]))
+        option_refuse(spec, text, "give a field and the value that it must have, such as user=42");
+    const char *value = equals + (equals[1] == '=' ? 2 : 1);
+    *array_push((condition_list *)target) =
+        field_condition_of(name, trimmed(value, value + strlen(value)));
+    option_keep(((condition_list *)target)->items);
 }
 
 #define SETTING(member) offsetof(struct input_settings, member)

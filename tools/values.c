@@ -1,26 +1,10 @@
 #include "tools/values.h"
 
+#include "common/kinds.h"
+
 #include <math.h>
 
 #include "common/alloc.h"
-
-static const char *const kind_names[] = {
-    [TBUS_KIND_MARK] = "mark",
-    [TBUS_KIND_BEGIN] = "begin",
-    [TBUS_KIND_END] = "end",
-    [TBUS_KIND_SPAN] = "span",
-    [TBUS_KIND_COUNTER] = "counter",
-    [TBUS_KIND_ASYNC_BEGIN] = "async_begin",
-    [TBUS_KIND_ASYNC_END] = "async_end",
-    [TBUS_KIND_FLOW_BEGIN] = "flow_begin",
-    [TBUS_KIND_FLOW_STEP] = "flow_step",
-    [TBUS_KIND_FLOW_END] = "flow_end",
-    [TBUS_KIND_STACK] = "stack",
-    [TBUS_KIND_TRIGGER] = "mark",
-    [TBUS_KIND_SWITCH_IN] = "switch_in",
-    [TBUS_KIND_SWITCH_OUT] = "switch_out",
-    [TBUS_KIND_LOST] = "lost",
-};
 
 static const struct loss_words {
     const char *name, *description;
@@ -32,21 +16,25 @@ static const struct loss_words {
     [TBUS_LOSS_CORRUPT] = {"corrupt", "its ring was overwritten or removed"},
     [TBUS_LOSS_MISSING] = {"missing", "in a segment or block that is not in the input"},
     [TBUS_LOSS_KERNEL] = {"kernel", "context switches that the kernel dropped"},
+    [TBUS_LOSS_UNKEPT] = {"unkept",
+                          "context switches that are older than the history, or not in the input"},
+    [TBUS_LOSS_EVICTED] = {"evicted",
+                           "its process died, and its memory was freed before writerd stored them"},
 };
 
 const char *kind_name(enum tbus_kind kind)
 {
-    return kind_names[kind];
+    return tbus_kind_traits(kind)->name;
 }
 
 const char *loss_name(enum tbus_loss reason)
 {
-    return losses[(unsigned)reason <= TBUS_LOSS_KERNEL ? reason : 0].name;
+    return losses[(unsigned)reason < ARRAY_SIZE(losses) ? reason : 0].name;
 }
 
 const char *loss_description(enum tbus_loss reason)
 {
-    return losses[(unsigned)reason <= TBUS_LOSS_KERNEL ? reason : 0].description;
+    return losses[(unsigned)reason < ARRAY_SIZE(losses) ? reason : 0].description;
 }
 
 static char *put_bytes(char *at, const char *data, size_t size)

@@ -24,11 +24,11 @@ class PairingTest(ScriptedTest):
         self.play('begin outer; begin done; end done; begin last; die', status=137)
         self.assertEqual(self.counts('spans'), {'outer': (0, 1), 'done': (1, 0), 'last': (0, 1)})
 
-    def test_a_scope_that_moves_to_another_thread_ends_no_span_there(self):
+    def test_a_scope_that_moves_to_another_thread_ends_its_own_span(self):
         self.play('scope task; thread; begin task; leave; sleep 30; end task; join')
         task = self.rows('spans')['task']
-        self.assertEqual((task['count'], task['incomplete']), (1, 2))
-        self.assertGreaterEqual(task['min'], 30 * MS)
+        self.assertEqual((task['count'], task['incomplete']), (2, 0))
+        self.assertGreaterEqual(task['max'], 30 * MS)
 
     def test_a_span_across_segments_is_whole(self):
         self.play(['begin long'] + ['mark filler ' + str(n) * 100 for n in range(6000)] +
@@ -98,7 +98,7 @@ class LossTest(ScriptedTest):
                          [*range(len(events) - 2), 5005, 5006])
         self.assertEqual(loss['seq'] + loss['count'], resumed['seq'])
         self.assertEqual((resumed['lost_ends'], resumed['lost_begins'], end['scope']),
-                         (1, 2, 'own'))
+                         (1, 2, 'stray'))
         alone = self.events(*dump, '--clock', 'real', path=self.segments()[-1])[-1]
         self.assertEqual((alone['stream'], alone['seq'], alone['mono']),
                          (events[0]['stream'], end['seq'], end['ts']))

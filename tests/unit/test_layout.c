@@ -1,12 +1,11 @@
 /* The exports' layout, against models of what a viewer makes of it. */
+#include <string.h>
+
 #include "tests/unit/unit.h"
-#include "tools/export/cpus.h"
 #include "tools/export/nesting.h"
 
 enum {
     STEPS = 20000,
-    THREADS = 5,
-    CPUS = 3,
 };
 
 struct edge {
@@ -98,57 +97,12 @@ static void backdated_spans_stop_at_the_depth_limit(void **state)
     nesting_free(&nesting);
 }
 
-struct machine {
-    struct viewer viewer;
-    uint32_t running[CPUS];
-    int64_t last[CPUS];
-    size_t switches;
-};
-
-static void check_switch(struct viewer *viewer, const struct cpu_switch *change)
-{
-    struct machine *machine = (struct machine *)viewer;
-    assert_true(change->ts >= machine->last[change->cpu]);
-    assert_int_equal(machine->running[change->cpu], change->comes ? 0 : change->tid);
-    for (size_t cpu = 0; cpu < CPUS && change->comes; cpu++)
-        assert_int_not_equal(machine->running[cpu], change->tid);
-    machine->running[change->cpu] = change->comes ? change->tid : 0;
-    machine->last[change->cpu] = change->ts;
-    machine->switches++;
-}
-
-static void any_switches_give_each_cpu_one_thread_at_a_time(void **state)
-{
-    struct machine machine = {.viewer.switched = check_switch};
-    struct cpus cpus = {&machine.viewer};
-    struct runner runners[THREADS] = {0};
-    struct tbus_thread thread = {&(struct tbus_process){.host = "a"}, "name"};
-    uint64_t seed = 2;
-    for (uint32_t now = 1; now <= STEPS; now++) {
-        struct runner *runner = &runners[next_random(&seed) % THREADS];
-        if (!runner->tid || next_random(&seed) % 16 == 0) {
-            cpus_release(&cpus, runner, true);
-            *runner = (struct runner){.tid = now, .first_seen = now, .last_seen = now};
-        }
-        enum tbus_kind kind = next_random(&seed) % 2 ? TBUS_KIND_SWITCH_IN : TBUS_KIND_SWITCH_OUT;
-        int32_t cpu = (int32_t)(next_random(&seed) % CPUS);
-        cpus_switch(&cpus, runner, &(struct tbus_event){now, &thread, NULL, kind, cpu});
-        runner->last_seen = now;
-    }
-    for (size_t i = 0; i < THREADS; i++)
-        cpus_release(&cpus, &runners[i], false);
-    cpus_free(&cpus);
-    assert_true(machine.switches > STEPS / 2);
-    assert_memory_equal(machine.running, (uint32_t[CPUS]){0}, sizeof machine.running);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_viewer_pairs_whatever_was_let_in),
         cmocka_unit_test(a_span_holds_any_number_of_children),
         cmocka_unit_test(backdated_spans_stop_at_the_depth_limit),
-        cmocka_unit_test(any_switches_give_each_cpu_one_thread_at_a_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

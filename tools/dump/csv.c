@@ -57,27 +57,32 @@ static char *put_counter(char *at, const struct tbus_event *event)
     return minus_infinity ? put_text(at, "'-Infinity") : end;
 }
 
+static char *put_loss(char *at, const struct tbus_event *event)
+{
+    at = put_text(at, ",,,,,");
+    if (event->as.lost.count != TBUS_COUNT_UNKNOWN)
+        at = put_u64(at, event->as.lost.count);
+    return put_text(put_text(put_text(at, ","), loss_name(event->as.lost.reason)), ",");
+}
+
 /* The cells start, dur, value, id, preempted, count and reason, each with its comma. */
 static char *put_operands(char *at, const struct tbus_event *event)
 {
-    switch (event->kind) {
-    case TBUS_KIND_SPAN:
+    switch (tbus_kind_traits(event->kind)->operands) {
+    case TBUS_OPERANDS_PERIOD:
         at = put_text(put_i64(at, event->as.span.start), ",");
         return put_text(put_i64(at, event->as.span.duration), ",,,,,,");
-    case TBUS_KIND_COUNTER:
+    case TBUS_OPERANDS_VALUE:
         return put_text(put_counter(put_text(at, ",,"), event), ",,,,,");
-    case TBUS_KIND_ASYNC_BEGIN ... TBUS_KIND_FLOW_END:
+    case TBUS_OPERANDS_ID:
         return put_text(put_u64(put_text(at, ",,,"), event->as.id), ",,,,");
-    case TBUS_KIND_SWITCH_OUT:
+    case TBUS_OPERANDS_PREEMPTED:
         return put_text(at, event->as.preempted ? ",,,,true,,," : ",,,,false,,,");
-    case TBUS_KIND_LOST:
-        at = put_text(at, ",,,,,");
-        if (event->as.lost.count != TBUS_COUNT_UNKNOWN)
-            at = put_u64(at, event->as.lost.count);
-        return put_text(put_text(put_text(at, ","), loss_name(event->as.lost.reason)), ",");
-    default:
-        return put_text(at, ",,,,,,,");
+    case TBUS_OPERANDS_FRAMES:
+    case TBUS_OPERANDS_NONE:
+        break;
     }
+    return event->kind == TBUS_KIND_LOST ? put_loss(at, event) : put_text(at, ",,,,,,,");
 }
 
 /* The cell starts with a bracket, and so is no formula. A cut stack ends in null. */

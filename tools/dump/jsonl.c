@@ -76,23 +76,23 @@ static char *put_loss(char *at, const struct tbus_event *event)
 
 static char *put_operands(char *at, const struct tbus_event *event)
 {
-    switch (event->kind) {
-    case TBUS_KIND_SPAN:
+    switch (tbus_kind_traits(event->kind)->operands) {
+    case TBUS_OPERANDS_PERIOD:
         at = put_i64(put_text(at, ",\"start\":"), event->as.span.start);
         return put_i64(put_text(at, ",\"dur\":"), event->as.span.duration);
-    case TBUS_KIND_COUNTER: {
+    case TBUS_OPERANDS_VALUE: {
         struct tbus_field_value value = counter_value(event);
         return put_json_value(put_text(at, ",\"value\":"), &value);
     }
-    case TBUS_KIND_ASYNC_BEGIN ... TBUS_KIND_FLOW_END:
+    case TBUS_OPERANDS_ID:
         return put_json_id(at, event->as.id);
-    case TBUS_KIND_SWITCH_OUT:
+    case TBUS_OPERANDS_PREEMPTED:
         return put_text(at, event->as.preempted ? ",\"preempted\":true" : ",\"preempted\":false");
-    case TBUS_KIND_LOST:
-        return put_loss(at, event);
-    default:
-        return at;
+    case TBUS_OPERANDS_FRAMES:
+    case TBUS_OPERANDS_NONE:
+        break;
     }
+    return event->kind == TBUS_KIND_LOST ? put_loss(at, event) : at;
 }
 
 static char *put_sequence(char *at, const struct tbus_reader *reader)

@@ -27,20 +27,26 @@ static const char *const process_styles[] = {STYLE_CYAN, STYLE_GREEN, STYLE_MAGE
 
 static const char *kind_style(const struct tbus_event *event)
 {
-    switch (event->kind) {
-    case TBUS_KIND_BEGIN ... TBUS_KIND_SPAN:
+    switch (tbus_kind_traits(event->kind)->family) {
+    case TBUS_FAMILY_NESTED:
+    case TBUS_FAMILY_BACKDATED:
         return STYLE_GREEN;
-    case TBUS_KIND_COUNTER:
+    case TBUS_FAMILY_COUNTER:
         return STYLE_BLUE;
-    case TBUS_KIND_ASYNC_BEGIN ... TBUS_KIND_FLOW_END:
+    case TBUS_FAMILY_ASYNC:
+    case TBUS_FAMILY_FLOW:
         return STYLE_MAGENTA;
-    case TBUS_KIND_SWITCH_IN ... TBUS_KIND_SWITCH_OUT:
+    case TBUS_FAMILY_SWITCH:
+    case TBUS_FAMILY_TASK:
         return STYLE_DIM;
-    case TBUS_KIND_LOST:
+    case TBUS_FAMILY_LOSS:
         return STYLE_RED;
-    default:
-        return event->site->notice ? STYLE_DIM : STYLE_YELLOW;
+    case TBUS_FAMILY_MARK:
+    case TBUS_FAMILY_STACK:
+    case TBUS_FAMILY_NONE:
+        break;
     }
+    return event->site->notice || event->site->evidence ? STYLE_DIM : STYLE_YELLOW;
 }
 
 static void add_style(const struct dump *dump, struct label *label, const char *style)
@@ -168,21 +174,23 @@ static char *put_loss(char *at, const struct tbus_event *event)
 
 static char *put_operands(struct dump *dump, char *at, const struct tbus_event *event)
 {
-    switch (event->kind) {
-    case TBUS_KIND_SPAN:
+    switch (tbus_kind_traits(event->kind)->operands) {
+    case TBUS_OPERANDS_PERIOD:
         at = put_duration(put_text(at, " dur="), event->as.span.duration);
         return put_time(put_text(at, " start="), event->as.span.start, dump->totals->clock);
-    case TBUS_KIND_COUNTER: {
+    case TBUS_OPERANDS_VALUE: {
         struct tbus_field_value value = counter_value(event);
         return put_text_value(put_text(at, " value="), &value);
     }
-    case TBUS_KIND_ASYNC_BEGIN ... TBUS_KIND_FLOW_END:
+    case TBUS_OPERANDS_ID:
         return put_u64(put_text(at, " id="), event->as.id);
-    case TBUS_KIND_SWITCH_OUT:
+    case TBUS_OPERANDS_PREEMPTED:
         return put_text(at, event->as.preempted ? " preempted=true" : " preempted=false");
-    default:
-        return at;
+    case TBUS_OPERANDS_FRAMES:
+    case TBUS_OPERANDS_NONE:
+        break;
     }
+    return at;
 }
 
 static char *put_line(struct dump *dump, char *at, const struct line *line)

@@ -10,7 +10,7 @@
 #include "libanalysis/spans.h"
 
 enum {
-    MAX_ARGUMENTS = TBUS_MAX_WORDS + 4 /* the fields, and a few of our own */
+    MAX_ARGUMENTS = TBUS_MAX_WORDS + 6 /* the fields, and a few of our own */
 };
 
 /* Empty when zeroed, or when `count` is set to 0. */

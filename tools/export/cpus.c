@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/message.h"
+
 enum {
     CPU_LIMIT = 1024, /* Perfetto refuses a trace with more */
     HOST_STRIDE = 100,
@@ -10,7 +12,6 @@ enum {
 struct cpu {
     uint32_t number;
     int64_t last_switch;
-    struct runner *runner; /* NULL while no traced thread is on it */
     char thread_name[TBUS_THREAD_NAME_SIZE];
 };
 
@@ -24,79 +25,36 @@ static size_t host_number(struct cpus *cpus, const char *host)
 }
 
 /* The second host's CPUs are numbered from 100, and so on. NULL once the numbers have run out. */
-static struct cpu *cpu_of(struct cpus *cpus, const struct tbus_event *event)
+static struct cpu *cpu_of(struct cpus *cpus, const struct cpu_change *change)
 {
-    size_t host = host_number(cpus, event->thread->process->host);
-    struct cpu *cpu = map_get(&cpus->by_place, host, (uint64_t)event->cpu);
+    size_t host = host_number(cpus, change->thread->info.process->host);
+    struct cpu *cpu = map_get(&cpus->by_place, host, (uint64_t)change->cpu);
     if (cpu || cpus->by_number.count == CPU_LIMIT)
         return cpu;
     cpu = xcalloc(1, sizeof *cpu);
-    cpu->number = (uint32_t)((host * HOST_STRIDE + (size_t)event->cpu) % CPU_LIMIT);
+    cpu->number = (uint32_t)((host * HOST_STRIDE + (size_t)change->cpu) % CPU_LIMIT);
     while (map_get(&cpus->by_number, cpu->number, 0))
         cpu->number = (cpu->number + 1) % CPU_LIMIT;
-    map_put(&cpus->by_place, host, (uint64_t)event->cpu, cpu);
+    map_put(&cpus->by_place, host, (uint64_t)change->cpu, cpu);
     map_put(&cpus->by_number, cpu->number, 0, cpu);
     if (cpus->by_number.count == CPU_LIMIT)
         say("Perfetto shows %d CPUs at most; export fewer hosts at a time, with --host", CPU_LIMIT);
     return cpu;
 }
 
-static void report(struct cpus *cpus, struct cpu *cpu, int64_t ts, bool comes,
-                   enum off_cpu_state state)
+void cpus_draw(struct cpus *cpus, const struct cpu_change *change, uint32_t tid)
 {
-    cpu->last_switch = ts > cpu->last_switch ? ts : cpu->last_switch;
-    struct cpu_switch change = {cpu->last_switch, cpu->number, cpu->runner->tid,
-                                cpu->thread_name, comes,       state};
-    cpus->viewer->switched(cpus->viewer, &change);
-}
-
-static void come(struct cpus *cpus, struct cpu *cpu, struct runner *runner, const char *name,
-                 int64_t ts)
-{
-    cpu->runner = runner;
-    runner->on = cpu;
-    *stpncpy(cpu->thread_name, name, sizeof cpu->thread_name - 1) = '\0';
-    report(cpus, cpu, ts, true, OFF_CPU_RUNNABLE);
-}
-
-static void go(struct cpus *cpus, struct cpu *cpu, int64_t ts, enum off_cpu_state state)
-{
-    report(cpus, cpu, ts, false, state);
-    cpu->runner->on = NULL;
-    cpu->runner = NULL;
-}
-
-/* Its switch out is missing, so all that is known is when it last emitted. */
-static void evict(struct cpus *cpus, struct cpu *cpu)
-{
-    if (cpu && cpu->runner)
-        go(cpus, cpu, cpu->runner->last_seen, OFF_CPU_BLOCKED);
-}
-
-void cpus_switch(struct cpus *cpus, struct runner *runner, const struct tbus_event *event)
-{
-    struct cpu *cpu = event->cpu < 0 ? NULL : cpu_of(cpus, event);
+    struct cpu *cpu = cpu_of(cpus, change);
     if (!cpu)
         return;
-    bool comes = event->kind == TBUS_KIND_SWITCH_IN;
-    if (comes || runner->on != cpu)
-        evict(cpus, runner->on);
-    /* A thread whose first switch is out has been running since it was first seen. */
-    if (comes || !runner->has_switched) {
-        evict(cpus, cpu);
-        come(cpus, cpu, runner, event->thread->name, comes ? event->ts : runner->first_seen);
-    }
-    if (!comes && runner->on)
-        go(cpus, cpu, event->ts, event->as.preempted ? OFF_CPU_PREEMPTED : OFF_CPU_BLOCKED);
-    runner->has_switched = true;
-}
-
-void cpus_release(struct cpus *cpus, struct runner *runner, bool exited)
-{
-    bool runs_on = !exited && cpus->window_end > runner->last_seen;
-    if (runner->on)
-        go(cpus, runner->on, runs_on ? cpus->window_end : runner->last_seen,
-           exited ? OFF_CPU_ENDED : OFF_CPU_RUNNABLE);
+    if (change->type == CPU_ENTERED)
+        *stpncpy(cpu->thread_name, change->thread->info.name, sizeof cpu->thread_name - 1) = '\0';
+    cpu->last_switch = change->ts > cpu->last_switch ? change->ts : cpu->last_switch;
+    cpus->viewer->switched(cpus->viewer, &(struct cpu_switch){.type = change->type,
+                                                              .ts = cpu->last_switch,
+                                                              .cpu = cpu->number,
+                                                              .tid = tid,
+                                                              .thread_name = cpu->thread_name});
 }
 
 void cpus_free(struct cpus *cpus)

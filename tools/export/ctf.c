@@ -150,7 +150,7 @@ static void add_operands(struct arguments *fields, const struct tbus_event *even
         arguments_add_number(fields, "dur", TBUS_TYPE_I64, (uint64_t)event->as.span.duration);
     } else if (event->kind == TBUS_KIND_COUNTER) {
         arguments_add_number(fields, "value", event->as.counter.type, event->as.counter.value.u64);
-    } else if (event->kind >= TBUS_KIND_ASYNC_BEGIN && event->kind <= TBUS_KIND_FLOW_END) {
+    } else if (tbus_kind_traits(event->kind)->operands == TBUS_OPERANDS_ID) {
         arguments_add_number(fields, "id", TBUS_TYPE_U64, event->as.id);
     } else if (event->kind == TBUS_KIND_SWITCH_OUT) {
         arguments_add_number(fields, "preempted", TBUS_TYPE_BOOL, event->as.preempted);
@@ -185,7 +185,7 @@ static void write_loss(struct ctf *ctf, const struct tbus_event *loss)
 {
     struct stream *stream = stream_at(ctf, timeline_thread(loss), loss->ts);
     end_packet(stream);
-    if (loss->as.lost.count != TBUS_COUNT_UNKNOWN && loss->as.lost.reason != TBUS_LOSS_KERNEL)
+    if (loss->as.lost.count != TBUS_COUNT_UNKNOWN && !timeline_loses_evidence(loss))
         stream->header.discarded += loss->as.lost.count;
     write_event(ctf, loss, false);
     end_packet(stream);

@@ -65,7 +65,7 @@ void ctf_describe_trace(struct output *out, enum tbus_timebase clock, int64_t wa
                   clock_names[clock], seconds, wall_offset - seconds * SECOND, clock_names[clock]);
 
     output_text(out, "typealias enum : u8 {");
-    for (enum tbus_kind kind = TBUS_KIND_MARK; kind <= TBUS_KIND_LOST; kind++)
+    for (enum tbus_kind kind = TBUS_KIND_MARK; kind_name(kind); kind++)
         if (kind != TBUS_KIND_TRIGGER)
             output_printf(out, "%s\n  \"%s\" = %d", kind == TBUS_KIND_MARK ? "" : ",",
                           kind_name(kind), kind);

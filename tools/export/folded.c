@@ -129,13 +129,35 @@ static void opened(void *context, struct span *span, const struct tbus_event *be
         span->user = xcalloc(1, sizeof(struct brood));
 }
 
+static struct flame *process_flame(const struct timeline_thread *thread)
+{
+    const char *name = thread->info.process->name;
+    return flame_new(name, XXH3_64bits(name, strlen(name)), 0);
+}
+
+static void adopt_rest(struct folded *folded, const struct timeline_thread *thread,
+                       struct brood *brood)
+{
+    struct flame *process = process_flame(thread);
+    for (size_t i = 0; i < brood->orphans.count; i++)
+        flame_adopt(process, brood->orphans.items[i].flame);
+    if (brood->lost)
+        move_weight_below(process, &events_lost);
+    flame_adopt(folded->root, process);
+    free(brood->orphans.items);
+    *brood = (struct brood){0};
+}
+
 static void closed(void *context, struct span *span, const struct tbus_event *end)
 {
     if (span->type != SPAN_NESTED && span->type != SPAN_BACKDATED)
         return;
     const struct timeline_site *site = span->site;
     ((struct folded *)context)->any_span = true;
-    struct brood *siblings = brood_of(context, span->parent, span->thread);
+    /* A task's outermost span may close when the thread that began it is gone. */
+    struct brood of_task = {0};
+    bool tops_task = span->task && !span->parent;
+    struct brood *siblings = tops_task ? &of_task : brood_of(context, span->parent, span->thread);
     struct orphan orphan = {flame_new(site->info.name, site->name_index, (uint64_t)span->self),
                             span->start, span->end, .spans = 1};
     if (span->type == SPAN_NESTED)
@@ -145,6 +167,8 @@ static void closed(void *context, struct span *span, const struct tbus_event *en
     if (span->flaws & SPAN_NO_BEGIN)
         move_weight_below(orphan.flame, &no_begin);
     add_orphan(siblings, orphan);
+    if (tops_task)
+        adopt_rest(context, span->thread, &of_task);
 }
 
 static void note_event(void *context, const struct tbus_event *event, const struct span *inside)
@@ -154,23 +178,14 @@ static void note_event(void *context, const struct tbus_event *event, const stru
         folded->any_stack = true;
     if (event->kind == TBUS_KIND_STACK && !folded->any_span)
         fold_stack(folded->stacks, folded->input, event);
-    if (event->kind == TBUS_KIND_LOST && event->as.lost.reason != TBUS_LOSS_KERNEL)
+    if (event->kind == TBUS_KIND_LOST && !timeline_loses_evidence(event))
         brood_of(context, inside, timeline_thread(event))->lost = true;
 }
 
 static void thread_ended(void *context, const struct timeline_thread *thread)
 {
     struct folded *folded = context;
-    struct brood *brood = brood_of(folded, NULL, thread);
-    const char *name = thread->info.process->name;
-    struct flame *process = flame_new(name, XXH3_64bits(name, strlen(name)), 0);
-    for (size_t i = 0; i < brood->orphans.count; i++)
-        flame_adopt(process, brood->orphans.items[i].flame);
-    if (brood->lost)
-        move_weight_below(process, &events_lost);
-    flame_adopt(folded->root, process);
-    free(brood->orphans.items);
-    *brood = (struct brood){0};
+    adopt_rest(folded, thread, brood_of(folded, NULL, thread));
 }
 
 void export_folded(struct input *input, struct output *out)

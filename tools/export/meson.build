@@ -11,6 +11,7 @@ tool_sources += files(
   'folded_stacks.c',
   'nesting.c',
   'perfetto.c',
+  'slices.c',
   'tracks.c',
   'viewer.c',
 )

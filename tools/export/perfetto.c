@@ -217,13 +217,12 @@ static void draw(struct viewer *viewer, const struct figure *figure)
 static void switched(struct viewer *viewer, const struct cpu_switch *change)
 {
     static const enum task_state states[] = {
-        [OFF_CPU_BLOCKED] = TASK_SLEEPING,
-        [OFF_CPU_PREEMPTED] = TASK_PREEMPTED,
-        [OFF_CPU_RUNNABLE] = TASK_RUNNABLE,
-        [OFF_CPU_ENDED] = TASK_DEAD,
+        [CPU_ENTERED] = TASK_RUNNABLE,         [CPU_LEFT_BLOCKED] = TASK_SLEEPING,
+        [CPU_LEFT_PREEMPTED] = TASK_PREEMPTED, [CPU_LEFT_WITH_INPUT] = TASK_RUNNABLE,
+        [CPU_LEFT_EXITED] = TASK_DEAD,
     };
     struct perfetto *perfetto = (struct perfetto *)viewer;
-    bool comes = change->comes;
+    bool comes = change->type == CPU_ENTERED;
     char *packet = open_packet(perfetto, text_room(change->thread_name));
     char *bundle = pb_open(packet, PACKET_FTRACE_EVENTS);
     char *event = pb_open(pb_integer(bundle, BUNDLE_CPU, change->cpu), BUNDLE_EVENT);
@@ -233,7 +232,7 @@ static void switched(struct viewer *viewer, const struct cpu_switch *change)
     char *body = pb_open(at, FTRACE_SCHED_SWITCH);
     at = pb_text(body, comes ? SWITCH_NEXT_COMM : SWITCH_PREV_COMM, change->thread_name);
     at = pb_integer(at, SWITCH_PREV_PID, comes ? IDLE_TID : change->tid);
-    at = pb_integer(at, SWITCH_PREV_STATE, comes ? TASK_RUNNABLE : states[change->state]);
+    at = pb_integer(at, SWITCH_PREV_STATE, states[change->type]);
     at = pb_integer(at, SWITCH_NEXT_PID, comes ? change->tid : IDLE_TID);
     at = pb_integer(at, comes ? SWITCH_NEXT_PRIO : SWITCH_PREV_PRIO, USUAL_PRIORITY);
     close_packet(perfetto, packet, pb_close(bundle, pb_close(event, pb_close(body, at))));

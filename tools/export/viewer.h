@@ -52,21 +52,13 @@ struct figure {
     uint64_t flow; /* unique in the run */
 };
 
-enum off_cpu_state {
-    OFF_CPU_BLOCKED,
-    OFF_CPU_PREEMPTED,
-    OFF_CPU_RUNNABLE,
-    OFF_CPU_ENDED,
-};
-
-/* On each CPU these alternate: a thread comes, and the same one goes. */
+/* On each CPU these alternate: a thread enters, and the same one leaves. */
 struct cpu_switch {
+    enum cpu_change_type type;
     int64_t ts;
     uint32_t cpu;
     uint32_t tid;
     const char *thread_name;
-    bool comes;
-    enum off_cpu_state state; /* if it goes */
 };
 
 struct viewer {

@@ -273,7 +273,7 @@ static void add_value(struct tally *tally, const struct tbus_event *event)
 static void add_loss(struct run *run, const struct tbus_event *loss)
 {
     bool counted = loss->as.lost.count != TBUS_COUNT_UNKNOWN;
-    if (loss->as.lost.reason == TBUS_LOSS_KERNEL) {
+    if (timeline_loses_evidence(loss)) {
         run->lost_switches += counted ? loss->as.lost.count : 1;
         return;
     }
@@ -300,7 +300,8 @@ static void add_event(void *context, const struct tbus_event *event, const struc
 void stats_collect(struct stats *stats, enum side side, struct input *input)
 {
     struct collector collector = {stats, &stats->runs[side], side, stats->grouping};
-    struct span_consumer consumer = {&collector, .closed = add_span, .event = add_event};
+    struct span_consumer consumer = {&collector, .closed = add_span, .event = add_event,
+                                     .spans_outlive_threads = true};
     if (collector.grouping == BY_FIELD)
         consumer.opened = consumer.stepped = look_for_field;
     else
