@@ -18,6 +18,7 @@ static const struct loss_words {
     [TBUS_LOSS_KERNEL] = {"kernel", "context switches that the kernel dropped"},
     [TBUS_LOSS_UNKEPT] = {"unkept",
                           "context switches that are older than the history, or not in the input"},
+    [TBUS_LOSS_DISK_FULL] = {"disk_full", "writerd left the rest of the disk free"},
     [TBUS_LOSS_EVICTED] = {"evicted",
                            "its process died, and its memory was freed before writerd stored them"},
 };

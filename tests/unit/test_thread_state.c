@@ -113,7 +113,7 @@ static void estimated_switches_give_way_to_events(void **state)
 static void a_window_starts_and_ends_in_the_true_state(void **state)
 {
     assert_string_equal(states_within((struct window){100, 200},
-                                      "10 1 begin a; 100 1 out 0; 150 1 in 0; 160 1 out 0;"
+                                      "10 1 begin a; 20 1 out 0; 150 1 in 0; 160 1 out 0;"
                                       "290 1 in 0; 300 1 end a"),
                         "blocked 100-150 in a; running 150-160 in a; blocked 160-200 in a");
 }
