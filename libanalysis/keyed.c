@@ -110,13 +110,6 @@ static void close_span(struct keyed_spans *keyed, struct keyed_span *open, int64
     free(open);
 }
 
-/* Unless a loss or a filter took it, an async span's missing begin lies before the input. */
-static bool began_out_of_reach(const struct span_run *run, const struct keyed_span *open)
-{
-    return open->span.type == SPAN_ASYNC && run->from > INT64_MIN && !run->early &&
-           open->losses == 0 && open->filter_changes == 0;
-}
-
 static bool is_of_flow(const struct tbus_event *event)
 {
     return tbus_kind_traits(event->kind)->family == TBUS_FAMILY_FLOW;
@@ -144,8 +137,6 @@ static struct keyed_span *open_span(struct keyed_spans *keyed, struct thread_mod
         .filter_changes = keyed->run->filter_changes,
     };
     open->losses = losses_near(keyed, &open->span);
-    if (!begins && began_out_of_reach(keyed->run, open))
-        open->span.start = keyed->run->from;
     map_put(&keyed->open, scope, event->as.id, open);
     TAILQ_INSERT_TAIL(&keyed->by_age, open, by_age);
     if (begins)

@@ -341,10 +341,11 @@ class FarFromTheWindow(ScriptedTest):
         self.assertEqual([event['ts'] for event in events if event['ph'] in 'Bb'],
                          [self.events('--name', 'late')[0]['start']])
 
-    def test_an_async_span_that_began_out_of_reach_starts_with_it(self):
+    def test_an_async_span_that_began_long_before_is_cut_by_it(self):
         start, end, (begin, finish) = self.exported(
             'async_begin io 1; flood 16000000; mark edge; sleep 1; async_end io 1; mark edge', 'io')
-        self.assertEqual((begin['ts'], finish['args']['tracebus.incomplete']), (start, 'no begin'))
+        self.assertEqual((begin['ts'], finish['args']['tracebus.incomplete']),
+                         (start, 'cut by the window'))
         self.assertTrue(start < finish['ts'] <= end)
 
 
