@@ -55,7 +55,7 @@ struct thread_status {
     bool lost_events;      /* since its last own event */
     bool shown_on_cpu;
     int64_t first_seen, last_seen; /* by its own events and its switches */
-    int64_t last_switch;
+    int64_t last_emit, last_switch;
     int64_t lost_since;
     int64_t displaced_at; /* another thread entered its CPU then; INT64_MAX if none has */
     int64_t switches_unknown_until;
@@ -85,6 +85,7 @@ struct span_run {
     struct span_consumer consumer;
     int64_t from, to;
     int64_t now;
+    int64_t intervals_from; /* the consumer wants none that ends earlier */
     bool early;     /* the events so far lie before the window: the consumer has heard nothing */
     bool cut_short; /* the input goes on after the window */
     bool selects_all;
@@ -178,9 +179,9 @@ static inline bool was_cut_short(const struct tbus_event *event)
 static inline void status_note_running(struct span_run *run, struct thread_model *thread,
                                        int64_t ts)
 {
-    if (thread->status.needs_attention)
+    if (thread->status.needs_attention || ts >= run->intervals_from)
         status_attend(run, thread, ts);
-    thread->status.last_seen = ts;
+    thread->status.last_seen = thread->status.last_emit = ts;
 }
 
 static inline bool status_knows_switches(const struct thread_model *thread, int64_t since)

@@ -72,6 +72,11 @@ void spans_flush_intervals(struct span_run *run, const struct timeline_thread *t
         status_flush(run, found, at_most(run->to, run->now));
 }
 
+void spans_want_intervals_from(struct span_run *run, int64_t ts)
+{
+    run->intervals_from = ts;
+}
+
 static struct thread_model *start_thread(struct span_run *run, const struct tbus_event *event)
 {
     struct process_model **process = array_at(&run->processes, timeline_process(event)->index);
@@ -315,6 +320,7 @@ void spans_run(struct input *input, const struct span_consumer *consumer)
     run.cut_short = run.to < totals->last;
     if (!run.early)
         run.from = INT64_MIN; /* a backdated span may well start before the first event */
+    run.intervals_from = consumer->interval ? INT64_MIN : INT64_MAX;
     TAILQ_INIT(&run.detached);
     run.keyed = keyed_spans_new(&run);
     if (consumer->run)

@@ -125,4 +125,7 @@ uint64_t spans_task(const struct span_run *run, const struct timeline_thread *th
  */
 void spans_flush_intervals(struct span_run *run, const struct timeline_thread *thread);
 
+/* For callbacks, to save time: intervals that end before `ts` are not wanted. */
+void spans_want_intervals_from(struct span_run *run, int64_t ts);
+
 #endif

@@ -22,9 +22,9 @@ static bool is_off_cpu(const struct thread_status *status)
     return status->current.state == THREAD_BLOCKED || status->current.state == THREAD_RUNNABLE;
 }
 
-static void update_attention(const struct span_run *run, struct thread_status *status)
+static void update_attention(struct thread_status *status)
 {
-    status->needs_attention = run->consumer.interval || is_off_cpu(status) ||
+    status->needs_attention = status->lost_events || is_off_cpu(status) ||
                               status->current.state == THREAD_LOST ||
                               status->displaced_at != INT64_MAX;
 }
@@ -34,8 +34,8 @@ static void deliver_held(struct span_run *run, struct thread_model *thread)
     struct thread_status *status = &thread->status;
     for (size_t i = 0; i < status->held.count && !run->early; i++) {
         struct thread_interval *interval = &status->held.items[i];
-        interval->start = at_least(run->from, interval->start);
-        if (interval->end > interval->start)
+        interval->start = at_least(at_least(run->from, status->last_emit), interval->start);
+        if (interval->end > interval->start && interval->end >= run->intervals_from)
             run->consumer.interval(run->consumer.context, interval, thread->stack->inside);
     }
     status->held.count = 0;
@@ -104,7 +104,7 @@ void status_enter_state(struct span_run *run, struct thread_model *thread, enum 
         .thread = thread->thread, .start = status->current.start, .state = state, .cpu = cpu};
     status->displaced_at = INT64_MAX;
     status->switches_resumed = false;
-    update_attention(run, status);
+    update_attention(status);
 }
 
 static void lose_switches(struct span_run *run, struct thread_model *thread, int64_t start,
@@ -122,21 +122,25 @@ void status_start(struct span_run *run, struct thread_model *thread, int64_t ts)
     thread->status = (struct thread_status){
         .first_seen = ts,
         .last_seen = ts,
+        .last_emit = ts,
         .displaced_at = INT64_MAX,
         .switches_unknown_until = INT64_MIN,
         .host = XXH3_64bits(host, strlen(host)),
         .cpu = -1,
         .current = {.thread = thread->thread, .start = ts, .cpu = -1},
     };
-    update_attention(run, &thread->status);
+    update_attention(&thread->status);
 }
 
 void status_flush(struct span_run *run, struct thread_model *thread, int64_t ts)
 {
     struct thread_status *status = &thread->status;
     status_hold_until(run, thread, ts);
-    if (status->lost_events)
+    if (status->lost_events) {
         overlay(status, THREAD_LOST, status->lost_since, ts);
+        for (size_t i = split_held(status, status->lost_since); i < status->held.count; i++)
+            status->held.items[i].events_lost = true;
+    }
     deliver_held(run, thread);
 }
 
@@ -188,6 +192,7 @@ void status_attend(struct span_run *run, struct thread_model *thread, int64_t ts
     if (run->consumer.interval)
         status_flush(run, thread, ts);
     status->lost_events = false;
+    update_attention(status);
 }
 
 void status_note_stall(struct span_run *run, struct thread_model *thread,
@@ -210,7 +215,7 @@ void status_note_loss(struct span_run *run, struct thread_model *thread,
     struct thread_status *status = &thread->status;
     if (!timeline_loses_evidence(loss)) {
         status->lost_since = status->lost_events ? status->lost_since : loss->as.lost.start;
-        status->lost_events = true;
+        status->lost_events = status->needs_attention = true;
     } else if (loss->thread->number != 0) {
         lose_switches_of(run, thread, loss);
     } else {
@@ -248,7 +253,7 @@ static void enter_cpu(struct span_run *run, struct thread_model *thread, int32_t
     if (occupant) {
         leave_cpu(run, occupant, CPU_LEFT_BLOCKED, occupant->status.last_seen);
         occupant->status.displaced_at = run->now;
-        update_attention(run, &occupant->status);
+        update_attention(&occupant->status);
     }
     map_put(&run->cpus, thread->status.host, (uint64_t)cpu, thread);
     thread->status.cpu = cpu;

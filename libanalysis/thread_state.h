@@ -62,6 +62,9 @@ struct thread_interval {
     enum evidence_waker woken_by;
     struct kernel_task waker;
 
+    /* THREAD_LOST */
+    bool events_lost; /* or else only switches were, and the spans still hold */
+
     /* THREAD_RUNNABLE */
     bool preempted;              /* or else it had been woken */
     struct kernel_task ran_next; /* took the CPU from it, which does not show who then kept it */

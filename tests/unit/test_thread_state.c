@@ -16,6 +16,8 @@ static void note_interval(void *context, const struct thread_interval *interval,
                microseconds(interval->end));
     if (inside)
         transcribe(" in %s", inside->site->info.name);
+    if (interval->events_lost)
+        transcribe(" events");
     if (interval->wait)
         transcribe(" %s %s at %s", evidence_waits[interval->wait->kind], interval->wait->syscall,
                    interval->wait->stack.frames.items[0].function);
@@ -82,7 +84,7 @@ static void a_stall_by_tracing_is_not_the_programs_wait(void **state)
 static void lost_events_hide_the_time_from_the_first_of_them(void **state)
 {
     assert_string_equal(states_of("10 1 mark m; 80 1 lost 30; 90 1 mark m; 95 1 mark m"),
-                        "unrecorded 10-30; lost 30-90; unrecorded 90-95");
+                        "unrecorded 10-30; lost 30-90 events; unrecorded 90-95");
 }
 
 static void switches_that_the_kernel_dropped_may_be_anyones(void **state)
@@ -116,6 +118,22 @@ static void a_window_starts_and_ends_in_the_true_state(void **state)
                                       "10 1 begin a; 20 1 out 0; 150 1 in 0; 160 1 out 0;"
                                       "290 1 in 0; 300 1 end a"),
                         "blocked 100-150 in a; running 150-160 in a; blocked 160-200 in a");
+}
+
+static struct span_run *run;
+
+static void want_later_intervals(void *context, struct span *span, const struct tbus_event *begin)
+{
+    spans_want_intervals_from(run, 55 * MICROSECOND);
+}
+
+static void unwanted_intervals_leave_no_trace_in_later_ones(void **state)
+{
+    struct span_consumer consumer = {
+        .opened = want_later_intervals, .interval = note_interval, .run = &run};
+    assert_string_equal(run_model("10 1 begin a; 20 1 out 0; 30 1 in 0; 40 1 begin b; 60 1 end b",
+                                  (struct window){0}, &consumer),
+                        "running 40-60 in b");
 }
 
 enum {
@@ -211,6 +229,7 @@ int main(void)
         scratch_test(switches_that_contradict_each_other_are_not_believed),
         scratch_test(estimated_switches_give_way_to_events),
         scratch_test(a_window_starts_and_ends_in_the_true_state),
+        scratch_test(unwanted_intervals_leave_no_trace_in_later_ones),
         scratch_test(any_events_leave_no_hole_and_give_each_cpu_one_thread_at_a_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
