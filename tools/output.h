@@ -13,6 +13,7 @@
 
 #include "common/escape.h"
 #include "common/number.h"
+#include "tools/input.h"
 
 struct output {
     char *start, *at, *end;
