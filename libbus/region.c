@@ -19,7 +19,8 @@
 
 enum {
     DEFAULT_BUDGET = 256 << 20,
-    TABLE_SPARE = 256 << 10, /* for the sites of plugins that are loaded later */
+    TABLE_SPARE = 256 << 10,      /* for the sites of plugins that are loaded later */
+    CHILD_TABLE_SPARE = 64 << 10, /* most children load none, and there may be hundreds */
     MIN_TABLE = 16 << 10,
     MAX_STATIC_TABLE_NEED = 16 << 20,
     MIN_REGION = TBUS_TABLE_OFFSET + 4 * TBUS_MIN_RING_SIZE,
@@ -29,7 +30,7 @@ enum {
 
     FIRST_RING_SIZE = 64 << 10,
     FIRST_BLOCKS = 4,
-    CHILD_SPARE = 512 << 10, /* a child's first event pays for it */
+    CHILD_SPARE = 256 << 10, /* a child's first event pays for it */
     LEAST_SPARE = 128 << 10,
 };
 
@@ -68,13 +69,11 @@ void tbus_region_grow_table(struct tbus_presence *process)
     uint64_t need = MIN(atomic_load(&tbus_program.static_table_need), process->most_static_table) +
                     atomic_load(&tbus_program.dynamic_table_need);
     need = MAX(need, used);
-    if (reserved >= MIN(need + TABLE_SPARE / 2, process->table_size))
+    uint64_t spare = process->region->flags & TBUS_REGION_FORKED ? CHILD_TABLE_SPARE : TABLE_SPARE;
+    if (reserved >= MIN(need + spare / 2, process->table_size))
         return;
 
-    /* Most children load nothing, and there may be hundreds of them. */
-    bool is_new_child = reserved == MIN_TABLE && process->region->flags & TBUS_REGION_FORKED;
-    uint64_t step =
-        MIN(need + (is_new_child ? TABLE_SPARE / 2 : TABLE_SPARE), process->table_size) - reserved;
+    uint64_t step = MIN(need + spare, process->table_size) - reserved;
     int64_t room = tbus_memory_room(bus(), &process->cgroup, TBUS_FOR_JOINING, 4 * step) / 4;
     if (room < (int64_t)MIN(step, MIN_TABLE))
         return;
