@@ -39,9 +39,9 @@ static const struct tbus_bus *bus(void)
     return &tbus_program.config.bus;
 }
 
-static bool has_room(const struct tbus_presence *process, enum tbus_purpose purpose, uint64_t size)
+static bool has_room(enum tbus_purpose purpose, uint64_t size)
 {
-    return tbus_memory_room(bus(), &process->cgroup, purpose, size) == (int64_t)size;
+    return tbus_memory_room(bus(), &tbus_program.cgroup, purpose, size) == (int64_t)size;
 }
 
 static uint64_t heap_start(const struct tbus_presence *process)
@@ -74,7 +74,7 @@ void tbus_region_grow_table(struct tbus_presence *process)
         return;
 
     uint64_t step = MIN(need + spare, process->table_size) - reserved;
-    int64_t room = tbus_memory_room(bus(), &process->cgroup, TBUS_FOR_JOINING, 4 * step) / 4;
+    int64_t room = tbus_memory_room(bus(), &tbus_program.cgroup, TBUS_FOR_JOINING, 4 * step) / 4;
     if (room < (int64_t)MIN(step, MIN_TABLE))
         return;
     uint64_t from = TBUS_TABLE_OFFSET + reserved, to = from + (uint64_t)room;
@@ -115,7 +115,7 @@ bool tbus_heap_may_grow(const struct tbus_presence *process, uint64_t size)
 
 static bool refill(struct tbus_presence *process, enum tbus_purpose purpose, uint64_t spare)
 {
-    struct tbus_heap_map heap = {bus(), &process->cgroup, process->region, heap_start(process),
+    struct tbus_heap_map heap = {bus(), &tbus_program.cgroup, process->region, heap_start(process),
                                  atomic_load(&process->heap_mapped)};
     return tbus_heap_refill(&heap, purpose, spare);
 }
@@ -147,7 +147,8 @@ static void map_heap(struct tbus_presence *process, uint64_t needed, uint64_t wa
         return;
     /* In growing steps, because every other thread's page faults wait for each. */
     wanted += process->lane_count > 0 && !process->sized_bytes ? wanted / 2 : 0;
-    uint64_t fair = address_space_share(), cap = tbus_memory_cap(&process->cgroup, TBUS_FOR_GROWTH);
+    uint64_t fair = address_space_share(),
+             cap = tbus_memory_cap(&tbus_program.cgroup, TBUS_FOR_GROWTH);
     uint64_t size = MAX(needed, MIN(wanted, MIN(fair, cap)));
     size = MIN(size, process->budget + (process->lane_count + 1) * (uint64_t)TBUS_HEAP_UNIT);
     uint64_t to = MIN(roundup(start + size, LARGEST_PAGE), process->size);
@@ -188,8 +189,7 @@ static struct tbus_lane *make_ring(struct tbus_presence *process, uint64_t size,
         if ((offset = tbus_heap_take(process, whole)))
             break;
         /* Growing rings may take what we add, so this ends only when nothing changes. */
-        if (!has_room(process, purpose, whole - MIN(spare, whole)) ||
-            !refill(process, purpose, whole) ||
+        if (!has_room(purpose, whole - MIN(spare, whole)) || !refill(process, purpose, whole) ||
             (heap_used(process) == used && tbus_heap_spare(process->region) == spare))
             return NULL;
     }
@@ -248,6 +248,8 @@ struct tbus_lane *tbus_region_add_ring(struct tbus_presence *process)
             tbus_region_refill(process, TBUS_FOR_IDLE, CHILD_SPARE);
         else
             tbus_region_refill(process, TBUS_FOR_OPENING, TBUS_DEFAULT_RING_SIZE);
+        /* Only now, so that writerd finds the ring and watches it from its first event. */
+        tbus_ring_doorbell(bus()->control);
     }
     return lane;
 }
@@ -413,19 +415,19 @@ static int prepare(struct tbus_presence *process)
 {
     if (atomic_load(&bus()->control->dissolved))
         return -ENOTCONN;
-    tbus_cgroup_find(&process->cgroup);
-    tbus_sweep_leftovers(bus(), &process->cgroup);
-    return has_room(process, TBUS_FOR_JOINING, TBUS_TABLE_OFFSET + MIN_TABLE) ? plan_sizes(process)
-                                                                              : -ENOSPC;
+    if (!tbus_program.mapped.start) /* a child is in its parent's */
+        tbus_cgroup_find(&tbus_program.cgroup);
+    tbus_sweep_leftovers(bus(), &tbus_program.cgroup);
+    return has_room(TBUS_FOR_JOINING, TBUS_TABLE_OFFSET + MIN_TABLE) ? plan_sizes(process)
+                                                                     : -ENOSPC;
 }
 
 /* Room for every site of a large program would be too much for each of its many workers. */
-static uint64_t most_static_table(const struct tbus_presence *process, bool forked)
+static uint64_t most_static_table(bool forked)
 {
     uint64_t all = MIN(atomic_load(&tbus_program.static_table_need), MAX_STATIC_TABLE_NEED);
     uint64_t likely = tbus_program.mapped.table_used + TABLE_SPARE / 2;
-    return forked && all > likely && !has_room(process, TBUS_FOR_IDLE, all) ? likely
-                                                                            : MAX_STATIC_TABLE_NEED;
+    return forked && all > likely && !has_room(TBUS_FOR_IDLE, all) ? likely : MAX_STATIC_TABLE_NEED;
 }
 
 int tbus_region_create(struct tbus_presence *process)
@@ -440,7 +442,7 @@ int tbus_region_create(struct tbus_presence *process)
     bool forked = tbus_program.mapped.start != NULL;
     if (forked)
         forget_ancestor();
-    process->most_static_table = most_static_table(process, forked);
+    process->most_static_table = most_static_table(forked);
     tbus_program.mapped.table_end = process->table_mapped;
     __atomic_store_n(&tbus_program.mapped.start, (uint8_t *)process->region, __ATOMIC_SEQ_CST);
     describe_process(process, forked);
@@ -452,7 +454,6 @@ int tbus_region_create(struct tbus_presence *process)
                           memory_order_release);
     tbus_repeat_code_names();
     atomic_fetch_add(&bus()->control->regions_made, 1);
-    tbus_ring_doorbell(bus()->control);
     return 0;
 }
 

@@ -85,7 +85,6 @@ struct tbus_presence {
     uint64_t sized_bytes; /* of the rings that were reserved whole */
     bool grows_in_place;  /* what is not needed yet is not mapped at all */
     uint64_t most_static_table;
-    struct tbus_cgroup cgroup;
     uint64_t budget;
     uint32_t lane_count;
     _Atomic uint32_t module_count;
@@ -102,6 +101,7 @@ struct tbus_program {
     bool monotonic;
     struct clock_sample opened;
     struct tbus_config config;
+    struct tbus_cgroup cgroup;
 
     _Atomic uint64_t static_table_need;
     _Atomic uint64_t dynamic_table_need;

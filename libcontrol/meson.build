@@ -1,4 +1,5 @@
 control_sources = files(
+  'abandoned.c',
   'admin.c',
   'clocks.c',
   'cursor.c',

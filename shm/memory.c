@@ -13,7 +13,7 @@
 
 enum {
     CGROUP_DIVISOR = 3, /* a program's own needs may grow, so a limit counts for less */
-    REFILL_STEP = 512 << 10,
+    REFILL_STEP = 256 << 10,
     DEMAND_FACTOR = 4,
     LARGEST_HEADROOM = 16 << 20,
 };

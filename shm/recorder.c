@@ -16,7 +16,7 @@ enum {
 static void name_bus(struct tbus_bus *bus, uint64_t id)
 {
     bus->is_default = false;
-    snprintf(bus->name, sizeof bus->name, "record-%016" PRIx64, id);
+    snprintf(bus->name, sizeof bus->name, TBUS_RECORDER_PREFIX "%016" PRIx64, id);
 }
 
 /* Names the bus after a process, which its pid alone would not identify. Returns its parent or -1.

@@ -7,6 +7,8 @@
 
 #include "shm/shm.h"
 
+#define TBUS_RECORDER_PREFIX "record-"
+
 /* Names the bus on which the calling process records. Without /proc, the name is random. */
 void tbus_recorder_name(struct tbus_bus *bus);
 

@@ -204,6 +204,16 @@ int tbus_bus_each_region(const struct tbus_bus *bus, void (*visit)(void *context
     return error;
 }
 
+static void remove_name(void *bus, uint64_t id)
+{
+    shm_unlink(tbus_region_name(bus, id).text);
+}
+
+void tbus_bus_remove_regions(const struct tbus_bus *bus)
+{
+    tbus_bus_each_region(bus, remove_name, (void *)bus);
+}
+
 /*
  * A forked child that has not emitted yet still tests this region's gates, so the table stays
  * backed, and zeroed to send that child into libbus. The memory is freed by hand because in a

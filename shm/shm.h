@@ -48,6 +48,9 @@ bool tbus_bus_admits(const struct tbus_bus *bus, const struct stat *file);
 int tbus_bus_each_region(const struct tbus_bus *bus, void (*visit)(void *context, uint64_t id),
                          void *context);
 
+/* Removes the name of every region, whatever it holds. */
+void tbus_bus_remove_regions(const struct tbus_bus *bus);
+
 /* `type` is F_RDLCK, F_WRLCK or F_UNLCK. Never waits. */
 bool tbus_lock(int fd, enum tbus_lock which, short type);
 

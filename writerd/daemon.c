@@ -268,11 +268,6 @@ void daemon_rotate(struct daemon *daemon)
     output_seal(&daemon->output);
 }
 
-static void remove_region(void *bus, uint64_t id)
-{
-    shm_unlink(tbus_region_name(bus, id).text);
-}
-
 /* Nobody else knows this bus's name, so whatever stayed on it would stay for ever. */
 static void dissolve_bus(struct daemon *daemon)
 {
@@ -291,7 +286,7 @@ static void dissolve_bus(struct daemon *daemon)
         say("%zu traced %s still running, such as %u (%s); later events are not recorded", running,
             running == 1 ? "process is" : "processes are", example->pid, example->name);
     atomic_store(&daemon->host.bus.control->dissolved, true);
-    tbus_bus_each_region(&daemon->host.bus, remove_region, &daemon->host.bus);
+    tbus_bus_remove_regions(&daemon->host.bus);
 }
 
 /* No successor can find a region whose name is gone, so its process will go on unrecorded. */

@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #include "common/message.h"
+#include "common/number.h"
+#include "libcontrol/abandoned.h"
 #include "libcontrol/admin.h"
 #include "libcontrol/lease.h"
 #include "libcontrol/notes.h"
@@ -107,6 +109,11 @@ void host_open(struct host *host, const struct settings *settings, gid_t group)
     if (host->fd < 0)
         admin_refuse(&host->bus, host->fd);
     host->bus.control->writerd.pid = (uint32_t)getpid();
+    uint64_t events = settings->transient ? abandoned_buses_trim() : 0;
+    if (events)
+        say("freed the shared memory of earlier records that were killed, with %s events that they "
+            "had not stored",
+            count_text(events).text);
 }
 
 /* A restart with the same --enable keeps what `tracebus enable` and `disable` have changed. */

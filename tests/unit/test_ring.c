@@ -96,11 +96,6 @@ static void restart(struct rig *rig)
     rig->accounted = rig->accounted_at_release;
 }
 
-static void unlink_region(void *bus, uint64_t id)
-{
-    shm_unlink(tbus_region_name(bus, id).text);
-}
-
 static struct rig *open_rig(enum tbus_on_full on_full)
 {
     char name[32];
@@ -110,7 +105,7 @@ static struct rig *open_rig(enum tbus_on_full on_full)
     tbus_close();
     assert_int_equal(tbus_open(&options), 0);
     struct tbus_bus *bus = &tbus_program.config.bus;
-    tbus_bus_each_region(bus, unlink_region, bus);
+    tbus_bus_remove_regions(bus);
     shm_unlink(tbus_control_name(bus).text);
 
     /* The producer's own mapping, so that ThreadSanitizer sees both sides. */
