@@ -1,10 +1,23 @@
 #include "writerd/store/disk.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include "common/message.h"
 #include "common/ticks.h"
+
+/* The kernel's workers do not inherit a thread's CPUs, and would run on the application's. */
+static void confine_workers(struct io_uring *uring)
+{
+    cpu_set_t cpus;
+    int error = sched_getaffinity(0, sizeof cpus, &cpus) == 0
+                    ? io_uring_register_iowq_aff(uring, sizeof cpus, &cpus)
+                    : 0;
+    if (error < 0)
+        say("cannot keep io_uring's workers on writerd's CPUs: %s; use --io pwrite",
+            strerror(-error));
+}
 
 void disk_open(struct disk *disk, enum io_choice choice)
 {
@@ -16,6 +29,8 @@ void disk_open(struct disk *disk, enum io_choice choice)
     if (!error && (error = io_uring_get_events(&disk->uring)) < 0)
         io_uring_queue_exit(&disk->uring);
     disk->uses_uring = error >= 0;
+    if (disk->uses_uring)
+        confine_workers(&disk->uring);
     if (error < 0 && choice == IO_URING)
         die(STATUS_FAILURE, "io_uring is refused here (%s); use --io auto or --io pwrite",
             strerror(-error));
