@@ -5,10 +5,9 @@
 #include "shm/shm.h"
 
 _Static_assert((int)TBUS_NO_CPU == (int)PACK_NO_CPU, "a record's cpu is packed as it is");
-
-enum {
-    PREFETCH_RECORDS = 64
-};
+_Static_assert(sizeof(struct tbus_record) == PACK_RECORD_SIZE &&
+                   (int)TBUS_FIRST_SITE == (int)PACK_FIRST_SITE,
+               "the packer reads records as they are");
 
 enum step {
     STEP_BATCH = CURSOR_BATCH,
@@ -139,86 +138,12 @@ static enum step read_sync(struct cursor *cursor, const struct tbus_record *reco
     return STEP_AGAIN;
 }
 
-/* How many records the event with this tag takes, or 0 if it is no event or does not fit. */
-static inline uint32_t event_records(uint64_t tag, uint64_t room)
-{
-    uint32_t shape = (uint32_t)tag, words = tbus_shape_words(shape);
-    uint32_t blob_size = (uint32_t)(tag >> 48);
-    uint32_t records = tbus_event_records(words, blob_size);
-    bool sane = (shape & TBUS_SHAPE_SITE_MASK) >= TBUS_FIRST_SITE && words <= TBUS_MAX_WORDS &&
-                blob_size <= (shape & TBUS_SHAPE_BLOB ? TBUS_MAX_BLOB : 0) &&
-                (words > 0 || !(shape & TBUS_SHAPE_KEYED));
-    return sane && records <= room ? records : 0;
-}
-
-/* Packs events while they are as guessed. On its own, this loop has the registers that it needs. */
-__attribute__((noinline)) static const struct tbus_record *
-pack_guessed(struct packer *packer, const struct tbus_record *record, const struct tbus_record *end)
-{
-    struct pack_state state = packer->state;
-    uint64_t same_cpu = tbus_tag(0, (uint16_t)state.cpu, 0);
-    for (; record < end && !packer_is_full(packer, &state); record++) {
-        __builtin_prefetch(record + PREFETCH_RECORDS);
-        if (!packer_add_guessed(&state, pack_read(&record->ticks),
-                                pack_read(&record->tag) ^ same_cpu, record->words))
-            break;
-    }
-    packer->state = state;
-    return record;
-}
-
-/* Packs events until one is no event, or belongs in another batch. Returns where it stopped. */
-static inline __attribute__((always_inline)) const struct tbus_record *
-pack_records(struct packer *packer, const struct tbus_record *record, const struct tbus_record *end)
-{
-    while (record < end) {
-        __builtin_prefetch(record + PREFETCH_RECORDS); /* they are in another core's cache */
-        uint64_t tag = pack_read(&record->tag);
-        const uint64_t *words = (const uint64_t *)record + 2;
-        const uint64_t near[] = {pack_read(words), pack_read(words + 1)};
-        uint32_t shape = (uint32_t)tag, records = event_records(tag, (uint64_t)(end - record));
-        struct pack_event event = {pack_read(&record->ticks),       shape,
-                                   (uint16_t)(tag >> 32),           words,
-                                   words + tbus_shape_words(shape), (uint32_t)(tag >> 48)};
-        enum pack_result result = records ? packer_add_near(packer, &event, near) : PACK_REFUSED;
-        if (result == PACK_REFUSED)
-            break;
-        record += records;
-        if (result == PACK_GUESSED && records == 1)
-            record = pack_guessed(packer, record, end);
-    }
-    return record;
-}
-
-__attribute__((noinline)) static const struct tbus_record *
-pack_portably(struct packer *packer, const struct tbus_record *record,
-              const struct tbus_record *end)
-{
-    return pack_records(packer, record, end);
-}
-
-/* The same code, with instructions that size and shift a varint faster. */
-#if defined(__x86_64__)
-#define HAS_BIT_INSTRUCTIONS() __builtin_cpu_supports("bmi2")
-__attribute__((target("bmi2,lzcnt")))
-#else
-#define HAS_BIT_INSTRUCTIONS() false
-#endif
-__attribute__((noinline)) static const struct tbus_record *
-pack_with_bit_instructions(struct packer *packer, const struct tbus_record *record,
-                           const struct tbus_record *end)
-{
-    return pack_records(packer, record, end);
-}
-
 static enum step read_events(struct cursor *cursor, const struct tbus_record *start, uint64_t room,
                              struct packer *packer, struct batch *batch)
 {
     packer_start(packer, pack_read(&start->ticks));
-    const struct tbus_record *record = HAS_BIT_INSTRUCTIONS() && !cursor->portable
-                                           ? pack_with_bit_instructions(packer, start, start + room)
-                                           : pack_portably(packer, start, start + room);
-    if (record == start || !still_intact(cursor))
+    size_t taken = packer_add_records(packer, start, room);
+    if (taken == 0 || !still_intact(cursor))
         return nonsense(cursor);
 
     cursor_describe(cursor, batch);
@@ -228,15 +153,14 @@ static enum step read_events(struct cursor *cursor, const struct tbus_record *st
     batch->stalled_ticks = cursor->sync.stalled_ticks;
     cursor->sync.stalled_ticks = cursor->sync.lost_ends = cursor->sync.lost_begins = 0;
     cursor->sync.written = batch->to.written;
-    cursor->at = (struct cursor_mark){cursor->at.position + (uint64_t)(record - start), batch->to,
-                                      batch->last_ticks};
+    cursor->at = (struct cursor_mark){cursor->at.position + taken, batch->to, batch->last_ticks};
     return STEP_BATCH;
 }
 
 /* Passes an event that is in a segment already. */
 static enum step skip_event(struct cursor *cursor, const struct tbus_record *record, uint64_t room)
 {
-    uint32_t records = event_records(pack_read(&record->tag), room);
+    uint32_t records = pack_event_records(pack_read(&record->tag), room);
     uint64_t ticks = pack_read(&record->ticks);
     if (records == 0 || !still_intact(cursor))
         return nonsense(cursor);

@@ -20,7 +20,6 @@ struct cursor_mark {
 struct cursor {
     struct tbus_ring_map map;
     struct cursor_mark at;
-    bool portable;         /* for tests: pack with the code that every CPU runs */
     bool synced;           /* `sync` describes the records at the position */
     struct tbus_sync sync; /* the last one, with `written` kept up to date */
 };

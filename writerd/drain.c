@@ -285,7 +285,8 @@ static void drain_batches(struct drainer *drainer, struct stream *stream, bool c
         bool has_events = result == CURSOR_BATCH && !batch.loss;
         if (drainer->source)
             drainer->source->note_thread(drainer->source, stream,
-                                         has_events ? drainer->packer.state.cpu : PACK_NO_CPU);
+                                         has_events ? packer_last_cpu(&drainer->packer)
+                                                    : PACK_NO_CPU);
         if (result == CURSOR_EMPTY && consume)
             release_passed(drainer, stream);
         if (result != CURSOR_BATCH)

@@ -10,7 +10,7 @@
 #include "common/alloc.h"
 #include "libbus/state.h"
 #include "libcontrol/cursor.h"
-#include "libsegment/unpack.h"
+#include "tests/fabric/fabric.h"
 #include "tests/unit/unit.h"
 
 enum {
@@ -46,22 +46,14 @@ static void emit(struct rig *rig)
         TBUS_MARK("small", TBUS_U64("n", n));
 }
 
-static void check_events(struct rig *rig, const struct batch *batch)
+static void check_event(void *context, const struct pack_event *event)
 {
-    struct unpacker unpacker;
-    void *memory = xcalloc(1, unpacker_size(batch));
-    memcpy(unpacker_start(&unpacker, batch, memory), rig->packer.body, batch->body_size);
-    for (uint64_t i = batch->from.written; i < batch->to.written; i++) {
-        uint64_t words[TBUS_MAX_WORDS] = {0};
-        const struct unpack_slot *event = unpacker_next(&unpacker, &unpacker.state, words);
-        uint64_t n = rig->accounted++;
-        assert_non_null(event);
-        assert_int_equal(words[0], n);
-        assert_int_equal(event->blob_size, text_size(n));
-        if (text_size(n) > 0)
-            assert_memory_equal(event->blob, text + n % 256, text_size(n));
-    }
-    free(memory);
+    struct rig *rig = context;
+    uint64_t n = rig->accounted++;
+    assert_int_equal(event->words[0], n);
+    assert_int_equal(event->blob_size, text_size(n));
+    if (text_size(n) > 0)
+        assert_memory_equal(event->blob, text + n % 256, text_size(n));
 }
 
 static bool read_batch(struct rig *rig)
@@ -76,7 +68,7 @@ static bool read_batch(struct rig *rig)
         rig->lost += batch.to.written + batch.to.dropped - rig->accounted;
         rig->accounted = batch.to.written + batch.to.dropped;
     } else {
-        check_events(rig, &batch);
+        assert_true(fabric_unpack(&batch, rig->packer.body, check_event, rig));
     }
     return true;
 }
@@ -178,7 +170,7 @@ static void portable_code_packs_the_same_bytes(void **state)
             TBUS_MARK("random", TBUS_U64("a", next_random(&seed) >> i % 64), TBUS_I64("b", -i));
         }
         struct cursor twin = rig->cursor;
-        twin.portable = true;
+        portable->portable = true;
         struct batch own, other;
         while (cursor_next(&rig->cursor, UINT64_MAX, &rig->packer, &own) == CURSOR_BATCH) {
             assert_int_equal(cursor_next(&twin, UINT64_MAX, portable, &other), CURSOR_BATCH);

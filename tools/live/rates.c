@@ -2,8 +2,6 @@
 
 #include <xxhash.h>
 
-#include "libsegment/unpack.h"
-
 enum {
     MOST_RECORDS_A_POLL = 1 << 16 /* of one ring: beyond that, a sample must do */
 };
@@ -37,24 +35,14 @@ static struct name_count *name_of(struct rates *rates, struct process_count *pro
     return count;
 }
 
-static void count_batch(struct sample *sample, struct buffer *memory, const struct packer *packer,
+static void count_batch(struct sample *sample, const struct packer *packer,
                         const struct batch *batch)
 {
-    struct unpacker unpacker;
-    memcpy(unpacker_start(&unpacker, batch, buffer_room(memory, unpacker_size(batch))),
-           packer->body, batch->body_size);
-    size_t first = sample->sites.count;
-    for (uint32_t i = 0; i < batch->slot_count; i++)
+    for (uint32_t i = 0; i < batch->slot_count; i++) {
+        const struct pack_slot *slot = &packer->slots[i];
         *array_push(&sample->sites) =
-            (struct site_count){packer->slots[i].shape & TBUS_SHAPE_SITE_MASK};
-    uint64_t words[TBUS_MAX_WORDS];
-    for (uint64_t left = batch->to.written - batch->from.written; left > 0; left--) {
-        const struct unpack_slot *slot = unpacker_next(&unpacker, &unpacker.state, words);
-        if (!slot)
-            return;
-        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): each slot was pushed above */
-        sample->sites.items[first + (size_t)(slot - unpacker.slots - 1)].events++;
-        sample->events++;
+            (struct site_count){slot->shape & TBUS_SHAPE_SITE_MASK, slot->events};
+        sample->events += slot->events;
     }
 }
 
@@ -70,7 +58,7 @@ static void read_ring(struct rates *rates, struct process_count *process, struct
     struct batch batch;
     for (bool more = true; more && cursor_next(cursor, head, packer, &batch) == CURSOR_BATCH;) {
         if (!batch.loss)
-            count_batch(&sample, &rates->unpacked, packer, &batch);
+            count_batch(&sample, packer, &batch);
         more = cursor->at.position < head || !batch.loss;
     }
 
@@ -202,5 +190,4 @@ void rates_free(struct rates *rates)
     free(rates->names.items);
     map_free(&rates->by_id);
     map_free(&rates->by_name);
-    buffer_free(&rates->unpacked);
 }

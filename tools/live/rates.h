@@ -31,7 +31,6 @@ struct rates {
     struct map by_id, by_name;
     uint64_t polls;
     bool sampled; /* rings lapped us, so the counts by name are estimates */
-    struct buffer unpacked;
 };
 
 /* Reads what is new in every ring. The first call only finds the present. */
