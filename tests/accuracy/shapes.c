@@ -20,7 +20,7 @@
 #include "common.h"
 
 /* Release 1.0 has no tasks, and is measured too. */
-void tbus_task_switch(uint64_t id) __attribute__((weak)); /* NOLINT(*-redundant-declaration) */
+void tbus_task_switch(uint64_t task) __attribute__((weak)); /* NOLINT(*-redundant-declaration) */
 
 enum {
     MAX_NAMES = 512,
@@ -165,7 +165,7 @@ static void run_script(int script, struct plan_timers *timers)
             timers->pending[timers->count++].script = (int)op->b;
             break;
         case OP_GATE:
-            if (++shared->arrivals[op->a] != op->b)
+            if (atomic_fetch_add(&shared->arrivals[op->a], 1) + 1 != op->b)
                 return;
             break;
         case OP_POST:
@@ -192,7 +192,7 @@ static void run_script(int script, struct plan_timers *timers)
 
 static void count_finished(uint64_t messages)
 {
-    if ((shared->unfinished -= messages) == 0)
+    if (atomic_fetch_sub(&shared->unfinished, messages) == messages)
         sem_post(&shared->idle);
 }
 
