@@ -7,6 +7,7 @@
 
 #include "common/map.h"
 #include "libanalysis/spans.h"
+#include "tools/input.h"
 #include "tools/output.h"
 
 enum {
