@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "common/message.h"
 #include "libsymbols/code_names.h"
 #include "libsymbols/modules.h"
 
@@ -50,18 +49,6 @@ struct symbols *symbols_open(struct tbus_reader *reader, const struct symbols_op
         .context = options->context,
     };
     return symbols;
-}
-
-static void say_warning(void *context, const char *message)
-{
-    say("%s", message);
-}
-
-struct symbols *symbols_new(struct tbus_reader *reader, const char *const *folders,
-                            size_t folder_count, bool quiet)
-{
-    return symbols_open(
-        reader, &(struct symbols_options){folders, folder_count, quiet ? NULL : say_warning});
 }
 
 static struct module *module_of(const struct symbols *symbols, uint32_t process, uint64_t id)

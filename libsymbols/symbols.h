@@ -18,10 +18,6 @@ struct symbols_options {
 /* The result is for one thread at a time. */
 struct symbols *symbols_open(struct tbus_reader *reader, const struct symbols_options *options);
 
-/* `folders` must outlive the result. With `quiet`, missing binaries go unmentioned. */
-struct symbols *symbols_new(struct tbus_reader *reader, const char *const *folders,
-                            size_t folder_count, bool quiet);
-
 /* Makes a traced function's event an ordinary one, which is valid until the next call. */
 const struct tbus_event *symbols_name_event(struct symbols *symbols,
                                             const struct tbus_event *event);
