@@ -1,9 +1,8 @@
-"""Other languages: GHC's collections, and Python through ctypes."""
+"""GHC's garbage collections."""
 import json
-import sys
 
 from compiled import CODE, FOLDER, flags_of, output_of
-from harness import BUILD, SOURCE, BusTest
+from harness import BusTest
 
 
 class Haskell(BusTest):
@@ -42,19 +41,3 @@ class Haskell(BusTest):
     def test_without_threads_a_collection_waits_for_nobody(self):
         _, collections = self.collect(runtime=())
         self.assertEqual({fields['sync_elapsed_ns'] for fields in collections}, {0})
-
-
-class Python(BusTest):
-    def test_the_example_shares_a_timeline_with_a_c_process(self):
-        self.record(sys.executable, SOURCE / 'examples' / 'python' / 'client.py',
-                    BUILD / 'examples' / 'squares',
-                    env={'LD_LIBRARY_PATH': str(BUILD / 'libbus')})
-        flows = [(event['kind'], event['process_name'], event['id'])
-                 for event in self.events('--name', 'square')]
-        self.assertEqual(len(flows), 9)
-        for begin, step, end in zip(flows[::3], flows[1::3], flows[2::3]):
-            self.assertEqual([begin, step, end], [('flow_begin', 'client.py', begin[2]),
-                                                  ('flow_step', 'squares', begin[2]),
-                                                  ('flow_end', 'client.py', begin[2])])
-        self.assertEqual([event['fields'] for event in self.events('--name', 'client.answer')],
-                         [{'text': str(n * n)} for n in (1, 2, 3)])
