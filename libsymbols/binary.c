@@ -156,8 +156,8 @@ static void set_source(struct source_frame *frame, struct compilation_unit *unit
 }
 
 /* Adds lines to the first frame and, if `with_inlined`, further frames. Returns their number. */
-static size_t add_sources(struct compilation_unit *unit, uint64_t address, bool with_inlined,
-                          struct source_frame *frames)
+static size_t add_sources(struct binary *binary, struct compilation_unit *unit, uint64_t address,
+                          bool with_inlined, struct source_frame *frames)
 {
     size_t count = 1;
     const struct range *function = ranges_find(&unit->functions, address);
@@ -171,9 +171,14 @@ static size_t add_sources(struct compilation_unit *unit, uint64_t address, bool 
             continue;
         set_source(&frames[count - 1], unit, number_of(&scope, DW_AT_call_file),
                    number_of(&scope, DW_AT_call_line));
-        char *name = with_inlined && count < MAX_INLINE_DEPTH ? name_of(&scope) : NULL;
-        if (!name)
+        if (!with_inlined || count == MAX_INLINE_DEPTH)
             return count;
+        char *name = name_of(&scope);
+        if (!name) {
+            note_dwarf_problem(binary, "gives an inlined function no name; with gcc, do not "
+                                       "combine -flto and -gsplit-dwarf");
+            return count;
+        }
         frames[count++] = (struct source_frame){.function = name};
     }
     const struct line_row *row = line_table_find(&unit->lines, address);
@@ -204,7 +209,7 @@ size_t binary_look_up(struct binary *binary, uint64_t address, struct source_fra
     struct compilation_unit *unit = unit_at(binary, address);
     /* DWARF describes one of the functions that were folded, and another may have been called. */
     if (unit)
-        return add_sources(unit, address, !function.folded, frames);
+        return add_sources(binary, unit, address, !function.folded, frames);
     return frames->function ? 1 : 0;
 }
 

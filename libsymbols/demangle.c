@@ -40,6 +40,10 @@ static char *demangle_with(const char *symbol, int options)
     }
     for (size_t i = 0; i < ARRAY_SIZE(clone_suffixes); i++)
         cut_at(plain, clone_suffixes[i]);
+    /* clang's LTO numbers static functions of one name, as in flush.3, and gcc its nested ones. */
+    char *dot = strchr(plain, '.');
+    if (dot && dot > plain && dot[1 + strspn(dot + 1, "0123456789")] == '\0')
+        *dot = '\0';
     return plain;
 }
 

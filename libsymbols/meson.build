@@ -21,5 +21,7 @@ symbols_needs = [
 
 symbols = declare_dependency(
   dependencies: symbols_needs,
+  # libiberty has an xcalloc() and an xrealloc() of its own. This links common/alloc.c before them.
+  link_args: '-Wl,--undefined=array_reserve',
   link_with: static_library('symbols', symbols_sources, dependencies: symbols_needs),
 )
