@@ -5,12 +5,13 @@ if python_folder.startswith('/usr/local/lib/python3/')
 endif
 
 # The build folder holds the whole package, so PYTHONPATH=build/bindings/python finds it.
-python_installation.extension_module('_native', python_sources,
+python_module = python_installation.extension_module('_native', python_sources,
   dependencies: [python_headers.as_system(), bus_static],
   link_args: '-Wl,--exclude-libs,ALL',
   install: true,
   install_dir: python_folder,
 )
+alias_target('python-package', python_module)
 
 foreach name : ['__init__.py', '_decorator.py', '_native.pyi', '_setup.py', '_tasks.py', 'py.typed']
   configure_file(input: name, output: name, copy: true, install_dir: python_folder)
