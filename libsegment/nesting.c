@@ -59,7 +59,7 @@ void nestings_add_batch(struct nestings *nestings, const struct batch *batch, vo
 {
     struct nesting next = {batch->source,       batch->stream,     batch->thread,
                            batch->from.written, batch->to.written, .closes = batch->lost_ends};
-    next.clears = batch->loss && batch->loss != TBUS_LOSS_FULL;
+    next.clears = batch->loss && batch->loss != TBUS_LOSS_FULL && batch->loss != TBUS_LOSS_OMITTED;
     struct nesting *nesting = extend(nestings, &next);
     if (!nesting)
         return;

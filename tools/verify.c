@@ -48,9 +48,12 @@ static struct tbus_reader_totals count_selected(struct input *input)
 static void print_json(const struct tbus_reader_totals *totals)
 {
     printf("{\"segments\":%" PRIu64 ",\"events\":%" PRIu64 ",\"lost\":%" PRIu64
-           ",\"unknown_losses\":%" PRIu64 ",\"damaged_blocks\":%" PRIu64 "}\n",
+           ",\"unknown_losses\":%" PRIu64 ",\"damaged_blocks\":%" PRIu64,
            totals->segments, totals->events, totals->lost, totals->unknown_losses,
            totals->damaged_blocks);
+    if (totals->omitted > 0)
+        printf(",\"omitted\":%" PRIu64, totals->omitted);
+    puts("}");
 }
 
 static void print_text(const struct tbus_reader_totals *totals)
@@ -58,6 +61,8 @@ static void print_text(const struct tbus_reader_totals *totals)
     printf("segments        %s\n", count_text(totals->segments).text);
     printf("events          %s\n", count_text(totals->events).text);
     printf("lost            %s\n", count_text(totals->lost).text);
+    if (totals->omitted > 0)
+        printf("omitted         %s\n", count_text(totals->omitted).text);
     if (totals->unknown_losses > 0)
         printf("unknown losses  %s\n", count_text(totals->unknown_losses).text);
     printf("damaged blocks  %s\n", count_text(totals->damaged_blocks).text);

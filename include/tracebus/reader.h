@@ -80,10 +80,11 @@ enum tbus_loss {
     TBUS_LOSS_CORRUPT = 4,     /* the program wrecked its ring; the count is unknown */
     TBUS_LOSS_MISSING = 5,     /* in a segment or block that is not in the input */
     /* The next two lose context switches or other evidence, and no event of a program. */
-    TBUS_LOSS_KERNEL = 6,   /* the kernel dropped them */
-    TBUS_LOSS_UNKEPT = 7,   /* they aged out of a flight recorder, or their segment is absent */
-    TBUS_LOSS_EVICTED = 8,  /* a dead process's events, freed before any writerd stored them */
-    TBUS_LOSS_DISK_FULL = 9 /* writerd left them out, to keep room on the disk */
+    TBUS_LOSS_KERNEL = 6,    /* the kernel dropped them */
+    TBUS_LOSS_UNKEPT = 7,    /* they aged out of a flight recorder, or their segment is absent */
+    TBUS_LOSS_EVICTED = 8,   /* a dead process's events, freed before any writerd stored them */
+    TBUS_LOSS_DISK_FULL = 9, /* writerd left them out, to keep room on the disk */
+    TBUS_LOSS_OMITTED = 10   /* left out on purpose, by writerd --keep-slow */
 };
 
 #define TBUS_COUNT_UNKNOWN UINT64_MAX
@@ -141,6 +142,7 @@ struct tbus_reader_totals {
     int64_t first;  /* the time that the whole input covers */
     int64_t last;
     enum tbus_timebase clock; /* never AUTO */
+    uint64_t omitted;         /* left out on purpose, and not counted in `lost` */
 };
 
 #pragma GCC visibility push(default)

@@ -80,16 +80,17 @@ static inline bool timeline_loses_evidence(const struct tbus_event *loss)
            loss->as.lost.reason == TBUS_LOSS_UNKEPT;
 }
 
-/* Adds an event to `events`, `lost` or `unknown_losses`, if it counts as any. */
+/* Adds an event to `events`, `lost`, `omitted` or `unknown_losses`, if it counts as any. */
 static inline void timeline_count(struct tbus_reader_totals *totals, const struct tbus_event *event)
 {
     totals->events += timeline_site(event)->counted;
     if (__builtin_expect(event->kind != TBUS_KIND_LOST, 1) || timeline_loses_evidence(event))
         return;
+    uint64_t *sum = event->as.lost.reason == TBUS_LOSS_OMITTED ? &totals->omitted : &totals->lost;
     if (event->as.lost.count == TBUS_COUNT_UNKNOWN)
         totals->unknown_losses++;
-    else if (__builtin_add_overflow(totals->lost, event->as.lost.count, &totals->lost))
-        totals->lost = UINT64_MAX;
+    else if (__builtin_add_overflow(*sum, event->as.lost.count, sum))
+        *sum = UINT64_MAX;
 }
 
 /* Counts and passes over the decoded events that come next on one thread. None is a loss. */
