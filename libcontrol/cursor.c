@@ -84,6 +84,11 @@ static enum step report_loss(struct cursor *cursor, struct batch *batch, struct 
     cursor_describe(cursor, batch);
     batch_start_loss(batch, first_ticks);
     batch->loss = to.written > place->written ? TBUS_LOSS_OVERWRITTEN : TBUS_LOSS_FULL;
+    if (to.written > place->written &&
+        to.written <= atomic_load(&cursor->map.ring->skipped_written))
+        batch->loss = atomic_load(&cursor->map.ring->skip_reason) == TBUS_LOSS_DISK_FULL
+                          ? TBUS_LOSS_DISK_FULL
+                          : TBUS_LOSS_MISSING;
     place->written = MAX(place->written, to.written);
     place->dropped = MAX(place->dropped, to.dropped);
     batch->to = *place;

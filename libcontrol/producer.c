@@ -1,5 +1,6 @@
 #include "libcontrol/producer.h"
 
+#include <sys/param.h>
 #include <unistd.h>
 
 static struct tbus_tally *tally_of(const struct producer *producer)
@@ -153,7 +154,8 @@ bool stream_has_news(const struct stream *stream)
     const struct cursor *cursor = &stream->cursor;
     if (stream->ended)
         return false;
-    if (stream->corrupt || (stream->owes_account && !stream->accounted) || stream->producer->dead)
+    if (stream->corrupt || (stream->owes_account && !stream->accounted) || stream->producer->dead ||
+        stream->left_out.loss)
         return true;
     if (!cursor->map.ring)
         return stream_loss_count(stream).events != cursor->at.place.dropped;
@@ -164,11 +166,22 @@ bool stream_has_news(const struct stream *stream)
 
 void stream_release(struct stream *stream, struct cursor_mark mark)
 {
+    /* The tail may be ahead of its counts: see stream_release_unstored(). */
+    mark.position = MAX(mark.position, stream->stored.position);
     stream->stored = mark;
     if (stream->cursor.map.ring)
         cursor_release(stream->cursor.map.ring, mark);
     else if (stored_count_of(stream))
         atomic_store(stored_count_of(stream), mark.place.dropped);
+}
+
+void stream_release_unstored(struct stream *stream, struct cursor_mark mark, enum tbus_loss reason)
+{
+    struct tbus_ring *ring = stream->cursor.map.ring;
+    atomic_store(&ring->skip_reason, reason);
+    atomic_store(&ring->skipped_written, mark.place.written);
+    stream_release(stream,
+                   (struct cursor_mark){mark.position, stream->stored.place, stream->stored.ticks});
 }
 
 void stream_note_copied(struct stream *stream, struct cursor_mark mark)
@@ -214,4 +227,5 @@ void stream_rewind(struct stream *stream)
         cursor->at = stream->stored;
     stream->ended = stream->end_stored;
     stream->accounted = false;
+    stream->left_out.loss = 0;
 }

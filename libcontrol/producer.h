@@ -21,8 +21,11 @@ struct stream {
     struct cursor_mark stored; /* as far as the last receipt */
     uint64_t head;             /* when the sweep looked, and so how far it drains */
     struct map sites; /* kind << 32 | shape, by id. Not the producer's, so that it needs no lock. */
-    bool corrupt;     /* it is not read again */
-    bool ended;       /* its corruption or its end has been reported */
+    struct batch left_out; /* events that are yet to be reported as one loss, if `loss` is set */
+    struct cursor_mark left_out_end;
+    int64_t left_out_since;
+    bool corrupt; /* it is not read again */
+    bool ended;   /* its corruption or its end has been reported */
     bool end_stored;
     bool accounted;    /* since the last rewind */
     bool owes_account; /* what was stored has been deleted, and is to be counted lost */
@@ -90,6 +93,9 @@ void stream_note_copied(struct stream *stream, struct cursor_mark mark);
 
 /* Records, here and in shared memory, that all before the mark is in a segment. */
 void stream_release(struct stream *stream, struct cursor_mark mark);
+
+/* Frees the ring up to the mark, though what lies before it is in no segment yet. */
+void stream_release_unstored(struct stream *stream, struct cursor_mark mark, enum tbus_loss reason);
 
 /* Moves the cursor to the present, past all events and losses. It overwrites `scratch`. */
 void stream_skip(struct stream *stream, struct packer *scratch);

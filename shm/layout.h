@@ -145,7 +145,9 @@ struct tbus_ring {
     _Atomic uint64_t stored_dropped;
     _Atomic uint32_t waiting; /* a futex: set by a producer that sleeps, cleared to wake it */
     _Atomic uint64_t stored_ticks;
-    _Atomic uint64_t copied; /* events, written or dropped, that a snapshot accounts for */
+    _Atomic uint64_t copied;          /* events, written or dropped, that a snapshot accounts for */
+    _Atomic uint64_t skipped_written; /* the tail has passed events up to this count unstored, */
+    _Atomic uint32_t skip_reason;     /* and a successor reports them lost for this reason */
 
     /* The producer's: the block of chunk n is at n % TBUS_RING_SLOTS. See tbus_block(). */
     TBUS_APART _Atomic uint32_t blocks[TBUS_RING_SLOTS];

@@ -15,7 +15,7 @@ struct crew {
     struct stream *const *streams; /* NULL tells a member to exit */
     size_t count;
     _Atomic size_t next;
-    bool consume;
+    bool consume, everything;
     size_t size;
     struct member members[];
 };
@@ -27,7 +27,7 @@ static void drain_share(struct crew *crew, struct drainer *drainer)
          (i = atomic_fetch_add_explicit(&crew->next, 1, memory_order_relaxed)) < crew->count;) {
         struct stream *stream = crew->streams[i];
         bool pressed = stream->head - stream->cursor.at.position > stream->cursor.map.capacity / 16;
-        drain_stream(drainer, stream, crew->consume);
+        drain_stream(drainer, stream, crew->consume, crew->everything);
         /* A filling ring should not wait for the others before its write starts. */
         if (pressed)
             output_send(drainer->output);
@@ -67,11 +67,13 @@ struct crew *crew_start(struct output *output, struct event_source *source, size
     return crew;
 }
 
-void crew_drain(struct crew *crew, struct stream *const *streams, size_t count, bool consume)
+void crew_drain(struct crew *crew, struct stream *const *streams, size_t count, bool consume,
+                bool everything)
 {
     crew->streams = streams;
     crew->count = count;
     crew->consume = consume;
+    crew->everything = everything;
     atomic_store_explicit(&crew->next, 0, memory_order_relaxed);
     size_t called = count < crew->size ? count : crew->size;
     for (size_t i = 1; i < called; i++)

@@ -9,7 +9,8 @@ struct crew;
 struct crew *crew_start(struct output *output, struct event_source *source, size_t size);
 
 /* Drains each of these streams, on whichever thread is free, and returns when all are done. */
-void crew_drain(struct crew *crew, struct stream *const *streams, size_t count, bool consume);
+void crew_drain(struct crew *crew, struct stream *const *streams, size_t count, bool consume,
+                bool everything);
 
 /* The main thread's. */
 struct drainer *crew_drainer(const struct crew *crew);

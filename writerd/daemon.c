@@ -164,8 +164,9 @@ void daemon_sweep(struct daemon *daemon, enum sweep_reach reach, int64_t now)
     if (daemon->output.error)
         return;
     crew_drain(daemon->crew, daemon->sweep.due.streams.items, daemon->sweep.due.streams.count,
-               settings_consume(daemon->settings));
-    if (daemon->kernel && reach >= SWEEP_FLUSH)
+               settings_consume(daemon->settings), reach == SWEEP_EVERYTHING);
+    if (daemon->kernel && reach >= SWEEP_FLUSH &&
+        (reach == SWEEP_EVERYTHING || !output_is_short_of_space(&daemon->output)))
         daemon->kernel->store(daemon->kernel, &daemon->output, reach == SWEEP_EVERYTHING);
     notices_drain(&daemon->notices, crew_drainer(daemon->crew));
     output_send(&daemon->output);

@@ -1,6 +1,10 @@
 #include "writerd/drain.h"
 
+#include <sys/param.h>
+
 #include "common/message.h"
+
+#define LEFT_OUT_INTERVAL (10 * SECOND) /* between reports, while the disk stays full */
 
 _Static_assert((int)TBUS_ENTRY_FIRST_ANNOTATION == (int)ITEM_FIRST_ANNOTATION,
                "an annotation keeps its type on its way into a segment");
@@ -146,8 +150,8 @@ static void stamp_now(struct batch *batch)
 }
 
 /* Returns false if the output has failed, or if the batch shows its stream to be corrupt. */
-static bool store(struct drainer *drainer, struct stream *stream, struct batch *batch,
-                  void (*redeem)(void *stream, struct cursor_mark mark))
+static bool store_at(struct drainer *drainer, struct stream *stream, struct batch *batch,
+                     struct cursor_mark end, void (*redeem)(void *stream, struct cursor_mark mark))
 {
     batch->source = stream->producer->source.id;
     batch->stream = stream->number;
@@ -171,12 +175,54 @@ static bool store(struct drainer *drainer, struct stream *stream, struct batch *
     if (sound && redeem == redeem_progress)
         producer_note_write(stream->producer, true);
     output_commit(drainer->output, batch, sound ? &drainer->block : NULL,
-                  redeem ? &(struct receipt){redeem, stream, stream->cursor.at} : NULL);
+                  redeem ? &(struct receipt){redeem, stream, end} : NULL);
     if (!sound) {
         stream->corrupt = true;
         stream->cursor.at.place = batch->from;
     }
     return sound;
+}
+
+static bool store(struct drainer *drainer, struct stream *stream, struct batch *batch,
+                  void (*redeem)(void *stream, struct cursor_mark mark))
+{
+    return store_at(drainer, stream, batch, stream->cursor.at, redeem);
+}
+
+/* Returns false if the output has failed. */
+static bool report_left_out(struct drainer *drainer, struct stream *stream)
+{
+    struct batch batch = stream->left_out;
+    stream->left_out.loss = 0;
+    return !batch.loss || store_at(drainer, stream, &batch, stream->left_out_end, redeem_progress);
+}
+
+/* Counts a batch of events instead of storing it. One report serves many, to spare the disk. */
+static bool leave_out(struct drainer *drainer, struct stream *stream, const struct batch *batch)
+{
+    struct batch *loss = &stream->left_out;
+    if (loss->thread != batch->thread && !report_left_out(drainer, stream))
+        return false;
+    if (!loss->loss) {
+        cursor_describe(&stream->cursor, loss);
+        loss->loss = TBUS_LOSS_DISK_FULL;
+        loss->from = batch->from;
+        batch_start_loss(loss, batch->first_ticks);
+        stream->left_out_since = tbus_monotonic_ns();
+    }
+    loss->to = batch->to;
+    loss->last_ticks = MAX(batch->last_ticks, loss->first_ticks);
+    stream->left_out_end = stream->cursor.at;
+    return true;
+}
+
+/* The events before those must be in a file first, in case their write fails. */
+static void release_left_out(struct drainer *drainer, struct stream *stream)
+{
+    pthread_mutex_lock(&drainer->output->lock);
+    if (stream->left_out.loss && stream->stored.place.written == stream->left_out.from.written)
+        stream_release_unstored(stream, stream->left_out_end, TBUS_LOSS_DISK_FULL);
+    pthread_mutex_unlock(&drainer->output->lock);
 }
 
 static enum cursor_result next_ringless(struct stream *stream, struct batch *batch)
@@ -268,7 +314,8 @@ static void send_early(struct drainer *drainer, const struct stream *stream, uin
     }
 }
 
-static void drain_batches(struct drainer *drainer, struct stream *stream, bool consume)
+static void drain_batches(struct drainer *drainer, struct stream *stream, bool consume,
+                          bool everything)
 {
     if (stream->owes_account && !stream->accounted)
         account_for_vanished(drainer, stream);
@@ -291,15 +338,26 @@ static void drain_batches(struct drainer *drainer, struct stream *stream, bool c
             release_passed(drainer, stream);
         if (result != CURSOR_BATCH)
             break;
-        if (!store(drainer, stream, &batch,
-                   consume                             ? redeem_progress
-                   : drainer->output->settings->flight ? redeem_copy
-                                                       : NULL) &&
-            !stream->corrupt)
+        bool done = has_events && output_is_short_of_space(drainer->output)
+                        ? leave_out(drainer, stream, &batch)
+                        : report_left_out(drainer, stream) &&
+                              store(drainer, stream, &batch,
+                                    consume                             ? redeem_progress
+                                    : drainer->output->settings->flight ? redeem_copy
+                                                                        : NULL);
+        if (!done && !stream->corrupt)
             return;
         send_early(drainer, stream, &sent);
         /* A live producer may be losing events as fast as we can report them. */
         more = stream->producer->dead || stream->cursor.at.position < stream->head || !batch.loss;
+    }
+    if (stream->left_out.loss) {
+        release_left_out(drainer, stream);
+        bool due = everything || stream->corrupt || stream->producer->dead ||
+                   !output_is_short_of_space(drainer->output) ||
+                   tbus_monotonic_ns() - stream->left_out_since >= LEFT_OUT_INTERVAL;
+        if (due && !report_left_out(drainer, stream))
+            return;
     }
     if (stream->corrupt)
         report_corruption(drainer, stream);
@@ -307,10 +365,10 @@ static void drain_batches(struct drainer *drainer, struct stream *stream, bool c
         report_end(drainer, stream);
 }
 
-void drain_stream(struct drainer *drainer, struct stream *stream, bool consume)
+void drain_stream(struct drainer *drainer, struct stream *stream, bool consume, bool everything)
 {
     drainer->stream = stream;
-    drain_batches(drainer, stream, consume);
+    drain_batches(drainer, stream, consume, everything);
     drainer->stream = NULL;
 }
 

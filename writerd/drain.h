@@ -24,7 +24,7 @@ void drainer_free(struct drainer *drainer);
  * Drains up to `stream->head`, and reports the stream's end if its process is dead. With `consume`
  * the ring is released as the writes complete; without, it is only read.
  */
-void drain_stream(struct drainer *drainer, struct stream *stream, bool consume);
+void drain_stream(struct drainer *drainer, struct stream *stream, bool consume, bool everything);
 
 /* Stores a batch of writerd's own making, whose events are in the drainer's packer. */
 void drain_own_batch(struct drainer *drainer, struct batch *batch, const struct source *source,

@@ -22,6 +22,7 @@ writerd_sources = files(
   'refill.c',
   'relay.c',
   'store/retention.c',
+  'store/space.c',
   'sweep.c',
   'modes/deaths.c',
   'modes/fate.c',

@@ -47,6 +47,13 @@ static void some_command(const struct option_spec *spec, const char *text, void 
     option_text(spec, text, target);
 }
 
+static void keep_free(const struct option_spec *spec, const char *text, void *target)
+{
+    struct settings *settings = target;
+    option_size(spec, text, &settings->keep_free);
+    settings->chose_keep_free = true;
+}
+
 static void add_text(const struct option_spec *spec, const char *text, void *target)
 {
     (void)spec;
@@ -101,6 +108,7 @@ const struct option_spec writerd_options[] = {
     {"keep-size", "SIZE", "delete the oldest sealed segments beyond this total", some_size,
      AT(keep_size)},
     {"keep-age", "AGE", "delete sealed segments older than this", some_time, AT(keep_age)},
+    {"keep-free", "SIZE", "leave this much of the disk free (a tenth, at most 1G)", keep_free},
     {"on-rotate", "COMMAND", "run this on each sealed segment, until it succeeds", some_command,
      AT(on_rotate)},
     {"sync-interval", "TIME", "sync the open segment this often (5s)", some_time,

@@ -40,6 +40,8 @@ struct settings {
     int64_t segment_age;
     uint64_t keep_size;
     int64_t keep_age;
+    uint64_t keep_free;
+    bool chose_keep_free;
     const char *on_rotate;
     int64_t sync_interval;
     uint64_t ring_size;

@@ -48,6 +48,8 @@ static void shared_memory(void **state)
     AT(tbus_ring, waiting, 280);
     AT(tbus_ring, stored_ticks, 288);
     AT(tbus_ring, copied, 296);
+    AT(tbus_ring, skipped_written, 304);
+    AT(tbus_ring, skip_reason, 312);
     AT(tbus_ring, blocks, 384);
     IS(sizeof(struct tbus_ring), 512);
     AT(tbus_entry, gate, 0);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/message.h"
+#include "common/number.h"
 
 #define HASTY_WAIT (300 * MICROSECOND)
 
@@ -21,6 +22,7 @@ void output_start(struct output *output, const struct settings *settings, struct
         settings, folder, clocks, keeper_start(folder, settings), PTHREAD_MUTEX_INITIALIZER,
         .fd = -1};
     disk_open(&output->disk, settings->io);
+    space_start(&output->space, settings, folder->path);
 }
 
 static void forget_segment(struct output *output)
@@ -132,11 +134,52 @@ static bool is_full(const struct output *output, size_t block_size)
             composer->trailer.size > MAX(LARGEST_TRAILER, output->repeated_size));
 }
 
+/* A mode that leaves events in the rings loses nothing by waiting for room. */
+static bool counts_when_low(const struct output *output)
+{
+    return settings_consume(output->settings) && !output->settings->once;
+}
+
+static void look_at_space(struct output *output)
+{
+    uint64_t unwritten =
+        output->fd < 0 ? 0 : output->composer.out.size + output->composer.trailer.size;
+    for (uint64_t i = output->disk.retired; i < output->disk.submitted; i++)
+        unwritten += output->disk.writes[i % DISK_DEPTH].data.size;
+    space_look(&output->space, output->folder->path, unwritten);
+    if (output->space.level == SPACE_AMPLE || output->said_low)
+        return;
+    output->said_low = true;
+    say("the disk of %s is down to the %s that writerd leaves free, so events are %s until there "
+        "is room; delete segments, or use --keep-size or --keep-free",
+        output->folder->path, size_text(output->space.reserve).text,
+        counts_when_low(output) ? "counted as lost" : "not stored");
+}
+
+static bool has_space(struct output *output, size_t block_size)
+{
+    output->space.allowance -= (int64_t)block_size;
+    if (output->space.allowance < 0)
+        look_at_space(output);
+    return output->space.level <= (counts_when_low(output) ? SPACE_LOW : SPACE_AMPLE);
+}
+
+bool output_is_short_of_space(struct output *output)
+{
+    pthread_mutex_lock(&output->lock);
+    bool low = output->space.level == SPACE_LOW && counts_when_low(output);
+    pthread_mutex_unlock(&output->lock);
+    return low;
+}
+
 struct composer *output_begin(struct output *output, size_t block_size)
 {
     pthread_mutex_lock(&output->lock);
-    if (output->fd >= 0 && is_full(output, block_size))
+    bool fits = output->error || has_space(output, block_size);
+    if (output->fd >= 0 && (!fits || is_full(output, block_size)))
         output_seal(output);
+    if (!fits && !output->error)
+        fail(output, -ENOSPC);
     if (output->fd < 0 && !output->error)
         start_segment(output);
     if (!output->error)
@@ -188,9 +231,16 @@ bool output_wait(struct output *output, int64_t nanoseconds)
 
 void output_tend(struct output *output, int64_t now)
 {
+    if (output->space.level != SPACE_AMPLE)
+        look_at_space(output);
+    else
+        output->space.allowance = 0;
+    bool was_low = output->low;
+    output->low = output->space.level != SPACE_AMPLE;
     if (output->fd < 0)
         return;
-    if (now - output->opened_at >= output->settings->segment_age) {
+    /* Only a sealed segment can be handed over or deleted, and so make room. */
+    if (now - output->opened_at >= output->settings->segment_age || (output->low && !was_low)) {
         output_seal(output);
     } else if (output->unsynced && now - output->synced_at >= output->settings->sync_interval &&
                keeper_sync(output->keeper, output->fd)) {
@@ -203,6 +253,7 @@ void output_resume(struct output *output)
 {
     output->error = 0;
     output->vanished = false;
+    output->space.allowance = 0;
 }
 
 bool output_close(struct output *output)

@@ -13,6 +13,7 @@
 #include "libsegment/composer.h"
 #include "writerd/store/disk.h"
 #include "writerd/store/keeper.h"
+#include "writerd/store/space.h"
 
 /* Redeemed once a batch, and all before it, are in the file. */
 struct receipt {
@@ -32,6 +33,9 @@ struct output {
     struct keeper *keeper;
     pthread_mutex_t lock;
     struct disk disk;
+    struct space space;
+    bool low; /* on space, as of the last output_tend() */
+    bool said_low;
 
     /* After a failure all batches are refused, until output_resume(). The rings still hold them. */
     int error;
@@ -59,6 +63,9 @@ void output_start(struct output *output, const struct settings *settings, struct
  * add its definitions. Returns NULL, unlocked, after a failure.
  */
 struct composer *output_begin(struct output *output, size_t block_size);
+
+/* Whether events are to be counted and left out, because only the disk's reserve is left. */
+bool output_is_short_of_space(struct output *output);
 
 /* Adds the block, unless it is NULL, and unlocks. `receipt` may be NULL. */
 void output_commit(struct output *output, const struct batch *batch, const struct buffer *block,
