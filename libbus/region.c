@@ -31,6 +31,7 @@ enum {
     FIRST_RING_SIZE = 64 << 10,
     FIRST_BLOCKS = 4,
     CHILD_SPARE = 256 << 10, /* a child's first event pays for it */
+    SPARE_KEPT = 1 << 20,
     LEAST_SPARE = 128 << 10,
 };
 
@@ -248,6 +249,8 @@ struct tbus_lane *tbus_region_add_ring(struct tbus_presence *process)
             tbus_region_refill(process, TBUS_FOR_IDLE, CHILD_SPARE);
         else
             tbus_region_refill(process, TBUS_FOR_OPENING, TBUS_DEFAULT_RING_SIZE);
+        uint64_t spare = tbus_heap_spare(process->region);
+        process->spare_kept = MIN(spare, SPARE_KEPT);
         /* Only now, so that writerd finds the ring and watches it from its first event. */
         tbus_ring_doorbell(bus()->control);
     }

@@ -83,6 +83,7 @@ struct tbus_presence {
     _Atomic uint64_t heap_mapped;
     uint64_t heap_wanted; /* bytes, were every ring to grow to its capacity */
     uint64_t sized_bytes; /* of the rings that were reserved whole */
+    uint64_t spare_kept;  /* for bursts: a new thread replaces what it takes of this much */
     bool grows_in_place;  /* what is not needed yet is not mapped at all */
     uint64_t most_static_table;
     uint64_t budget;

@@ -13,7 +13,6 @@
 
 enum {
     KERNEL_NAME_LENGTH = 15,
-    SPARE_KEPT_FOR_BURSTS = 1 << 20,
 };
 
 static pthread_key_t exit_key;
@@ -148,7 +147,7 @@ static void leave_spare(struct tbus_presence *process, uint64_t spare_before, bo
 {
     struct tbus_setup setup;
     tbus_setup_begin(&setup, NULL);
-    tbus_region_refill(process, TBUS_FOR_GROWTH, MIN(spare_before, SPARE_KEPT_FOR_BURSTS));
+    tbus_region_refill(process, TBUS_FOR_GROWTH, process->spare_kept);
     if (!tbus_lease_is_held(&tbus_program.config.bus.control->writerd))
         tbus_region_refill(process, TBUS_FOR_GROWTH,
                            MIN(tbus_heap_demand(process->region), TBUS_DEFAULT_RING_SIZE));

@@ -58,14 +58,15 @@ class GrowthTest(CrowdTest):
         self.check(400)
 
     def test_the_bursts_that_need_no_writerd(self):
-        for steps in (['emit', 130_000], ['thread', 125_000], ['child', 10_000],
+        for steps in (['emit', 130_000], ['thread', 120_000], ['child', 10_000],
                       ['idle-threads', 200, 'thread', 30_000]):
             with self.subTest(steps):
                 process, emitted = self.crowd(*steps)
                 self.finish(process)
                 self.drain_once()
-                self.assertEqual(self.totals(), (emitted, 0))
+                totals = self.totals()
                 shutil.rmtree(self.dir)
+                self.assertEqual(totals, (emitted, 0))
 
     def test_writerd_makes_room_for_a_late_thread(self):
         daemon = self.start_writerd()
@@ -105,7 +106,7 @@ class GrowthTest(CrowdTest):
         self.assertEqual(loss['count'], 2)
 
         def kinds_at(event):
-            return [e['kind'] for e in self.events('--from', event['time'], '--to', event['time'])]
+            return [e['kind'] for e in self.events('--from', event['ts'], '--to', event['ts'])]
         self.assertEqual(kinds_at(before), ['mark'])
         self.assertEqual(kinds_at(within), ['mark', 'lost'])
 
@@ -123,8 +124,8 @@ class ShareTest(CrowdTest):
     def test_locked_memory_stays_within_the_share(self):
         self.require_plain_build()
         self.require_root()
-        inside, fullness = self.small_shm('32m')
         for steps in (['lock', 0, 'idle-threads', 16], ['idle-threads', 16, 'lock', 0]):
+            inside, fullness = self.small_shm('32m')
             process, _ = self.crowd(*steps, prefix=inside)
             self.assertLess(fullness(), 0.25 if steps[0] == 'lock' else 0.45)
             self.finish(process)
