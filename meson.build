@@ -48,5 +48,6 @@ if with_tools
 endif
 
 if not meson.is_subproject()
+  subdir('bindings/python')
   subdir('packaging')
 endif

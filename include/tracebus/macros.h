@@ -187,6 +187,7 @@ template <typename T> int64_t tbus_promoted_(const T &scoped_enum, long);
 /* A constant with a bit for each field that is text or bytes, the first field's lowest. */
 #define TBUS_TEXTS_(...) \
     (TBUS_EACH_(TBUS_TEXT_BIT_, __VA_ARGS__) UINT64_C(0) TBUS_EACH_(TBUS_BRACKET_, __VA_ARGS__))
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): TBUS_BRACKET_ closes it */
 #define TBUS_TEXT_BIT_(name, type, value) ((0xc0U >> (type)) & 1U) + 2 * (
 #define TBUS_BRACKET_(name, type, value) )
 
