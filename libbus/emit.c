@@ -10,6 +10,7 @@
 
 #include "libbus/state.h"
 #include "libbus/text.h"
+#include "libbus/unwind/stack.h"
 
 #define TOKEN_BIT (UINT64_C(1) << 63) /* keeps a token from being 0 */
 #define INLINE static inline __attribute__((always_inline))
@@ -148,12 +149,19 @@ INLINE uint32_t measure_texts(const struct tbus_site *site, const struct tbus_va
     return size;
 }
 
-static uint64_t text_fields(const struct tbus_site *site)
+__attribute__((noinline)) static uint64_t text_fields(const struct tbus_site *site)
 {
     uint64_t texts = 0;
     for (uint32_t i = 0; i < site->field_count; i++)
         texts |= (uint64_t)tbus_type_is_text(site->fields[i].type) << i;
     return texts;
+}
+
+static inline uint64_t stamp(enum tbus_kind kind)
+{
+    if (!likely(!tbus_program.monotonic))
+        return tbus_read_monotonic();
+    return tbus_stamp_is_ordered(kind) ? tbus_counter_ordered() : tbus_counter();
 }
 
 /* Turns a span's start and end into its age and duration, neither of them negative. */
@@ -178,59 +186,55 @@ INLINE void copy_texts(uint64_t *out, uint32_t count, const struct tbus_value *v
     }
 }
 
-/* What to write. Sizes come from here and not from the gate, which a wild write could reach. */
-struct tbus_layout {
-    enum tbus_kind kind;
-    uint32_t shape;
-    uint32_t count; /* of values */
-    uint64_t texts;
-};
+/* To the nesting, an end that names its begin is a mark. */
+static inline enum tbus_kind kind_of(const struct tbus_site *site, uint32_t shape)
+{
+    if (likely(!(shape & TBUS_SHAPE_CLOSE)))
+        return site->kind;
+    return shape & TBUS_SHAPE_STRAY ? TBUS_KIND_MARK : TBUS_KIND_END;
+}
+
+__attribute__((noinline)) static uint64_t
+lose_event(struct tbus_writer *self, const struct tbus_site *site, enum tbus_kind kind)
+{
+    tbus_count_loss(self, kind);
+    return follow_nesting(self, site, kind, tbus_counter());
+}
 
 /*
- * Stores an event of any shape, and returns whether it did. If `plain`, the counter is the clock
- * and the event must fit the chunk in hand, so that this calls nothing.
+ * Stores or counts an event of any shape, leaves the writer that the caller entered, and returns
+ * the token. Sizes come from the site and the caller, which no wild write reaches.
  */
-INLINE bool put_event(struct tbus_writer *self, const struct tbus_site *site,
-                      struct tbus_layout layout, const struct tbus_value *values, bool plain,
-                      uint64_t *ticks)
+__attribute__((noinline)) static uint64_t put_event(struct tbus_writer *self,
+                                                    const struct tbus_site *site, uint32_t shape,
+                                                    const struct tbus_value *values, uint64_t texts)
 {
+    enum tbus_kind kind = kind_of(site, shape);
+    uint32_t count = likely(!(shape & TBUS_SHAPE_CLOSE)) ? site->field_count : values != NULL;
     uint64_t text_words[TBUS_MAX_WORDS];
-    uint32_t blob_size = measure_texts(site, values, layout.texts, text_words);
-    uint32_t records = tbus_event_records(layout.count, blob_size);
-    if (!likely(self->head + records <= self->limit) &&
-        (plain || !tbus_ring_make_room(self, records)))
-        return false;
+    uint32_t blob_size = measure_texts(site, values, texts, text_words);
+    uint32_t records = tbus_event_records(count, blob_size);
+    if (!likely(self->head + records <= self->limit) && !tbus_ring_make_room(self, records)) {
+        uint64_t token = lose_event(self, site, kind);
+        leave(self);
+        return token;
+    }
 
-    uint64_t head = self->head;
+    uint64_t head = self->head, ticks = stamp(kind);
     struct tbus_record *record = &self->records[head & self->mask];
     uint64_t *out = (uint64_t *)record + 2;
     prefetch_to_write(record + PREFETCH_RECORDS);
-    record->tag = tbus_tag(layout.shape, plain ? (uint16_t)*self->cpu : current_cpu(self),
-                           (uint16_t)blob_size);
-    for (uint32_t i = 0; i < layout.count; i++)
+    record->ticks = ticks;
+    record->tag = tbus_tag(shape, current_cpu(self), (uint16_t)blob_size);
+    for (uint32_t i = 0; i < count; i++)
         out[i] = values[i].bits; /* NOLINT(clang-analyzer-core.uninitialized.Assign): one each */
-    copy_texts(out, layout.count, values, layout.texts, text_words);
-    if (!plain && tbus_program.monotonic)
-        *ticks = tbus_read_monotonic();
-    else
-        *ticks = tbus_stamp_is_ordered(layout.kind) ? tbus_counter_ordered() : tbus_counter();
-    record->ticks = *ticks;
-    if (layout.kind == TBUS_KIND_SPAN)
-        backdate(out, values, *ticks);
+    if (kind == TBUS_KIND_SPAN)
+        backdate(out, values, ticks);
+    copy_texts(out, count, values, texts, text_words);
     self->lane->fillers += records - 1;
     tbus_publish(self, head + records);
-    return true;
-}
-
-/* A scope's end has no fields, but one that names its begin has that as its only value. */
-static struct tbus_layout layout_of(const struct tbus_site *site, uint32_t id, uint32_t closing)
-{
-    if (!closing)
-        return (struct tbus_layout){site->kind, tbus_shape_of(id, site->fields, site->field_count),
-                                    site->field_count, text_fields(site)};
-    uint32_t count = !!(closing & TBUS_SHAPE_STRAY);
-    return (struct tbus_layout){TBUS_KIND_END, id | count << TBUS_SHAPE_WORDS_SHIFT | closing,
-                                count};
+    leave(self);
+    return follow_nesting(self, site, kind, ticks);
 }
 
 uint64_t tbus_emit_anyhow(struct tbus_site *site, uint32_t closing, const struct tbus_value *values)
@@ -238,76 +242,77 @@ uint64_t tbus_emit_anyhow(struct tbus_site *site, uint32_t closing, const struct
     struct tbus_writer *self = tbus_writer();
     if (self->in_setup)
         return 0;
-    /* To the nesting, an end that names its begin is a mark. */
-    enum tbus_kind kind = site->kind;
-    if (closing)
-        kind = closing & TBUS_SHAPE_STRAY ? TBUS_KIND_MARK : TBUS_KIND_END;
+    bool busy = self->busy, slow = false;
     struct tbus_entry *entry = NULL;
-    uint64_t ticks = tbus_counter();
-    bool slow = false;
-    if (self->busy) {
-        tbus_count_loss(self, kind);
-    } else {
+    if (!busy) {
         enter(self);
         if (!tbus_thread_is_attached())
             tbus_thread_attach(false);
         entry = tbus_site_entry(site);
-        /* Attached before and after: so the entry and the ring are in the same region. */
-        bool possible = tbus_thread_is_attached() && self->ring && entry &&
-                        (closing || values || site->field_count == 0);
-        if (!possible ||
-            !put_event(self, site, layout_of(site, tbus_id_in(self->table, entry), closing), values,
-                       false, &ticks))
-            tbus_count_loss(self, kind);
-        slow = possible &&
-               tbus_ends_slow_span(self, site, entry, closing ? TBUS_KIND_END : kind, values);
-        leave(self);
     }
-    if (slow || kind == TBUS_KIND_TRIGGER)
+
+    uint64_t token;
+    /* Attached before and after: so the entry and the ring are in the same region. */
+    if (entry && tbus_thread_is_attached() && self->ring &&
+        (closing || values || site->field_count == 0)) {
+        uint32_t id = tbus_id_in(self->table, entry);
+        uint32_t shape = closing
+                             ? id | closing | (uint32_t)(values != NULL) << TBUS_SHAPE_WORDS_SHIFT
+                             : tbus_shape_of(id, site->fields, site->field_count);
+        slow = tbus_ends_slow_span(self, site, entry, closing, values);
+        token = put_event(self, site, shape, values, closing ? 0 : text_fields(site));
+    } else {
+        token = lose_event(self, site, kind_of(site, closing));
+        if (!busy)
+            leave(self);
+    }
+    if (slow || site->kind == TBUS_KIND_TRIGGER)
         tbus_raise_trigger((entry ? tbus_entry_id(entry) : 0) | (slow ? TBUS_TRIGGER_SLOW : 0));
-    return follow_nesting(self, site, kind, ticks);
+    return token;
 }
 
-__attribute__((noinline)) static uint64_t
-emit_slowly(struct tbus_site *site, const struct tbus_value *values, const void *caller)
-{
-    if (site->kind == TBUS_KIND_STACK)
-        return tbus_emit_stack(site, values, caller);
-    return tbus_enabled(site) ? tbus_emit_anyhow(site, 0, values) : 0;
-}
-
-/* The path of every event with more than two numbers. `caller` is where a stack starts. */
-static uint64_t emit_fields(struct tbus_site *site, const struct tbus_value *values, uint64_t texts,
-                            const void *caller)
+/* The path of every event with more than two numbers. */
+static uint64_t emit_fields(struct tbus_site *site, const struct tbus_value *values, uint64_t texts)
 {
     const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE); /* see point_at() */
     uint32_t state = __atomic_load_n(gate, __ATOMIC_RELAXED);
-    if (likely(is_plainly_on(state) && site->kind != TBUS_KIND_STACK)) {
+    if (likely(is_plainly_on(state) && values)) {
         struct tbus_writer *self = tbus_writer();
         if (likely(!self->busy && is_current(self, gate))) {
-            struct tbus_layout layout = {site->kind, state & ~TBUS_GATE_FAST, site->field_count,
-                                         texts};
-            uint64_t ticks;
             enter(self);
-            bool stored = put_event(self, site, layout, values, true, &ticks);
-            leave(self);
-            if (likely(stored))
-                return follow_nesting(self, site, layout.kind, ticks);
+            return put_event(self, site, state & ~TBUS_GATE_FAST, values, texts);
         }
     }
-    return emit_slowly(site, values, caller);
+    return tbus_enabled(site) ? tbus_emit_anyhow(site, 0, values) : 0;
+}
+
+/* Fills in the operand with the stack, from the frame that `caller` returns to. */
+__attribute__((noinline)) static uint64_t emit_stack(struct tbus_site *site,
+                                                     const struct tbus_value *given, uint64_t texts,
+                                                     const void *caller)
+{
+    if (!tbus_is_on_(site))
+        return 0;
+    uint64_t ids[TBUS_MAX_STACK_DEPTH + 1];
+    struct tbus_value values[TBUS_MAX_WORDS];
+    values[0] = (struct tbus_value){(uintptr_t)ids, tbus_walk_caller(caller, ids) * sizeof *ids};
+    if (given)
+        tbus_copy(values + 1, given + 1, (site->field_count - 1) * sizeof *values);
+    return emit_fields(site, given || site->field_count == 1 ? values : NULL, texts);
 }
 
 uint64_t tbus_emit_fields_(struct tbus_site *site, const struct tbus_value *values, uint64_t texts)
 {
-    return emit_fields(site, values, texts, __builtin_return_address(0));
+    if (likely(site->kind != TBUS_KIND_STACK))
+        return emit_fields(site, values, texts);
+    return emit_stack(site, values, texts, __builtin_return_address(0));
 }
 
 uint64_t tbus_emit(struct tbus_site *site, const struct tbus_value *values)
 {
-    const void *caller = __builtin_return_address(0);
-    return values ? emit_fields(site, values, text_fields(site), caller)
-                  : emit_slowly(site, NULL, caller);
+    if (likely(site->kind != TBUS_KIND_STACK))
+        return emit_fields(site, values, text_fields(site));
+    return emit_stack(site, values, text_fields(site), __builtin_return_address(0));
 }
 
 __attribute__((noinline)) static uint64_t emit_pair_slowly(struct tbus_site *site, uint64_t first,

@@ -2,9 +2,10 @@
  */
 #include <errno.h>
 #include <link.h>
-#include <string.h>
+#include <sys/mman.h>
 
 #include "libbus/state.h"
+#include "libbus/text.h"
 
 /*
  * Libraries may each carry a private libbus. They agree on one identity through an ELF note, which
@@ -41,7 +42,7 @@ const ElfW(Nhdr) * tbus_find_note(uintptr_t bias, const ElfW(Phdr) * segment, co
         const char *description = at + round_up(sizeof *note + note->n_namesz, unit);
         at = description + round_up(note->n_descsz, unit);
         if (at <= end && note->n_type == type && note->n_namesz == name_size &&
-            memcmp(note + 1, name, name_size) == 0) {
+            tbus_is_same(note + 1, name, name_size)) {
             *contents = description;
             return note;
         }
@@ -100,4 +101,13 @@ int tbus_survey_modules(void)
      */
     atomic_store(&tbus_program.static_table_need, 3 * found.data_size);
     return 0;
+}
+
+void tbus_forget_identity(void)
+{
+    struct tbus_identity *own = atomic_exchange(&tbus_identity_link, NULL);
+    struct findings found = {0};
+    dl_iterate_phdr(visit_module, &found);
+    if (!found.identity)
+        munmap(own, sizeof *own);
 }

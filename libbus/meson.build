@@ -1,9 +1,13 @@
 subdir('unwind')
 
+# The static adapters compile this too.
+unload_sources = files('unload.c')
+
 bus_sources = files(
   'clock.c',
   'config.c',
   'dynamic.c',
+  'heap.c',
   'jit.c',
   'loader.c',
   'modules.c',
@@ -30,13 +34,13 @@ bus_small = [bus_arguments, get_option('optimization') in ['0', 'g'] ? [] : '-Os
 bus_objects = [
   static_library('bus-event-path', 'emit.c', c_args: bus_arguments, pic: true,
     kwargs: bus_options).extract_all_objects(recursive: false),
-  static_library('bus-rest', bus_sources, unwind_sources, shm_sources, common_bare_sources,
+  static_library('bus-rest', bus_sources, unload_sources, unwind_sources,
+     shm_sources, common_bare_sources,
     c_args: bus_small, pic: true, kwargs: bus_options).extract_all_objects(recursive: false),
 ]
 
 # A static copy can be part of a plugin, so it keeps its threads' state another way and can unload.
-unload_sources = files('unload.c')
-libbus_static = static_library('bus', 'writer.c', unload_sources,
+libbus_static = static_library('bus', 'writer.c',
   objects: bus_objects,
   c_args: bus_arguments,
   pic: true,

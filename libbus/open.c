@@ -1,22 +1,31 @@
 /* Joining and leaving the bus. */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "libbus/state.h"
+#include "libbus/unload.h"
+#include "libbus/unwind/stack.h"
 #include "shm/survey.h"
+
+enum {
+    EXIT_CODE_SIZE = 32 /* exit() is only a call of the function that does the work */
+};
 
 struct tbus_program tbus_program = {.closed_gate = TBUS_GATE_OFF};
 
 /* Guards opening and closing. It lives where fork wipes it, so a child never inherits it locked. */
+static pthread_mutex_t *_Atomic lock_page;
+
 static pthread_mutex_t *open_lock(void)
 {
-    static pthread_mutex_t *_Atomic lock;
-    if (!atomic_load(&lock))
-        atomic_compare_exchange_strong(&lock, &(pthread_mutex_t *){NULL},
+    if (!atomic_load(&lock_page))
+        atomic_compare_exchange_strong(&lock_page, &(pthread_mutex_t *){NULL},
                                        tbus_map_unforked(sizeof(pthread_mutex_t)));
-    return atomic_load(&lock);
+    return atomic_load(&lock_page);
 }
 
 static void mark_closed(bool closed)
@@ -30,6 +39,38 @@ static void mark_closed(bool closed)
 __attribute__((destructor)) static void note_clean_exit(void)
 {
     mark_closed(true);
+    if (tbus_table())
+        tbus_note_last_name();
+}
+
+/* A plugin that a library's constructor loaded is misjudged by tbus_is_unloading(). */
+static bool is_inside_exit(void)
+{
+    uint64_t ids[TBUS_MAX_STACK_DEPTH + 1], start = tbus_function_id((const void *)exit);
+    for (size_t i = tbus_walk_caller(__builtin_return_address(0), ids); i-- > 0;)
+        if (ids[i] - start < EXIT_CODE_SIZE)
+            return true;
+    return false;
+}
+
+/* After the plugin's own destructors, which may emit. */
+__attribute__((destructor(101))) static void leave_with_plugin(void)
+{
+    struct tbus_presence *process = tbus_process();
+    if (!process || !tbus_is_unloading() || is_inside_exit())
+        return;
+    atomic_store(&tbus_program.opens, 0);
+    for (struct tbus_presence *earlier; process; process = earlier) {
+        earlier = process->earlier;
+        if (process->table)
+            tbus_region_unmap(process);
+        if (process->control)
+            munmap(process->control, sizeof *process->control);
+        munmap(process, sizeof *process);
+    }
+    munmap(lock_page, sizeof(pthread_mutex_t));
+    tbus_program.process = NULL;
+    tbus_forget_identity();
 }
 
 /* Only a hint, which tells this child from one that it starts with vfork() before any event. */
@@ -65,6 +106,9 @@ static int renew_process(const struct tbus_config *config)
     }
     if (!process)
         return -ENOMEM;
+    if (process != tbus_process())
+        process->earlier = tbus_process();
+    process->control = config->bus.control;
 
     enum tbus_clock_source clock = config->clock;
     if (!clock)

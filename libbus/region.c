@@ -373,14 +373,14 @@ static int open_region(struct tbus_presence *process)
     int error = -EAGAIN;
     for (int attempt = 0; error == -EAGAIN && attempt < NAME_ATTEMPTS; attempt++) {
         struct tbus_shm_name name = tbus_region_name(bus(), tbus_random_id());
-        void *anchor = MAP_FAILED;
-        error = create_locked(name.text, process->size, &anchor);
+        process->anchor = MAP_FAILED;
+        error = create_locked(name.text, process->size, &process->anchor);
         if (!error)
             error = map_region(process, name.text);
         if (error)
             shm_unlink(name.text);
-        if (error && anchor != MAP_FAILED)
-            munmap(anchor, 1);
+        if (error && process->anchor != MAP_FAILED)
+            munmap(process->anchor, 1);
     }
     return error;
 }
@@ -458,6 +458,15 @@ int tbus_region_create(struct tbus_presence *process)
     tbus_repeat_code_names();
     atomic_fetch_add(&bus()->control->regions_made, 1);
     return 0;
+}
+
+void tbus_region_unmap(const struct tbus_presence *process)
+{
+    uint8_t *start = (uint8_t *)process->region;
+    munmap(start, process->grows_in_place ? process->table_mapped : process->size);
+    if (process->grows_in_place)
+        munmap(start + heap_start(process), process->heap_mapped - heap_start(process));
+    munmap(process->anchor, 1);
 }
 
 int tbus_process_attach(void)

@@ -230,6 +230,7 @@ static void write_sync(struct tbus_writer *self)
         .stalled_ticks = lane->waited_ticks,
         .thread_ticks = lane->thread_ticks,
     };
+    tbus_copy(sync.kernel_name, lane->kernel_name, sizeof sync.kernel_name);
     tbus_copy(sync.name, lane->name, sizeof sync.name);
     tbus_copy(&self->records[self->head & self->mask], &sync, sizeof sync);
     self->lost_ends = self->lost_begins = 0;

@@ -95,7 +95,8 @@ static bool filter_allows(const struct tbus_filter *filter, const struct tbus_si
 static uint64_t slow_ticks_of(const struct tbus_filter *filter, const struct tbus_site *site)
 {
     uint64_t shortest = 0;
-    if (!tbus_kind_traits(site->kind)->named_by_function)
+    enum tbus_edge edge = tbus_kind_traits(site->kind)->edge;
+    if (edge != TBUS_EDGE_BEGIN && edge != TBUS_EDGE_END && site->kind != TBUS_KIND_SPAN)
         return 0;
     for (int i = 0; i < TBUS_MAX_SLOW_RULES && filter->slow[i].nanoseconds; i++) {
         const struct tbus_slow_rule *rule = &filter->slow[i];

@@ -51,6 +51,7 @@ struct tbus_lane {
     bool interrupted;     /* its thread ended inside an event, so `fillers` may be off */
     _Atomic bool leaving; /* its thread is in its destructors, or gone */
     char name[TBUS_THREAD_NAME_SIZE];
+    char kernel_name[TBUS_KERNEL_NAME_SIZE]; /* as in a sync */
 };
 
 enum {
@@ -74,6 +75,9 @@ struct tbus_presence {
     _Atomic int error; /* why there is no region: it is not tried again */
     pid_t pid;         /* set by fork(), or else with the region; a vfork() child has another */
     bool configured;   /* by a tbus_open() of this process, and not of its parent */
+    struct tbus_presence *earlier; /* before libbus was opened again with other options */
+    struct tbus_control *control;
+    void *anchor; /* a mapping that holds the lock which shows the process to be alive */
     struct tbus_region *region;
     uint64_t size;
     uint64_t table_size;
@@ -249,6 +253,8 @@ void *tbus_map_unforked(size_t size);
 
 /* loader.c: finds the identity, sizes the table for the loaded code. */
 int tbus_survey_modules(void);
+/* For a copy that is being unloaded. The last one frees the identity. */
+void tbus_forget_identity(void);
 extern struct tbus_identity *_Atomic tbus_identity_link;
 /* Returns a note of the segment, if it has such a one, and points `*contents` at what it holds. */
 const ElfW(Nhdr) * tbus_find_note(uintptr_t bias, const ElfW(Phdr) * segment, const char *name,
@@ -267,15 +273,13 @@ void tbus_repeat_code_names(void);
 uint64_t tbus_emit_anyhow(struct tbus_site *site, uint32_t closing,
                           const struct tbus_value *values);
 
-/* stack.c: emits with the stack as operand, from the frame that `caller` returns to. */
-uint64_t tbus_emit_stack(struct tbus_site *site, const struct tbus_value *values,
-                         const void *caller);
-
 /* dynamic.c: reserves room for one more entry, here and in every child. This is set-up. */
 void tbus_table_reserve(size_t payload_size);
 
 /* region.c. The last three need the process's set-up lock. */
 int tbus_process_attach(void);
+/* For writerd this is the death of the process, so it stores the rest and frees the memory. */
+void tbus_region_unmap(const struct tbus_presence *process);
 int tbus_region_create(struct tbus_presence *process);
 void tbus_region_grow_table(struct tbus_presence *process);
 struct tbus_lane *tbus_region_add_ring(struct tbus_presence *process);
@@ -298,7 +302,9 @@ struct tbus_entry *tbus_site_entry(struct tbus_site *site);
 uint64_t tbus_site_hash(const struct tbus_site *site);
 size_t tbus_site_payload_size(const struct tbus_site *site);
 
-/* thread.c: gives the calling thread a ring if it can, and may repair it. Returns 0 or -errno. */
+/* thread.c: tells writerd the name that the calling thread ends with. */
+void tbus_note_last_name(void);
+/* Gives the calling thread a ring if it can, and may repair it. Returns 0 or -errno. */
 int tbus_thread_attach(bool repair);
 
 /* ring.c: makes room for an event of that many records at the head, or returns false. */
@@ -315,7 +321,7 @@ void tbus_raise_trigger(uint32_t cause);
 /* Times the spans of a site that a slow rule names, and returns whether this event ends a slow one.
  */
 bool tbus_ends_slow_span(struct tbus_writer *self, const struct tbus_site *site,
-                         const struct tbus_entry *entry, enum tbus_kind kind,
+                         const struct tbus_entry *entry, uint32_t closing,
                          const struct tbus_value *values);
 
 #pragma GCC visibility pop

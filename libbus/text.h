@@ -5,6 +5,7 @@
 #ifndef LIBBUS_TEXT_H
 #define LIBBUS_TEXT_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #ifdef __SSE2__
@@ -34,6 +35,14 @@ tbus_text_size(const char *text, size_t most)
         TBUS_KEEP_LOOP(size);
 #endif
     return size;
+}
+
+static inline bool tbus_is_same(const void *first, const void *second, size_t size)
+{
+    size_t at = 0;
+    for (; at < size && ((const char *)first)[at] == ((const char *)second)[at]; at++)
+        TBUS_KEEP_LOOP(at);
+    return at == size;
 }
 
 /* Like mempcpy(). */

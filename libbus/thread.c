@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #if __has_include(<sys/rseq.h>)
 #include <sys/rseq.h>
@@ -11,12 +12,20 @@
 #include "libbus/state.h"
 #include "shm/survey.h"
 
-enum {
-    KERNEL_NAME_LENGTH = 15,
-};
-
 static pthread_key_t exit_key;
 static bool exit_key_made;
+
+void tbus_note_last_name(void)
+{
+    const struct tbus_lane *lane = tbus_thread_is_attached() ? tbus_self.lane : NULL;
+    if (!lane || !lane->kernel_name[0])
+        return;
+    struct tbus_last_name *last = &lane->ring->last_names[lane->thread % TBUS_LAST_NAMES];
+    atomic_store(&last->thread, 0);
+    tbus_raw_syscall(SYS_prctl, PR_GET_NAME, (long)last->name, 0, 0);
+    /* Release: the partner is the acquire in read_last_name(). */
+    atomic_store_explicit(&last->thread, lane->thread, memory_order_release);
+}
 
 /* Only a hint: later destructors may still emit, so the ring stays ours until the thread is gone.
  */
@@ -24,6 +33,7 @@ static void note_thread_exit(void *unused)
 {
     if (!tbus_thread_is_attached() || !tbus_self.lane)
         return;
+    tbus_note_last_name();
     tbus_self.lane->interrupted = tbus_self.busy;
     /* Release: the partner is the acquire in find_vacant_lane(). */
     atomic_store_explicit(&tbus_self.lane->leaving, true, memory_order_release);
@@ -94,12 +104,18 @@ static void resume(struct tbus_writer *self, bool recount)
     self->wants_sync = true;
 }
 
-/* The kernel's name, unless that only repeats the program's: then the process's. */
-static void take_default_name(struct tbus_lane *lane)
+/* Without a name it takes the kernel's, unless that only repeats the program's: then the process's.
+ */
+static void take_name(struct tbus_lane *lane, const char *name)
 {
-    prctl(PR_GET_NAME, lane->name);
-    if (strncmp(lane->name, program_invocation_short_name, KERNEL_NAME_LENGTH) == 0)
-        memcpy(lane->name, tbus_program.config.name, sizeof lane->name);
+    lane->kernel_name[0] = '\0';
+    if (!name) {
+        prctl(PR_GET_NAME, lane->kernel_name);
+        bool is_own = strncmp(lane->kernel_name, program_invocation_short_name,
+                              TBUS_KERNEL_NAME_SIZE - 1) != 0;
+        name = is_own ? lane->kernel_name : tbus_program.config.name;
+    }
+    strncpy(lane->name, name, sizeof lane->name - 1);
 }
 
 static void settle_in(struct tbus_writer *self, struct tbus_lane *lane, const char *name)
@@ -115,11 +131,7 @@ static void settle_in(struct tbus_writer *self, struct tbus_lane *lane, const ch
     lane->thread_ticks = tbus_read_clock();
     lane->thread_written = self->head - lane->fillers;
     lane->thread_dropped = atomic_load(&lane->ring->dropped);
-    memset(lane->name, 0, sizeof lane->name);
-    if (name)
-        strncpy(lane->name, name, sizeof lane->name - 1);
-    else
-        take_default_name(lane);
+    take_name(lane, name);
     if (exit_key_made)
         pthread_setspecific(exit_key, self);
 
@@ -176,7 +188,7 @@ static int open_thread(const char *name, bool repair)
     } else if (name || self->busy) {
         resume(self, self->busy);
         if (name)
-            strncpy(self->lane->name, name, sizeof self->lane->name - 1);
+            take_name(self->lane, name);
     }
     if (repair)
         self->busy = false;

@@ -6,6 +6,7 @@ control_sources = files(
   'lease.c',
   'producer.c',
   'roster.c',
+  'thread_name.c',
   'view.c',
 )
 

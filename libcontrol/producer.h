@@ -5,6 +5,7 @@
 #include "common/alloc.h"
 #include "common/map.h"
 #include "libcontrol/cursor.h"
+#include "libcontrol/thread_name.h"
 #include "libcontrol/view.h"
 
 /* A producer's streams by number. Ring n is stream FIRST_RING_STREAM + n. */
@@ -17,7 +18,8 @@ enum {
 struct stream {
     struct producer *producer;
     uint32_t number;
-    struct cursor cursor;      /* it has no ring if the stream is only a count */
+    struct cursor cursor; /* it has no ring if the stream is only a count */
+    struct thread_name name;
     struct cursor_mark stored; /* as far as the last receipt */
     uint64_t head;             /* when the sweep looked, and so how far it drains */
     struct map sites; /* kind << 32 | shape, by id. Not the producer's, so that it needs no lock. */

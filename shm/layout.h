@@ -41,6 +41,9 @@ enum {
     TBUS_MAX_TABLE_SIZE = 64 << 20,
     TBUS_FILTER_SIZE = 2048, /* with its NUL */
     TBUS_MAX_SLOW_RULES = 16,
+    TBUS_KERNEL_NAME_SIZE = 16, /* of a thread, with its NUL */
+    TBUS_LAST_NAMES = 64,
+    TBUS_OPEN_TIMERS = 2048,
 };
 
 #define TBUS_MAX_BUDGET (UINT64_C(128) << 30)
@@ -103,7 +106,8 @@ struct tbus_sync {
     uint64_t first_dropped_ticks; /* of the first drop since the sync before */
     uint64_t stalled_ticks;       /* how long the thread waited for writerd, just before this */
     uint64_t thread_ticks;        /* when this thread took the ring */
-    uint64_t unused[2];
+    char kernel_name[TBUS_KERNEL_NAME_SIZE]; /* that `name` stands for; empty if the program chose
+                                                it */
     char name[TBUS_THREAD_NAME_SIZE];
 };
 
@@ -151,8 +155,14 @@ struct tbus_ring {
 
     /* The producer's: the block of chunk n is at n % TBUS_RING_SLOTS. See tbus_block(). */
     TBUS_APART _Atomic uint32_t blocks[TBUS_RING_SLOTS];
+
+    /* The kernel's names for threads as they ended, by their numbers modulo the count. */
+    struct tbus_last_name {
+        _Atomic uint32_t thread; /* stored last */
+        char name[TBUS_KERNEL_NAME_SIZE];
+    } last_names[TBUS_LAST_NAMES];
 };
-_Static_assert(sizeof(struct tbus_ring) == 512, "layout changed");
+_Static_assert(sizeof(struct tbus_ring) == 1792, "layout changed");
 
 static inline uint64_t tbus_chunk_records(uint64_t capacity)
 {
@@ -330,7 +340,8 @@ struct tbus_control {
     /* Set as a ring enters a chunk, so that writerd need not look at idle ones. Only a hint. */
     TBUS_APART _Atomic uint64_t active[TBUS_ACTIVE_BITS / 64];
 
-    /* Producers map the rest read-only, so that a wild write in one cannot reach the others. */
+    /* Producers map up to the timers read-only, so that a wild write in one cannot reach the
+     * others. */
     _Alignas(4096) struct tbus_lease writerd;
     struct tbus_lease collector;
     _Atomic uint64_t triggers_served;
@@ -348,6 +359,12 @@ struct tbus_control {
 
     /* Between writerd and the tracebus command; see libcontrol/notes.h. */
     _Alignas(4096) uint8_t notes[16 << 10];
+
+    /* Producers write these: the open async spans and flows that a slow rule names. */
+    _Alignas(4096) struct tbus_timer {
+        _Atomic uint64_t key; /* 0 if free */
+        _Atomic uint64_t ticks;
+    } timers[TBUS_OPEN_TIMERS];
 };
 
 #endif

@@ -121,7 +121,8 @@ static int map_control(struct tbus_bus *bus, int fd, unsigned flags)
     atomic_store(&control->magic, TBUS_CONTROL_MAGIC);
     /* This fails, harmlessly, where pages are larger than 4 KiB. */
     if (!(flags & TBUS_ATTACH_ADMIN))
-        mprotect(&control->writerd, sizeof *control - offsetof(struct tbus_control, writerd),
+        mprotect(&control->writerd,
+                 offsetof(struct tbus_control, timers) - offsetof(struct tbus_control, writerd),
                  PROT_READ);
     bus->control = control;
     bus->device = file.st_dev;

@@ -155,6 +155,8 @@ static bool store_at(struct drainer *drainer, struct stream *stream, struct batc
 {
     batch->source = stream->producer->source.id;
     batch->stream = stream->number;
+    thread_name_update(&stream->name, &stream->cursor, &stream->producer->view.header,
+                       !stream->producer->dead, batch);
     batch->flags |= is_monotonic(stream) ? BATCH_MONOTONIC : 0;
     /* Ticks from the future were taken before the counter was reset, or are garbage. */
     if (batch->last_ticks == 0 ||

@@ -5,18 +5,6 @@
 #include "libbus/state.h"
 #include "libbus/unwind/stack.h"
 
-uint64_t tbus_emit_stack(struct tbus_site *site, const struct tbus_value *given, const void *caller)
-{
-    if (!tbus_enabled(site))
-        return 0;
-    uint64_t ids[TBUS_MAX_STACK_DEPTH + 1];
-    struct tbus_value values[TBUS_MAX_WORDS];
-    values[0] = (struct tbus_value){(uintptr_t)ids, tbus_walk_caller(caller, ids) * sizeof *ids};
-    for (uint32_t i = 1; given && i < site->field_count; i++)
-        values[i] = *(const volatile struct tbus_value *)&given[i];
-    return tbus_emit_anyhow(site, 0, given || site->field_count == 1 ? values : NULL);
-}
-
 static void answer_request(int number, siginfo_t *details, void *context)
 {
     static const struct tbus_field operand = {"stack", TBUS_TYPE_BYTES};

@@ -31,7 +31,7 @@ static void shared_memory(void **state)
     AT(tbus_sync, first_dropped_ticks, 72);
     AT(tbus_sync, stalled_ticks, 80);
     AT(tbus_sync, thread_ticks, 88);
-    AT(tbus_sync, unused, 96);
+    AT(tbus_sync, kernel_name, 96);
     AT(tbus_sync, name, 112);
     IS(sizeof(struct tbus_sync), 160);
     AT(tbus_ring, capacity, 0);
@@ -51,7 +51,8 @@ static void shared_memory(void **state)
     AT(tbus_ring, skipped_written, 304);
     AT(tbus_ring, skip_reason, 312);
     AT(tbus_ring, blocks, 384);
-    IS(sizeof(struct tbus_ring), 512);
+    AT(tbus_ring, last_names, 512);
+    IS(sizeof(struct tbus_ring), 1792);
     AT(tbus_entry, gate, 0);
     AT(tbus_entry, size, 4);
     AT(tbus_entry, type, 8);
@@ -131,7 +132,8 @@ static void shared_memory(void **state)
     AT(tbus_control, filter_generation, 4168);
     AT(tbus_control, filters, 4176);
     AT(tbus_control, notes, 28672);
-    IS(sizeof(struct tbus_control), 45056);
+    AT(tbus_control, timers, 45056);
+    IS(sizeof(struct tbus_control), 77824);
     AT(clock_sample, at, 0);
     IS(sizeof(struct clock_sample), 40);
 }

@@ -1,0 +1,1 @@
+#include "libbus/state.h"
