@@ -1,1 +1,18 @@
-analysis_sources += files()
+analysis_sources += files(
+  'account.c',
+  'activity.c',
+  'async.c',
+  'breakdown.c',
+  'calls.c',
+  'cause.c',
+  'explanation.c',
+  'history.c',
+  'instances.c',
+  'intern.c',
+  'intervals.c',
+  'path.c',
+  'recorder.c',
+  'samples.c',
+  'schedule.c',
+  'visits.c',
+)

@@ -1,14 +1,8 @@
 tool_sources += files(
-  'account.c',
-  'cause.c',
+  'answer.c',
   'explain.c',
-  'inquiry.c',
   'json.c',
-  'pick.c',
-  'route.c',
-  'survey.c',
+  'question.c',
   'text.c',
-  'tree.c',
-  'waypoints.c',
   'words.c',
 )

@@ -1,37 +1,50 @@
 /* An explanation for a terminal. */
 #include <inttypes.h>
 
-#include "tools/explain/explain.h"
+#include "tools/explain/print.h"
 #include "tools/values.h"
 
 /* A share of 100 is one hundredth. */
 enum {
     MOST_CHILDREN = 10,
-    MAJOR_SHARE = 100,    /* of the instance: the node gets a line, and is broken down */
+    MOST_SAMPLES = 4,     /* lines beneath a running part */
+    MOST_FRAMES = 8,      /* of a stack */
+    MAJOR_SHARE = 100,    /* of the instance: the part gets a line, and is broken down */
     TYPICAL_SHARE = 10,   /* of the typical instance: it gets a line */
-    VISIBLE_SHARE = 1000, /* of their parent: the other nodes get a line together */
+    VISIBLE_SHARE = 1000, /* of their parent: the other parts get a line together */
 };
 
 struct printer {
     struct output *out;
-    const struct explanation *explanation;
-    const struct node *root;
+    const struct answer *answer;
+    const struct part *root;
+    const struct thread_ref *home;
 };
 
-static bool leads_to_cause(const struct printer *printer, const struct node *node, bool exactly)
+/* Where the arrow goes: to the repeated span, or else to the end of the chain. */
+static const struct part *culprit_of(const struct cause *cause)
 {
-    const struct explanation *explanation = printer->explanation;
-    for (size_t i = 0; i < explanation->cause_count; i++)
-        for (const struct node *on = explanation->causes[i].node; on;
+    const struct cause_link *last = cause_last_link(cause);
+    if (cause->count > 0)
+        return cause->links[0].part;
+    return last > cause->links && last->kind == PART_OWN && !last->span ? last[-1].part
+                                                                        : last->part;
+}
+
+static bool leads_to_cause(const struct printer *printer, const struct part *part, bool exactly)
+{
+    const struct diagnosis *diagnosis = &printer->answer->diagnosis;
+    for (size_t i = 0; i < diagnosis->cause_count; i++)
+        for (const struct part *on = culprit_of(&diagnosis->causes[i]); on;
              on = exactly ? NULL : on->parent)
-            if (on == node)
+            if (on == part)
                 return true;
     return false;
 }
 
-static bool is_cause(const struct printer *printer, const struct node *node)
+static bool is_cause(const struct printer *printer, const struct part *part)
 {
-    return !printer->explanation->ordinary && leads_to_cause(printer, node, true);
+    return !printer->answer->explanation->ordinary && leads_to_cause(printer, part, true);
 }
 
 static bool exceeds(int64_t part, int64_t whole, int64_t fraction)
@@ -43,7 +56,7 @@ static void print_times(const struct printer *printer, int64_t time, int64_t typ
                         uint32_t indent)
 {
     output_printf(printer->out, "  %8s", time ? spaced_duration(time).text : "-");
-    if (printer->explanation->typical)
+    if (printer->answer->explanation->typical)
         output_printf(printer->out, "  %8s", typical ? spaced_duration(typical).text : "-");
     output_printf(printer->out, "  %*s", (int)(2 * indent), "");
 }
@@ -54,84 +67,86 @@ static void print_and_free(struct output *out, char *text)
     free(text);
 }
 
-static void print_state(struct output *out, const struct node *leaf)
+static void print_fields(struct output *out, const char *before, const struct shared_fields *fields)
 {
-    const char *words = node_kind_name(leaf->kind);
-    if (leaf->kind == NODE_OWN)
-        words = leaf->parent->kind == NODE_SPAN ? "own time" : "outside any span";
-    else if (leaf->kind == NODE_GC)
-        words = "garbage collection";
-    else if (leaf->kind == NODE_LOST)
-        words = "unknown: events were lost";
-    output_printf(out, "(%s", words);
-    if (leaf->name) {
-        output_text(out, leaf->kind == NODE_GC ? ": " : " by ");
-        output_visible(out, leaf->name);
+    for (size_t i = 0; fields && i < fields->list.values.count; i++) {
+        const struct tbus_field_value *value = &fields->list.values.items[i];
+        output_text(out, i == 0 ? before : " ");
+        output_visible(out, value->name);
+        output_char(out, '=');
+        output_commit(out, put_text_value(output_room(out, value_room(value)), value));
     }
-    output_char(out, ')');
 }
 
-static void print_calls(struct output *out, const struct node *span)
+static void print_calls(struct output *out, const struct part *part)
 {
     bool differs =
-        span->count > 0 && span->typical_count > 0 &&
-        (span->count >= 2 * span->typical_count || span->typical_count > 2 * span->count);
-    if (span->count > 1 || differs)
-        output_printf(out, " x%s", count_text(span->count).text);
+        part->count > 0 && part->typical_count > 0 &&
+        (part->count >= 2 * part->typical_count || part->typical_count > 2 * part->count);
+    if (part->count > 1 || differs)
+        output_printf(out, " x%s", count_text(part->count).text);
     if (differs)
-        output_printf(out, " (typical x%s)", count_text(span->typical_count).text);
+        output_printf(out, " (typical x%s)", count_text(part->typical_count).text);
 }
 
-static void print_label(const struct printer *printer, const struct node *node)
+/* Whether its children are what another thread did meanwhile. */
+static bool has_meanwhile(const struct part *part)
+{
+    return !part_is_location(part) && part->key.thread && part->first_child;
+}
+
+static void print_label(const struct printer *printer, const struct part *part)
 {
     struct output *out = printer->out;
-    const struct actor *home = printer->explanation->pick->slow.actor;
-    if (node->kind == NODE_SPAN) {
-        output_visible(out, node->name);
-        print_calls(out, node);
-    } else if (node->kind == NODE_THREAD) {
-        output_text(out, "in ");
-        print_and_free(out, describe_actor(node->actor, home));
-    } else if (node->actor) {
-        print_and_free(out, describe_wait(node->kind, node->count, node->actor, home));
-    } else {
-        print_state(out, node);
-    }
+    bool is_state =
+        !part_is_location(part) && !has_meanwhile(part) && part->key.kind != PART_SAMPLE;
+    output_text(out, is_state ? "(" : "");
+    print_and_free(out, describe_part(part, printer->home));
+    output_text(out, is_state ? ")" : "");
+    if (part_is_location(part))
+        print_calls(out, part);
+    if (part->parent && part->time > 0)
+        print_fields(out, part->count > 1 ? ", the longest with " : " ", part->fields);
+    if (part->key.doubt && part->time > 0)
+        output_text(out, " (a guess)");
 }
 
-static bool is_major(const struct printer *printer, const struct node *node)
+static bool is_major(const struct printer *printer, const struct part *part)
 {
-    return exceeds(node->time, printer->root->time, MAJOR_SHARE) ||
-           leads_to_cause(printer, node, false);
+    return exceeds(part->time, printer->root->time, MAJOR_SHARE) ||
+           leads_to_cause(printer, part, false);
 }
 
-static void print_node(const struct printer *printer, const struct node *node);
-
-static bool matters(const struct printer *printer, const struct node *node)
+static bool matters(const struct printer *printer, const struct part *part)
 {
-    return is_major(printer, node) || exceeds(node->typical, printer->root->typical, TYPICAL_SHARE);
+    return is_major(printer, part) || exceeds(part->typical, printer->root->typical, TYPICAL_SHARE);
 }
 
 /* Children that share a line. */
 struct bundle {
-    const struct node *largest;
+    const struct part *largest;
     int64_t time, typical;
     uint64_t count;
 };
 
-static void bundle_add(struct bundle *bundle, const struct node *node)
+static void bundle_add(struct bundle *bundle, const struct part *part)
 {
-    bundle->largest = bundle->count++ ? bundle->largest : node;
-    bundle->time += node->time;
-    bundle->typical += node->typical;
+    bundle->largest = bundle->count++ ? bundle->largest : part;
+    bundle->time += part->time;
+    bundle->typical += part->typical;
+}
+
+static bool is_preemption(const struct part *part)
+{
+    return part->key.kind == PART_PREEMPTED && part->time > 0;
 }
 
 /* On a busy machine dozens of tasks take a turn. Together they get one line. */
-static struct bundle bundle_preemptions(const struct printer *printer, const struct node *node)
+static struct bundle bundle_preemptions(const struct printer *printer, const struct part *part)
 {
     struct bundle bundle = {0};
-    for (const struct node *child = node->first_child; child; child = child->next)
-        if (child->kind == NODE_PREEMPTED && child->time > 0)
+    for (const struct part *child = part->first_child; child; child = child->next)
+        if (is_preemption(child))
             bundle_add(&bundle, child);
     bool major = exceeds(bundle.time, printer->root->time, MAJOR_SHARE);
     return bundle.count > 1 && major ? bundle : (struct bundle){0};
@@ -139,16 +154,16 @@ static struct bundle bundle_preemptions(const struct printer *printer, const str
 
 static void print_preemptions(const struct printer *printer, const struct bundle *bundle)
 {
-    const struct node *largest = bundle->largest;
+    const struct part *largest = bundle->largest;
     print_times(printer, bundle->time, bundle->typical, largest->depth);
     output_printf(printer->out, "(preempted, %s of it by ", spaced_duration(largest->time).text);
-    output_visible(printer->out, largest->name ? largest->name : "unknown tasks");
+    output_visible(printer->out, largest->key.name ? largest->key.name : "unknown tasks");
     output_text(printer->out, is_cause(printer, largest) ? ")  <--\n" : ")\n");
 }
 
 static void print_rest(const struct printer *printer, const struct bundle *rest)
 {
-    const struct node *parent = rest->largest->parent;
+    const struct part *parent = rest->largest->parent;
     if (!exceeds(rest->time, parent->time, VISIBLE_SHARE) &&
         !exceeds(rest->typical, parent->typical, VISIBLE_SHARE))
         return;
@@ -160,21 +175,22 @@ static void print_rest(const struct printer *printer, const struct bundle *rest)
     output_char(printer->out, '\n');
 }
 
-static void print_children(const struct printer *printer, const struct node *node)
+static void print_part(const struct printer *printer, const struct part *part);
+
+static void print_children(const struct printer *printer, const struct part *part)
 {
-    struct bundle rest = {0}, preempted = bundle_preemptions(printer, node);
+    struct bundle rest = {0}, preempted = bundle_preemptions(printer, part);
+    size_t shown = 0, most = part->key.kind == PART_RUNNING ? MOST_SAMPLES : MOST_CHILDREN;
     bool due = preempted.count > 0;
-    size_t shown = 0;
-    for (const struct node *child = node->first_child; child; child = child->next) {
+    for (const struct part *child = part->first_child; child; child = child->next) {
         if (due && child->time < preempted.time) {
             print_preemptions(printer, &preempted);
             due = false;
         }
-        if (preempted.count > 0 && child->kind == NODE_PREEMPTED && child->time > 0)
+        if (preempted.count > 0 && is_preemption(child))
             continue;
-        if ((matters(printer, child) && shown++ < MOST_CHILDREN) ||
-            leads_to_cause(printer, child, false))
-            print_node(printer, child);
+        if ((matters(printer, child) && shown++ < most) || leads_to_cause(printer, child, false))
+            print_part(printer, child);
         else
             bundle_add(&rest, child);
     }
@@ -182,95 +198,138 @@ static void print_children(const struct printer *printer, const struct node *nod
         print_rest(printer, &rest);
 }
 
-/* The leaf that has nearly all of a node's time, and so goes on the same line. Else NULL. */
-static const struct node *main_leaf(const struct node *node)
+/* Children that hold time of the typical instance alone, or no samples, are not worth opening. */
+static bool is_leaf(const struct part *part)
 {
-    const struct node *largest = node->first_child;
-    if (!largest || !node_is_leaf(largest) || node->time == 0 || !node->parent)
-        return NULL;
-    return exceeds(node->time - largest->time, node->time, MAJOR_SHARE) ? NULL : largest;
+    const struct part *child = part->first_child;
+    return !child ||
+           (!part_is_location(part) && child->time == part->time &&
+            (child->key.kind == PART_OWN || (child->key.kind == PART_SAMPLE && !child->key.place)));
 }
 
-static void print_node(const struct printer *printer, const struct node *node)
+/* The leaf that has nearly all of a part's time, and so goes on the same line. Else NULL. */
+static const struct part *main_leaf(const struct part *part)
+{
+    const struct part *largest = part->first_child;
+    if (!largest || part_is_location(largest) || !is_leaf(largest) || part->time == 0 ||
+        !part->parent || largest->key.kind == PART_SAMPLE)
+        return NULL;
+    return exceeds(part->time - largest->time, part->time, MAJOR_SHARE) ? NULL : largest;
+}
+
+static void print_part(const struct printer *printer, const struct part *part)
 {
     struct output *out = printer->out;
-    const struct node *leaf = main_leaf(node);
-    bool opens = node->first_child && !leaf && is_major(printer, node);
-    bool has_state = leaf && leaf->kind != NODE_OWN && is_major(printer, node);
-    bool marked = is_cause(printer, node) || (leaf && is_cause(printer, leaf));
+    const struct part *leaf = main_leaf(part);
+    bool opens = !is_leaf(part) && !leaf && is_major(printer, part);
+    bool has_state = leaf && leaf->key.kind != PART_OWN && is_major(printer, part);
+    bool marked = is_cause(printer, part) || (leaf && is_cause(printer, leaf));
     output_style(out, marked ? STYLE_BOLD : "");
-    print_times(printer, node->time, node->typical, node->depth);
-    print_label(printer, node);
-    if ((node->kind == NODE_QUEUED || node->kind == NODE_PENDING) && (opens || has_state))
+    print_times(printer, part->time, part->typical, part->depth);
+    print_label(printer, part);
+    if (has_meanwhile(part) && (opens || has_state))
         output_text(out, "; meanwhile there:");
     if (has_state) {
         output_char(out, ' ');
-        print_state(out, leaf);
+        print_label(printer, leaf);
     }
     output_text(out, marked ? "  <--" : "");
     output_style(out, STYLE_RESET);
     output_char(out, '\n');
     if (opens)
-        print_children(printer, node);
+        print_children(printer, part);
 }
 
-static void print_fields(struct output *out, const char *title, const struct finding *finding,
-                         const struct explanation *explanation)
+static void print_origin(const struct printer *printer, const char *title,
+                         const struct breakdown *breakdown)
 {
-    const struct instance *instance = &finding->instance;
+    struct output *out = printer->out;
+    const struct instance *instance = &breakdown->instance;
     output_printf(out, "  %-9sbegan at %s in ", title,
-                  time_text(instance->start, explanation->clock).text);
-    print_and_free(out, describe_actor(instance->actor, explanation->pick->slow.actor));
-    if (!instance_has_thread(instance))
+                  time_text(instance->start, printer->answer->clock).text);
+    print_and_free(out, describe_thread(breakdown->thread, printer->home));
+    if (instance_has_id(instance))
         output_printf(out, ", %s %" PRIu64, instance->type == SPAN_FLOW ? "flow" : "id",
                       instance->id);
-    for (size_t i = 0; i < finding->fields.count; i++) {
-        output_text(out, i == 0 ? ": " : " ");
-        output_visible(out, finding->fields.items[i].name);
-        output_char(out, '=');
-        output_text(out, finding->fields.items[i].text);
-    }
+    print_fields(out, ": ", breakdown->root->fields);
     output_char(out, '\n');
 }
 
-static void print_totals(struct output *out, const struct explanation *explanation)
+static void print_totals(struct output *out, const struct breakdown *breakdown)
 {
-    static const char *const phrases[NODE_KINDS] = {
-        [NODE_QUEUED] = "queued",         [NODE_PENDING] = "pending",
-        [NODE_OWN] = "own time",          [NODE_RUNNING] = "running",
-        [NODE_BLOCKED] = "blocked",       [NODE_PREEMPTED] = "preempted",
-        [NODE_GC] = "garbage collection", [NODE_LOST] = "unknown",
+    static const char *const phrases[PART_KINDS] = {
+        [PART_OWN] = "own time",          [PART_RUNNABLE] = "waiting for a CPU",
+        [PART_GC] = "garbage collection", [PART_TRACING] = "stalled by tracing",
+        [PART_LOST] = "unknown",
     };
+    int64_t totals[PART_KINDS];
+    breakdown_totals(breakdown, totals);
     size_t kinds = 0, shown = 0;
-    for (enum node_kind kind = 0; kind < NODE_KINDS; kind++)
-        kinds += explanation->totals[kind] > 0;
-    for (enum node_kind kind = 0; kinds > 1 && kind < NODE_KINDS; kind++)
-        if (explanation->totals[kind] > 0)
+    for (enum part_kind kind = 0; kind < PART_KINDS; kind++)
+        kinds += totals[kind] > 0;
+    for (enum part_kind kind = 0; kinds > 1 && kind < PART_KINDS; kind++)
+        if (totals[kind] > 0)
             output_printf(out, "%s%s %s", shown++ ? " + " : "  in all   ",
-                          spaced_duration(explanation->totals[kind]).text, phrases[kind]);
+                          spaced_duration(totals[kind]).text,
+                          phrases[kind] ? phrases[kind] : part_kind_name(kind));
     output_text(out, shown ? "\n" : "");
 }
 
-void explain_print_text(struct output *out, const struct explanation *explanation)
+/* From the library's entry outwards. */
+static void print_stack(const struct printer *printer, const struct cause_link *link)
 {
-    const struct node *root = explanation->slow->tree.root;
+    struct output *out = printer->out;
+    const struct call_stack *stack = link->place ? link->place->stack : NULL;
+    if (!stack || link->place->wait == WAIT_STOPPED)
+        return;
+    output_text(out, "  stack    of ");
+    print_and_free(out, describe_thread(link->thread, printer->home));
+    if (link->place->file) {
+        output_text(out, ", on ");
+        output_visible(out, link->place->file);
+    }
+    output_text(out, ":\n");
+    uint32_t first = stack->own > 0 && stack->own < stack->count ? stack->own - 1 : 0;
+    uint32_t end = stack->count;
+    while (stack->own < stack->count && end > stack->own + 1 && stack->frames[end - 1].in_library)
+        end--;
+    for (uint32_t i = first; i < end && i < first + MOST_FRAMES; i++) {
+        const struct call_frame *frame = &stack->frames[i];
+        output_printf(out, "%13s", "");
+        output_visible(out, frame->function);
+        if (frame->file && !frame->in_library) {
+            output_text(out, "  ");
+            output_visible(out, frame->file);
+            output_printf(out, ":%u", frame->line);
+        }
+        output_char(out, '\n');
+    }
+}
+
+void answer_print_text(struct output *out, const struct answer *answer)
+{
+    const struct explanation *explanation = answer->explanation;
+    struct printer printer = {out, answer, explanation->slow->root, explanation->slow->thread};
     output_style(out, STYLE_BOLD);
-    output_visible(out, explanation->sentence);
+    output_visible(out, answer->sentence);
     output_style(out, STYLE_RESET);
     output_printf(out, "\n\n  %8s%s\n", "this one", explanation->typical ? "   typical" : "");
-    print_node(&(struct printer){out, explanation, root}, root);
+    print_part(&printer, printer.root);
     output_char(out, '\n');
 
-    print_totals(out, explanation);
-    print_fields(out, "this one", explanation->slow, explanation);
+    const struct cause *cause = answer->diagnosis.causes;
+    for (size_t i = 0; i < cause->link_count; i++)
+        print_stack(&printer, &cause->links[i]);
+    print_totals(out, explanation->slow);
+    print_origin(&printer, "this one", explanation->slow);
     if (explanation->typical)
-        print_fields(out, "typical", explanation->typical, explanation);
-    for (size_t i = 0; i < explanation->notes.count; i++) {
+        print_origin(&printer, "typical", explanation->typical);
+    for (size_t i = 0; i < answer->notes.count; i++) {
         output_text(out, "  note     ");
-        output_visible(out, explanation->notes.items[i]);
+        output_visible(out, answer->notes.items[i]);
         output_char(out, '\n');
     }
     output_text(out, "\n  ");
-    output_text(out, explanation->command);
+    output_text(out, answer->command);
     output_char(out, '\n');
 }

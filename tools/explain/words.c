@@ -1,9 +1,6 @@
-/* The sentence that an explanation leads with, and its notes. */
-#include <stdarg.h>
-#include <stdio.h>
+#include "tools/explain/words.h"
 
-#include "tools/explain/explain.h"
-#include "tools/values.h"
+#include <stdio.h>
 
 struct number_text spaced_duration(int64_t nanoseconds)
 {
@@ -16,7 +13,7 @@ struct number_text spaced_duration(int64_t nanoseconds)
     return spaced;
 }
 
-__attribute__((format(printf, 2, 3))) static void add(char **text, const char *format, ...)
+void text_add(char **text, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -27,170 +24,377 @@ __attribute__((format(printf, 2, 3))) static void add(char **text, const char *f
     free(more);
 }
 
-char *describe_actor(const struct actor *actor, const struct actor *home)
+/* By default a thread has the start of its program's name. */
+static bool has_own_name(const struct thread_ref *thread)
 {
-    char *text = xasprintf("%s %u", actor->process_name, actor->pid);
-    /* By default a thread has the start of its program's name. */
-    bool named = strncmp(actor->thread_name, actor->process_name, strlen(actor->thread_name)) != 0;
-    if (actor->tid != actor->pid)
-        add(&text, " (thread %s%s%u)", named ? actor->thread_name : "", named ? " " : "",
-            actor->tid);
-    else if (named && strcmp(actor->thread_name, "main") != 0)
-        add(&text, " (thread %s)", actor->thread_name);
-    if (actor->host != home->host)
-        add(&text, " on %s", actor->host);
+    return strncmp(thread->thread_name, thread->process_name, strlen(thread->thread_name)) != 0 &&
+           (thread->tid != thread->pid || strcmp(thread->thread_name, "main") != 0);
+}
+
+static void add_thread(char **text, const struct thread_ref *thread, const struct thread_ref *home)
+{
+    if (!thread->process_name) {
+        text_add(text, "%s", *thread->thread_name ? thread->thread_name : "task");
+        if (thread->tid || thread->pid)
+            text_add(text, " %u", thread->tid ? thread->tid : thread->pid);
+        return;
+    }
+    bool named = has_own_name(thread);
+    text_add(text, "%s %u", thread->process_name, thread->pid);
+    if (thread->tid != thread->pid)
+        text_add(text, " (thread %s%s%u)", named ? thread->thread_name : "", named ? " " : "",
+                 thread->tid);
+    else if (named)
+        text_add(text, " (thread %s)", thread->thread_name);
+    if (thread->host != home->host)
+        text_add(text, " on %s", thread->host);
+}
+
+char *describe_thread(const struct thread_ref *thread, const struct thread_ref *home)
+{
+    char *text = NULL;
+    add_thread(&text, thread, home);
     return text;
 }
 
-/* " blocked in cache.fill" */
-static void add_activity(char **text, enum node_kind state, const struct cause *cause)
+/* Within a process, a thread's own name is enough. */
+static void add_neighbour(char **text, const struct thread_ref *thread,
+                          const struct thread_ref *near)
 {
-    if (state == NODE_LOST) {
-        add(text, " unaccounted for because events were lost");
-        return;
-    }
-    if (state == NODE_RUNNING || state == NODE_BLOCKED || state == NODE_PREEMPTED)
-        add(text, " %s", node_kind_name(state));
-    if (cause->span)
-        add(text, " in %s", cause->span);
-    if (state == NODE_PREEMPTED && cause->name)
-        add(text, ", mostly by %s", cause->name);
-}
-
-char *describe_wait(enum node_kind kind, uint64_t ahead, const struct actor *actor,
-                    const struct actor *home)
-{
-    char *text = xstrdup(kind == NODE_QUEUED ? "queued" : "waiting to be ended");
-    char *who = describe_actor(actor, home);
-    if (ahead > 0)
-        add(&text, " behind %s other%s", count_text(ahead).text, ahead > 1 ? "s" : "");
-    add(&text, " %s %s", kind == NODE_QUEUED ? "for" : "by", who);
-    free(who);
-    return text;
-}
-
-static void add_wait(char **text, const struct cause *cause, const struct actor *home)
-{
-    char *wait = describe_wait(cause->kind, cause->ahead, cause->actor, home);
-    add(text, " %s", wait);
-    free(wait);
-    if (cause->span || cause->meanwhile != NODE_OWN) {
-        add(text, ", which was mostly");
-        add_activity(text, cause->meanwhile, cause);
-    }
-}
-
-static bool is_wait(const struct cause *cause)
-{
-    return cause->kind == NODE_QUEUED || cause->kind == NODE_PENDING;
-}
-
-static void add_work(char **text, const struct cause *cause, const struct instance *instance)
-{
-    if (cause->kind == NODE_GC) {
-        add(text, " paused for garbage collection (%s)", cause->name ? cause->name : "gc");
-        return;
-    }
-    add_activity(text, cause->kind, cause);
-    if (cause->span || cause->kind == NODE_PREEMPTED || cause->kind == NODE_LOST)
-        return;
-    if (instance_has_thread(instance) && cause->actor == instance->actor)
-        add(text, " in %s itself", instance->name);
+    if (thread->process_name && thread->process == near->process && has_own_name(thread))
+        text_add(text, "%s %u", thread->thread_name, thread->tid);
     else
-        add(text, " outside any span");
+        add_thread(text, thread, near);
 }
 
-static void add_cause(char **text, const struct cause *cause, const struct instance *instance,
-                      bool with_place)
+/* " in fsync from write_manifest" */
+static void add_code(char **text, const char *callee, const char *function)
 {
-    add(text, "%s", spaced_duration(cause->time).text);
-    if (is_wait(cause)) {
-        add_wait(text, cause, instance->actor);
-        return;
+    if (callee)
+        text_add(text, " in %s", callee);
+    if (function)
+        text_add(text, " %s %s", callee ? "from" : "in", function);
+}
+
+static void add_wait(char **text, const struct cause_link *link)
+{
+    static const struct {
+        const char *words;
+        bool names_call; /* a futex call says nothing that the words do not */
+    } waits[WAIT_COUNT] = {
+        [WAIT_OTHER] = {"blocked", true},
+        [WAIT_MUTEX] = {"waiting for a mutex"},
+        [WAIT_RWLOCK] = {"waiting for a read-write lock"},
+        [WAIT_LOCK] = {"waiting for a lock"},
+        [WAIT_CONDITION] = {"waiting for a condition"},
+        [WAIT_SEMAPHORE] = {"waiting for a semaphore"},
+        [WAIT_FUTEX] = {"waiting on a futex"},
+        [WAIT_THREAD] = {"waiting for a thread to end"},
+        [WAIT_CHILD] = {"waiting for a child process"},
+        [WAIT_TIMER] = {"sleeping", true},
+        [WAIT_POLL] = {"waiting", true},
+        [WAIT_SOCKET] = {"waiting for a socket", true},
+        [WAIT_PIPE] = {"waiting for a pipe", true},
+        [WAIT_FILE_LOCK] = {"waiting for a file lock", true},
+        [WAIT_DISK] = {"waiting for the disk", true},
+        [WAIT_PAGE_FAULT] = {"waiting for the disk in a page fault"},
+        [WAIT_SIGNAL] = {"waiting for a signal", true},
+        [WAIT_STOPPED] = {"stopped by a signal, a debugger or a freezer"},
+    };
+    enum evidence_wait wait = link->place ? link->place->wait : WAIT_OTHER;
+    text_add(text, " %s", waits[wait].words);
+    add_code(text, waits[wait].names_call ? link->callee : NULL, link->function);
+    if (link->part->key.timed_out)
+        text_add(text, " until its timeout");
+}
+
+static void add_running(char **text, const struct cause_link *link)
+{
+    static const char *const modes[MODE_COUNT] = {
+        [MODE_KERNEL] = " in the kernel",
+        [MODE_USER] = "",
+        [MODE_SYSCALL] = " in the kernel",
+        [MODE_FAULT] = " in page faults",
+        [MODE_INTERRUPT] = " in interrupt handlers",
+    };
+    text_add(text, " running%s", modes[link->mode]);
+    add_code(text, link->mode == MODE_FAULT ? NULL : link->callee, link->function);
+    if (link->mode == MODE_FAULT && link->faults > link->samples)
+        text_add(text, " (estimated from %s faults)", count_text(link->faults).text);
+    else if (link->samples > 0 && (link->function || link->callee || link->mode != MODE_USER))
+        text_add(text, " (estimated from %s sample%s)", count_text(link->samples).text,
+                 link->samples > 1 ? "s" : "");
+}
+
+static void add_limit(char **text, const struct cpu_limit *limit)
+{
+    text_add(text, " throttled by the CPU limit of cgroup %s", limit->cgroup ? limit->cgroup : "/");
+    if (limit->quota > 0 && limit->period > 0)
+        text_add(text, " (%s in each %s)", spaced_duration(limit->quota).text,
+                 spaced_duration(limit->period).text);
+}
+
+/* What a link's thread did or waited for, without its span. Returns whether a span may follow. */
+static bool add_activity(char **text, const struct cause_link *link, const struct thread_ref *home)
+{
+    switch (link->kind) {
+    case PART_QUEUED:
+        text_add(text, " queued");
+        if (link->ahead > 0)
+            text_add(text, " behind %s other%s", count_text(link->ahead).text,
+                     link->ahead > 1 ? "s" : "");
+        text_add(text, " for ");
+        add_thread(text, link->other, home);
+        return false;
+    case PART_PENDING:
+    case PART_SUSPENDED:
+        if (!link->holds || !link->other) {
+            text_add(text, link->kind == PART_SUSPENDED ? " suspended"
+                           : link->span                 ? ""
+                                                        : " pending");
+            return true;
+        }
+        if (link->span)
+            text_add(text, " with %s", link->span);
+        text_add(text, " waiting to be %s by ", link->kind == PART_PENDING ? "ended" : "resumed");
+        add_thread(text, link->other, home);
+        return false;
+    case PART_BLOCKED:
+        add_wait(text, link);
+        return !link->place || link->place->wait != WAIT_STOPPED;
+    case PART_RUNNING:
+        add_running(text, link);
+        return true;
+    case PART_PREEMPTED:
+        text_add(text, " preempted");
+        return true;
+    case PART_RUNNABLE:
+        text_add(text, " waiting for a CPU");
+        return true;
+    case PART_THROTTLED:
+        add_limit(text, link->part->key.limit);
+        return false;
+    case PART_GC:
+        text_add(text, " paused for garbage collection (%s)", link->name ? link->name : "gc");
+        return false;
+    case PART_TRACING:
+        text_add(text, " stalled by tracing, which waited for room in a full ring");
+        return false;
+    case PART_LOST:
+        text_add(text, " unaccounted for because events were lost");
+        return false;
+    case PART_SPAN:
+    case PART_THREAD:
+    case PART_OWN:
+    case PART_SAMPLE:
+    case PART_KINDS:
+        break;
     }
-    add_work(text, cause, instance);
-    if (!with_place)
-        return;
-    char *who = describe_actor(cause->actor, instance->actor);
-    add(text, ", in %s", who);
-    free(who);
+    return true;
 }
 
-static char *compose_sentence(const struct explanation *explanation)
+static void add_other(char **text, const struct cause_link *link, const struct thread_ref *near)
 {
-    const struct pick *pick = explanation->pick;
-    const struct cause *first = explanation->causes;
-    const struct cause *second = explanation->cause_count > 1 ? first + 1 : NULL;
+    if (link->kind == PART_PREEMPTED && link->name)
+        text_add(text, ", mostly by %s", link->name);
+    if (link->kind == PART_RUNNABLE && link->name)
+        text_add(text, ", mostly taken by %s", link->name);
+    if (link->kind != PART_BLOCKED || !link->other)
+        return;
+    bool joins =
+        link->place && (link->place->wait == WAIT_THREAD || link->place->wait == WAIT_CHILD);
+    text_add(text, joins ? ", namely " : link->holds ? ", held by " : ", woken by ");
+    add_neighbour(text, link->other, near);
+}
+
+static bool names_code(const struct cause_link *link)
+{
+    return link->function || link->callee || link->place;
+}
+
+static bool waits_for_thread(const struct cause_link *link)
+{
+    return link->other && (link->holds || link->kind == PART_QUEUED || link->kind == PART_BLOCKED);
+}
+
+/* `leads` says that nothing before it has named the link's thread. */
+static void add_link(char **text, const struct cause_link *link, const struct breakdown *breakdown,
+                     bool leads)
+{
+    const struct thread_ref *home = breakdown->thread;
+    bool at_home = same_thread(link->thread, home);
+    bool awaits = link->kind == PART_PENDING || link->kind == PART_SUSPENDED;
+    bool anywhere = link->kind == PART_PREEMPTED || link->kind == PART_RUNNABLE;
+    if (add_activity(text, link, home)) {
+        if (link->span)
+            text_add(text, "%s in %s", names_code(link) ? "," : "", link->span);
+        else if (leads && !names_code(link) && !anywhere &&
+                 (awaits || (at_home && !instance_has_id(&breakdown->instance))))
+            text_add(text, " in %s itself", breakdown->instance.population->name);
+        else if (!names_code(link) && !anywhere)
+            text_add(text, " outside any span");
+    }
+    bool names_other = waits_for_thread(link);
+    if (anywhere)
+        add_other(text, link, home);
+    if (leads && (!names_other || (link->kind == PART_BLOCKED && !at_home))) {
+        text_add(text, ", in ");
+        add_thread(text, link->thread, home);
+    }
+    if (!anywhere)
+        add_other(text, link, link->thread);
+}
+
+static void add_repeats(char **text, const struct cause *cause)
+{
+    const struct cause_link *link = cause->links;
+    text_add(text, " in %s, which %s %s times", link->span ? link->span : "calls to other threads",
+             link->span ? "ran" : "it made", count_text(cause->count).text);
+    if (cause->typical_count == 1)
+        text_add(text, " and usually once");
+    else if (cause->typical_count > 1)
+        text_add(text, " and usually %s times", count_text(cause->typical_count).text);
+    text_add(text, ", for %s each", spaced_duration(link->time / (int64_t)cause->count).text);
+}
+
+/* Whether a link adds anything to the one before it. */
+static bool is_telling(const struct cause_link *link, const struct cause_link *before)
+{
+    if (before->kind == PART_SPAN)
+        return link->span != before->span || names_code(link) || link->other || link->name ||
+               link->kind == PART_TRACING || link->kind == PART_LOST ||
+               link->kind == PART_THROTTLED;
+    return link->kind != PART_OWN || link->span;
+}
+
+char *describe_cause(const struct cause *cause, const struct breakdown *breakdown)
+{
+    char *text = NULL;
+    if (cause->count > 0)
+        add_repeats(&text, cause);
+    else
+        add_link(&text, cause->links, breakdown, true);
+    for (size_t i = 1; i < cause->link_count; i++) {
+        const struct cause_link *link = &cause->links[i], *before = link - 1;
+        if (!is_telling(link, before))
+            break;
+        text_add(&text, before->kind == PART_SPAN      ? ", mostly"
+                        : before->kind == PART_BLOCKED ? ", which was"
+                                                       : ", which was mostly");
+        add_link(&text, link, breakdown, before->kind == PART_SPAN);
+    }
+    memmove(text, text + 1, strlen(text));
+    return text;
+}
+
+static char *describe_samples(const struct part *part)
+{
+    const struct code_place *place = part->key.place;
+    if (!place)
+        return xstrdup("no samples");
+    const char *entry = place->stack ? place->stack->library_entry : NULL;
+    struct cause_link link = {
+        .function = own_function(place->stack),
+        .callee = place->syscall ? place->syscall : entry,
+        .mode = place->mode,
+        .samples = part->count,
+        .faults = part->faults,
+    };
+    char *text = NULL;
+    add_running(&text, &link);
+    size_t skipped = strlen(" running") + (text[strlen(" running")] == ' ');
+    memmove(text, text + skipped, strlen(text + skipped) + 1);
+    if (!*text)
+        text_add(&text, "in unknown code");
+    return text;
+}
+
+char *describe_part(const struct part *part, const struct thread_ref *home)
+{
+    const struct part_key *key = &part->key;
+    if (key->kind == PART_SPAN)
+        return xstrdup(key->name);
+    if (key->kind == PART_SAMPLE)
+        return describe_samples(part);
+    if (key->kind == PART_OWN)
+        return xstrdup(part->parent->key.kind == PART_SPAN ? "own time" : "outside any span");
+    if (key->kind == PART_LOST)
+        return xstrdup("unknown: events were lost");
+
+    bool has_code = key->place && key->place->wait != WAIT_STOPPED;
+    struct cause_link link = {
+        .kind = key->kind,
+        .part = part,
+        .name = key->name,
+        .other = key->thread,
+        .holds = key->holds,
+        .ahead = part->count,
+        .place = key->place,
+        .function = has_code ? own_function(key->place->stack) : NULL,
+        .callee = has_code ? key->place->syscall : NULL,
+        .mode = MODE_USER,
+    };
+    char *text = NULL;
+    add_activity(&text, &link, home);
+    if (key->kind == PART_THREAD) {
+        text_add(&text, " in ");
+        add_thread(&text, key->thread, home);
+    } else if (key->name && key->kind != PART_GC) {
+        text_add(&text, "%s by %s", key->kind == PART_RUNNABLE ? ", taken" : "", key->name);
+    } else {
+        add_other(&text, &link, home);
+    }
+    memmove(text, text + 1, strlen(text));
+    return text;
+}
+
+const char *describe_doubt(enum doubt doubt)
+{
+    static const char *const reasons[DOUBTS] = {
+        [DOUBT_NO_REPLY] = "nothing shows that it waited for that work; a flow step where it gets "
+                           "the answer, or recording with --causes as root, would settle it",
+        [DOUBT_ABANDONED] = "that work went on afterwards, and may never have been awaited; "
+                            "recording with --causes would settle it",
+        [DOUBT_HAND_OVER] = "nothing shows when the flow left that thread; a flow step just before "
+                            "it is sent on would settle it",
+        [DOUBT_NOT_READY] = "that thread was busy, but the request may not have been ready; a flow "
+                            "step where it becomes ready would settle it",
+        [DOUBT_INTERLEAVED] = "its spans interleave with others on one thread; calling "
+                              "tbus_task_switch() would settle it",
+    };
+    return reasons[doubt];
+}
+
+char *describe_question(const struct cause *cause, const struct breakdown *breakdown)
+{
+    static const struct {
+        const char *question, *span_remedy;
+        enum evidence_tier tier; /* that can answer it; TIER_COUNT if none can */
+    } questions[QUESTIONS] = {
+        [QUESTION_LOST] = {"what happened then", "record with a larger --ring-size", TIER_COUNT},
+        [QUESTION_STATE] = {"whether it was running or waiting", "add spans there", TIER_PROC},
+        [QUESTION_FUNCTION] = {"which function ran", "add spans there", TIER_PERF},
+        [QUESTION_KERNEL] = {"what ran, probably in the kernel", "add spans there",
+                             TIER_PRIVILEGED},
+        [QUESTION_WAIT] = {"what it waited for", "add spans there", TIER_PROC},
+        [QUESTION_WAKER] = {"whom it waited for", "add a flow to the other side", TIER_PRIVILEGED},
+        [QUESTION_RIVAL] = {"which task had the CPU", NULL, TIER_PRIVILEGED},
+        [QUESTION_QUEUE] = {"why it was not taken up sooner",
+                            "add a flow step just before it is sent", TIER_PRIVILEGED},
+        [QUESTION_AWAITED] = {"what it awaited", "add a span or a flow with its id there",
+                              TIER_COUNT},
+    };
+    if (cause->question == QUESTION_NONE)
+        return NULL;
+    enum evidence_tier tier = questions[cause->question].tier;
+    const char *remedy = questions[cause->question].span_remedy;
+    bool helps = tier != TIER_COUNT && (!breakdown->has_tier || breakdown->tier < tier);
+    if (!helps && cause->question == QUESTION_RIVAL)
+        return NULL; /* many tasks took turns */
     char *text =
-        xasprintf("%s took %s", pick->slow.name, spaced_duration(pick->slow.duration).text);
-    if (pick->count == 1)
-        add(&text, " (the only one)");
-    else
-        add(&text, " (median %s)%s", spaced_duration(pick->median).text,
-            explanation->ordinary ? ", which is not unusual" : "");
-    if (explanation->cause_count == 0)
-        return text;
-
-    bool one_place = second && !is_wait(first) && !is_wait(second) && first->actor == second->actor;
-    add(&text, explanation->diffuse ? ", spread widely; the most is " : ": ");
-    add_cause(&text, first, &pick->slow, !one_place);
-    if (second) {
-        add(&text, one_place ? " and " : ", and ");
-        add_cause(&text, second, &pick->slow, true);
-    }
+        xasprintf("cannot tell %s: %s", questions[cause->question].question, remedy ? remedy : "");
+    if (helps)
+        text_add(&text, "%srecord with --causes%s", remedy ? ", or " : "",
+                 tier == TIER_PROC ? "" : " as root");
     return text;
-}
-
-static char **new_note(struct explanation *explanation)
-{
-    char **note = array_push(&explanation->notes);
-    *note = NULL;
-    return note;
-}
-
-static void note_gaps(struct explanation *explanation, const struct finding *finding)
-{
-    const char *which = finding == explanation->slow ? "it" : "the typical one";
-    if (finding->lost > 0 || finding->unknown_losses)
-        add(new_note(explanation),
-            "%s%s events were lost while %s ran; a larger --ring-size would have kept more",
-            finding->unknown_losses ? "more than " : "", count_text(finding->lost).text, which);
-    if (finding->switches_lost)
-        add(new_note(explanation), "the kernel dropped context switches while %s ran", which);
-    if (finding->route_cut)
-        add(new_note(explanation), "too many flow events lie round %s, so not all were followed",
-            which);
-    if (finding->late_floor > 0)
-        add(new_note(explanation),
-            "%s holds so many back-dated spans that those under %s count as their parents", which,
-            spaced_duration(finding->late_floor).text);
-    if (finding->tree.pruned)
-        add(new_note(explanation),
-            "the spans of %s are so deep or so varied that some count as their parents", which);
-}
-
-static void note_others(struct explanation *explanation)
-{
-    const struct pick *pick = explanation->pick;
-    if (pick->incomplete == 0)
-        return;
-    char **note = new_note(explanation);
-    add(note, "%s more %s incomplete and left out", count_text(pick->incomplete).text,
-        pick->incomplete == 1 ? "is" : "are");
-    if (pick->unfinished_duration > pick->slow.duration)
-        add(note, "; one began at %s and was not seen to end in the next %s",
-            time_text(pick->unfinished_start, explanation->clock).text,
-            spaced_duration(pick->unfinished_duration).text);
-}
-
-void explain_put_in_words(struct explanation *explanation)
-{
-    explanation->sentence = compose_sentence(explanation);
-    if (explanation->slow->unscheduled && !explanation->slow->switches_lost)
-        add(new_note(explanation),
-            "record with --sched to split own time into running, blocked and preempted");
-    note_gaps(explanation, explanation->slow);
-    if (explanation->typical)
-        note_gaps(explanation, explanation->typical);
-    note_others(explanation);
 }

@@ -1,0 +1,357 @@
+#include "libanalysis/explain/instances.h"
+
+#include <errno.h>
+
+#include "common/glob.h"
+#include "common/heap.h"
+
+enum {
+    SORTS = SPAN_FLOW + 1
+};
+
+struct name_state {
+    const char *text; /* NULL until a span of it has been seen */
+    bool wanted, is_pause;
+    int64_t longest;
+    struct population *ungrouped[SORTS];
+};
+
+/* What is gathered about an open instance, if the query looks at fields or ids. */
+struct candidate {
+    struct field_list own, nested;
+    bool has_id;
+};
+
+struct selector {
+    struct selection *selection;
+    struct intern_pool *pool;
+    const struct selection_query *query;
+    struct span_run *run;
+    bool inspects, filters;
+    ARRAY(struct name_state) names;
+    struct map groups;    /* populations, by their ungrouped one and the value */
+    struct heap shortest; /* of the slowest so far. Each tie is a place in selection->slowest */
+    int64_t reported;
+    uint64_t random;
+    int error;
+};
+
+bool is_pause_name(const char *name)
+{
+    return tbus_filter_allows("gc,*.gc,gc.*", name);
+}
+
+bool instances_equal(const struct instance *a, const struct instance *b)
+{
+    return a->population == b->population && a->process == b->process && a->id == b->id &&
+           a->thread_number == b->thread_number && a->start == b->start && a->end == b->end;
+}
+
+static struct name_state *name_of(struct selector *selector, const struct timeline_site *site)
+{
+    struct name_state *name = array_at(&selector->names, site->name_index);
+    if (!name->text) {
+        const char *filter = selector->query->names, *text = site->info.name;
+        name->text = intern_bytes(selector->pool, text, strlen(text));
+        name->wanted = strcmp(filter, text) == 0 || tbus_filter_allows(filter, text);
+        name->is_pause = is_pause_name(text);
+    }
+    return name;
+}
+
+static bool has_id(const struct selection_query *query, const struct tbus_event *event)
+{
+    enum tbus_family family = tbus_kind_traits(event->kind)->family;
+    return (family == TBUS_FAMILY_ASYNC || family == TBUS_FAMILY_FLOW) && event->as.id == query->id;
+}
+
+/* Tells the instances round an event of its fields and its id. */
+static void tell_enclosing(const struct selector *selector, const struct span *inside,
+                           const struct tbus_event *event)
+{
+    bool matches = event && has_id(selector->query, event);
+    if (!event || (!matches && event->site->field_count == 0))
+        return;
+    for (; inside; inside = inside->parent) {
+        struct candidate *candidate = inside->user;
+        if (candidate) {
+            field_list_add(&candidate->nested, event);
+            candidate->has_id |= matches;
+        }
+    }
+}
+
+static void note_own_event(const struct selector *selector, struct span *span,
+                           const struct tbus_event *event)
+{
+    if (!event)
+        return;
+    tell_enclosing(selector, spans_inside(selector->run, timeline_thread(event)), event);
+    struct candidate *candidate = span->user;
+    if (candidate) {
+        field_list_add(&candidate->own, event);
+        candidate->has_id |= has_id(selector->query, event);
+    }
+}
+
+static void on_opened(void *context, struct span *span, const struct tbus_event *begin)
+{
+    struct selector *selector = context;
+    if (span->type == SPAN_BACKDATED)
+        selector->reported = begin->ts;
+    if (!selector->inspects)
+        return;
+    span->user =
+        name_of(selector, span->site)->wanted ? xcalloc(1, sizeof(struct candidate)) : NULL;
+    note_own_event(selector, span, begin);
+}
+
+static void on_stepped(void *context, struct span *flow, const struct tbus_event *step)
+{
+    note_own_event(context, flow, step);
+}
+
+static const struct tbus_field_value *find_field(const struct candidate *candidate,
+                                                 const char *name)
+{
+    const struct tbus_field_value *own = field_list_find(&candidate->own, name);
+    return own ? own : field_list_find(&candidate->nested, name);
+}
+
+static bool is_chosen(const struct selection_query *query, const struct candidate *candidate)
+{
+    if (!candidate)
+        return true;
+    for (size_t i = 0; i < query->conditions.count; i++) {
+        condition_list one = {.items = &query->conditions.items[i], .count = 1};
+        bool is_own = field_list_find(&candidate->own, one.items->name);
+        if (!field_conditions_hold(&one, is_own ? &candidate->own : &candidate->nested))
+            return false;
+    }
+    const struct tbus_field_value *id = field_list_find(&candidate->own, "id");
+    return !query->has_id || candidate->has_id ||
+           (id && !tbus_type_is_text(id->type) && id->number.u64 == query->id);
+}
+
+static struct population *new_population(struct selector *selector, const char *name,
+                                         enum span_type type)
+{
+    struct population *population = xcalloc(1, sizeof *population);
+    population->name = name;
+    population->type = type;
+    *array_push(&selector->selection->populations) = population;
+    return population;
+}
+
+/* NULL if there are too many. */
+static struct population *population_of(struct selector *selector, struct name_state *name,
+                                        const struct span *span)
+{
+    enum span_type type = span->type == SPAN_BACKDATED ? SPAN_NESTED : span->type;
+    const char *by = selector->query->by;
+    const struct tbus_field_value *value = by && span->user ? find_field(span->user, by) : NULL;
+    if (!value) {
+        if (!name->ungrouped[type])
+            name->ungrouped[type] = new_population(selector, name->text, type);
+        return name->ungrouped[type];
+    }
+    selector->selection->by_seen = true;
+    struct tbus_field_value group = *value;
+    group.name = by;
+    group.data = value->data ? intern_bytes(selector->pool, value->data, value->size) : NULL;
+    uint64_t sort = (uint64_t)span->site->name_index << 16 | type << 8 | group.type;
+    uint64_t key = tbus_type_is_text(group.type) ? (uintptr_t)group.data : group.number.u64;
+    struct population *population = map_get(&selector->groups, sort, key);
+    if (population || selector->groups.count == SELECTION_MAX_POPULATIONS)
+        return population;
+    population = new_population(selector, name->text, type);
+    population->has_group = true;
+    population->group = group;
+    map_put(&selector->groups, sort, key, population);
+    return population;
+}
+
+/* Reservoir sampling, from a fixed seed: the same input gets the same answer. */
+static void sample(struct selector *selector, const struct instance *instance)
+{
+    struct population *population = instance->population;
+    uint64_t seen = population->durations.count, size = selector->query->sample;
+    selector->random = selector->random * 6364136223846793005U + 1442695040888963407U;
+    uint64_t place =
+        seen <= size ? seen - 1 : (uint64_t)((unsigned __int128)selector->random * seen >> 64);
+    if (place < size)
+        *array_at(&population->sample, place) = *instance;
+}
+
+static void rank(struct selector *selector, const struct instance *instance)
+{
+    instance_list *slowest = &selector->selection->slowest;
+    struct heap_entry entry = {.key = instance->duration, .tie = slowest->count};
+    if (slowest->count < selector->query->slowest) {
+        *array_push(slowest) = *instance;
+        heap_push(&selector->shortest, entry);
+    } else if (instance->duration > heap_top_key(&selector->shortest)) {
+        entry.tie = selector->shortest.items[0].tie;
+        slowest->items[entry.tie] = *instance;
+        heap_replace_top(&selector->shortest, entry);
+    }
+}
+
+static void note_incomplete(struct population *population, const struct span *span)
+{
+    population->incomplete++;
+    if (span->flaws == SPAN_NO_END && !span->holds_loss &&
+        span->duration > population->unfinished_duration) {
+        population->unfinished_start = span->start;
+        population->unfinished_duration = span->duration;
+    }
+}
+
+static void consider(struct selector *selector, struct name_state *name, const struct span *span)
+{
+    const struct selection_query *query = selector->query;
+    selector->selection->name_seen = true;
+    if (selector->filters && !input_filter_passes(&query->where_begun, &span->thread->info))
+        return;
+    bool chosen = is_chosen(query, span->user);
+    if ((!chosen && query->narrows) || selector->error)
+        return;
+    struct population *population = population_of(selector, name, span);
+    if (!population) {
+        selector->error = -E2BIG;
+        return;
+    }
+    if (span->flaws) {
+        note_incomplete(population, span);
+        return;
+    }
+    struct instance instance = {
+        .population = population,
+        .process = span->thread->info.process->id,
+        .thread_number = span->thread->info.number,
+        .type = span->type,
+        .id = span->id,
+        .start = span->start,
+        .end = span->end,
+        .duration = span->duration,
+        .reported = span->type == SPAN_BACKDATED ? selector->reported : span->end,
+    };
+    distribution_add(&population->durations, span->duration);
+    sample(selector, &instance);
+    if (!chosen)
+        return;
+    selector->selection->chosen++;
+    rank(selector, &instance);
+    if (query->each)
+        query->each(query->context, &instance);
+}
+
+static void note_lateness(struct selector *selector, int64_t lateness)
+{
+    if (lateness > selector->selection->lateness)
+        selector->selection->lateness = lateness;
+}
+
+static void on_closed(void *context, struct span *span, const struct tbus_event *end)
+{
+    struct selector *selector = context;
+    struct name_state *name = name_of(selector, span->site);
+    if (!span->flaws && span->duration > name->longest)
+        name->longest = span->duration;
+    if (name->is_pause && span->type == SPAN_BACKDATED)
+        note_lateness(selector, selector->reported - span->start);
+    if (selector->inspects)
+        note_own_event(selector, span, end);
+    if (name->wanted)
+        consider(selector, name, span);
+    struct candidate *candidate = selector->inspects ? span->user : NULL;
+    if (candidate) {
+        field_list_free(&candidate->own);
+        field_list_free(&candidate->nested);
+        free(candidate);
+        span->user = NULL;
+    }
+}
+
+static void on_event(void *context, const struct tbus_event *event, const struct span *inside)
+{
+    struct selector *selector = context;
+    if (event->kind == TBUS_KIND_LOST && event->as.lost.reason != TBUS_LOSS_OVERWRITTEN)
+        note_lateness(selector, event->ts - event->as.lost.start);
+    else if (selector->inspects && event->kind == TBUS_KIND_MARK)
+        tell_enclosing(selector, inside, event);
+}
+
+static int slowest_first(const void *a, const void *b)
+{
+    const struct instance *left = a, *right = b;
+    if (left->duration != right->duration)
+        return left->duration < right->duration ? 1 : -1;
+    return (left->start > right->start) - (left->start < right->start);
+}
+
+static int longest_first(const void *a, const void *b)
+{
+    int64_t left = ((const struct name_state *)a)->longest;
+    int64_t right = ((const struct name_state *)b)->longest;
+    return (left < right) - (left > right);
+}
+
+int selection_read(struct selection *selection, struct intern_pool *pool, struct input *input,
+                   const struct selection_query *query)
+{
+    const struct input_filter *filter = &query->where_begun;
+    struct selector selector = {
+        .selection = selection,
+        .pool = pool,
+        .query = query,
+        .inspects = query->by || query->has_id || query->conditions.count > 0,
+        .filters = filter->hosts || filter->pids.count > 0 || filter->tids.count > 0,
+    };
+    *selection = (struct selection){0};
+    spans_run(input, &(struct span_consumer){.context = &selector,
+                                             .opened = on_opened,
+                                             .stepped = selector.inspects ? on_stepped : NULL,
+                                             .closed = on_closed,
+                                             .event = on_event,
+                                             .spans_outlive_threads = true,
+                                             .run = &selector.run});
+    if (selection->slowest.count > 0)
+        qsort(selection->slowest.items, selection->slowest.count, sizeof(struct instance),
+              slowest_first);
+    if (selector.names.count > 0)
+        qsort(selector.names.items, selector.names.count, sizeof(struct name_state), longest_first);
+    for (size_t i = 0; i < selector.names.count && i < SELECTION_SUGGESTIONS; i++)
+        if (selector.names.items[i].longest > 0)
+            selection->longest_names[i] = selector.names.items[i].text;
+    free(selector.names.items);
+    free(selector.shortest.items);
+    map_free(&selector.groups);
+    return selector.error;
+}
+
+const struct instance *population_typical(const struct population *population,
+                                          const struct instance *slow)
+{
+    int64_t median = distribution_percentile(&population->durations, 50);
+    const struct instance *nearest = NULL;
+    for (size_t i = 0; i < population->sample.count; i++) {
+        const struct instance *other = &population->sample.items[i];
+        if (!instances_equal(other, slow) &&
+            (!nearest || llabs(other->duration - median) < llabs(nearest->duration - median)))
+            nearest = other;
+    }
+    return nearest;
+}
+
+void selection_free(struct selection *selection)
+{
+    for (size_t i = 0; i < selection->populations.count; i++) {
+        struct population *population = selection->populations.items[i];
+        distribution_free(&population->durations);
+        free(population->sample.items);
+        free(population);
+    }
+    free(selection->populations.items);
+    free(selection->slowest.items);
+}

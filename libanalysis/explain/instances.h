@@ -1,0 +1,88 @@
+/* The first pass: which instances of a name are the slowest, and which are typical. */
+#ifndef LIBANALYSIS_EXPLAIN_INSTANCES_H
+#define LIBANALYSIS_EXPLAIN_INSTANCES_H
+
+#include "libanalysis/distribution.h"
+#include "libanalysis/explain/intern.h"
+#include "libanalysis/fields.h"
+#include "libanalysis/spans.h"
+
+enum {
+    SELECTION_MAX_POPULATIONS = 10000,
+    SELECTION_SUGGESTIONS = 5,
+};
+
+struct instance {
+    struct population *population;
+    uint64_t process; /* where it began */
+    uint32_t thread_number;
+    enum span_type type;
+    uint64_t id;
+    int64_t start, end, duration;
+    int64_t reported; /* later than `end` only if it is back-dated */
+};
+
+typedef ARRAY(struct instance) instance_list;
+
+/* The instances that can be compared: those of one name and sort, and one value of `by`. */
+struct population {
+    const char *name;
+    enum span_type type;           /* SPAN_NESTED stands for back-dated spans too */
+    bool has_group;                /* its instances have the field `by`, with this value: */
+    struct tbus_field_value group; /* its text is the pool's */
+    struct distribution durations;
+    instance_list sample; /* a fair one */
+    uint64_t incomplete;
+    int64_t unfinished_start, unfinished_duration; /* the longest that has no end */
+};
+
+/*
+ * A field counts as an instance's if it is on one of its own events, or else on a span or mark that
+ * is nested in it. An id counts if it is its own, that of a flow or async span inside it, or the
+ * value of its field `id`.
+ */
+struct selection_query {
+    const char *names; /* a name, or globs */
+    struct input_filter where_begun;
+    condition_list conditions;
+    bool has_id;
+    uint64_t id;
+    bool narrows;   /* the conditions and the id also limit what instances are compared with */
+    const char *by; /* a field, or NULL */
+    size_t slowest; /* how many to keep */
+    size_t sample;  /* of each population */
+    /* If set, hears of every complete instance that the query chooses. */
+    void (*each)(void *context, const struct instance *instance);
+    void *context;
+};
+
+struct selection {
+    instance_list slowest; /* slowest first */
+    ARRAY(struct population *) populations;
+    uint64_t chosen; /* complete instances that the query chooses */
+    bool name_seen, by_seen;
+    const char *longest_names[SELECTION_SUGGESTIONS]; /* for a user who gave none that exists */
+    int64_t lateness; /* the longest time from the start of a loss or pause to its report */
+};
+
+/* Reads all of an unfiltered input. Returns 0, or -E2BIG if there are too many populations. */
+int selection_read(struct selection *selection, struct intern_pool *pool, struct input *input,
+                   const struct selection_query *query);
+
+/* The sampled instance that is nearest to the median, apart from `slow`. NULL if there is none. */
+const struct instance *population_typical(const struct population *population,
+                                          const struct instance *slow);
+
+void selection_free(struct selection *selection);
+
+bool instances_equal(const struct instance *a, const struct instance *b);
+
+static inline bool instance_has_id(const struct instance *instance)
+{
+    return instance->type == SPAN_ASYNC || instance->type == SPAN_FLOW;
+}
+
+/* Whether a back-dated span of this name stops every thread of its process. */
+bool is_pause_name(const char *name);
+
+#endif

@@ -1,0 +1,79 @@
+/*
+ * Names, threads, stacks and waits in a form that outlasts the pass that met them. Equal values are
+ * one object, so they compare by address, also between two traces.
+ */
+#ifndef LIBANALYSIS_EXPLAIN_INTERN_H
+#define LIBANALYSIS_EXPLAIN_INTERN_H
+
+#include "common/evidence.h"
+#include "common/map.h"
+#include "libanalysis/input.h"
+
+/* Empty when zeroed. */
+struct intern_pool {
+    struct map values;
+    ARRAY(struct input *) inputs; /* kept open, because the names of fields point into them */
+};
+
+/* A task that has no events has only `thread_name` and its ids, and `process_name` is NULL. */
+struct thread_ref {
+    uint64_t process;
+    const char *process_name, *thread_name, *host;
+    uint32_t number, pid, tid;
+    uint32_t unused; /* leaves no padding, as values are compared by their bytes */
+};
+
+struct call_frame {
+    const char *function;
+    const char *file; /* NULL if unknown */
+    uint32_t line;
+    uint32_t in_library; /* or else it is the user's own, and has a name */
+};
+
+struct call_stack {
+    uint32_t count;
+    uint32_t own;               /* the innermost frame of the user's own code, or `count` */
+    const char *library_entry;  /* the library function which that frame called, or NULL */
+    struct call_frame frames[]; /* innermost first */
+};
+
+/* Where a thread was when the kernel looked: in a wait, a sample or a page fault. */
+struct code_place {
+    const struct call_stack *stack; /* NULL if unknown */
+    const char *syscall, *file;     /* NULL if none */
+    enum evidence_wait wait;
+    enum evidence_mode mode;
+};
+
+/* A cgroup's limit on CPU time. */
+struct cpu_limit {
+    const char *cgroup;
+    int64_t quota, period;
+};
+
+/* The pool's copy of `size` bytes, with a NUL after them. */
+const void *intern_bytes(struct intern_pool *pool, const void *bytes, size_t size);
+
+/* NULL if the text is NULL or empty. */
+const char *intern_text(struct intern_pool *pool, const char *text);
+
+const struct thread_ref *intern_thread(struct intern_pool *pool, const struct tbus_thread *thread);
+
+/* NULL for an empty stack. Samples leave out the lines, so that they add up by function. */
+const struct call_stack *intern_stack(struct intern_pool *pool, const struct stack *stack,
+                                      bool with_lines);
+
+void intern_pool_free(struct intern_pool *pool);
+
+static inline bool same_thread(const struct thread_ref *a, const struct thread_ref *b)
+{
+    return a == b || (a && b && a->process && a->process == b->process && a->number == b->number);
+}
+
+/* The innermost function of the user's own, or NULL. */
+static inline const char *own_function(const struct call_stack *stack)
+{
+    return stack && stack->own < stack->count ? stack->frames[stack->own].function : NULL;
+}
+
+#endif

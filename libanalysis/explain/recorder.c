@@ -1,0 +1,444 @@
+/*
+ * Whether a span overlaps a window is known only when it closes, so every span gets a record when
+ * it opens, and most records go back to a list of spares. A flow that has a hop in a window keeps
+ * its next few hops too, to show where a call went that its caller had given up on.
+ */
+#include "libanalysis/explain/recorder.h"
+
+enum {
+    MOST_LATE_HOPS = 16,
+    BRIEF_PREEMPTION = 500000, /* nanoseconds for which the task that ran next is taken to stay */
+};
+
+static bool overlaps_window(struct recorder *recorder, int64_t from, int64_t to)
+{
+    const struct time_window *windows = recorder->windows;
+    size_t at = recorder->window;
+    while (at + 1 < recorder->window_count && windows[at + 1].from <= to)
+        at++;
+    while (at > 0 && windows[at].from > to)
+        at--;
+    recorder->window = at;
+    return windows[at].from <= to && windows[at].to >= from;
+}
+
+static const struct recorded_name *name_of(struct recorder *recorder,
+                                           const struct timeline_site *site)
+{
+    struct recorded_name *name = array_at(&recorder->names, site->name_index);
+    if (!name->text) {
+        name->text = intern_bytes(recorder->pool, site->info.name, strlen(site->info.name));
+        name->is_pause = is_pause_name(name->text);
+    }
+    return name;
+}
+
+static struct track *track_of_live(struct recorder *recorder, const struct timeline_thread *thread)
+{
+    struct recorded_thread *recorded = array_at(&recorder->threads, thread->slot);
+    struct track *track = recorded->track;
+    if (track && strcmp(track->thread->thread_name, thread->info.name) == 0)
+        return track;
+    track = history_thread(&recorder->history, intern_thread(recorder->pool, &thread->info));
+    track->live = thread;
+    return recorded->track = track;
+}
+
+struct track *recorder_track_of(struct recorder *recorder, const struct span *span)
+{
+    const struct tbus_thread *began = &span->thread->info;
+    struct track *thread = array_at(&recorder->threads, span->thread->slot)->track;
+    if (!thread || thread->thread->number != began->number ||
+        thread->thread->process != began->process->id)
+        thread = history_thread(&recorder->history, intern_thread(recorder->pool, began));
+    return span->task ? history_task(&recorder->history, thread, span->task) : thread;
+}
+
+static void add_fields(struct shared_fields **fields, const struct tbus_event *event)
+{
+    if (!event || event->site->field_count == 0)
+        return;
+    if (!*fields)
+        *fields = shared_fields_hold(xcalloc(1, sizeof **fields));
+    field_list_add(&(*fields)->list, event);
+}
+
+static struct hop *record_hop(struct recorder *recorder, struct span *span,
+                              const struct tbus_event *event, enum hop_phase phase)
+{
+    struct history *history = &recorder->history;
+    const struct timeline_thread *thread = timeline_thread(event);
+    bool async = span->type == SPAN_ASYNC;
+    const struct span *inside =
+        async || phase == HOP_BEGIN ? NULL : spans_inside(recorder->run, thread);
+    if (inside && inside->user)
+        ((struct span_record *)inside->user)->holds_flow = true;
+
+    uint64_t scope =
+        (uint64_t)(async ? timeline_process(event)->index + 1 : 0) << 32 | span->site->name_index;
+    uint8_t late = 0;
+    if (!overlaps_window(recorder, event->ts, event->ts)) {
+        const struct hop *latest =
+            phase == HOP_BEGIN ? NULL : map_get(&history->flows, scope, span->id);
+        if (!latest || latest->late == MOST_LATE_HOPS)
+            return NULL;
+        late = latest->late + 1;
+    }
+    if (history->hops >= HISTORY_MAX_HOPS) {
+        history->hops_dropped = true;
+        return NULL;
+    }
+    struct track *track = track_of_live(recorder, thread);
+    uint64_t task = spans_task(recorder->run, thread);
+    track = task ? history_task(history, track, task) : track;
+    struct hop *hop = history_add(history, &track->hops, sizeof *hop, event->ts, event->ts);
+    hop->track = track;
+    hop->name = name_of(recorder, span->site)->text;
+    hop->id = span->id;
+    hop->scope = scope;
+    hop->phase = phase;
+    hop->async = async;
+    hop->late = late;
+    struct shared_fields *all = span->user;
+    add_fields(&all, event);
+    span->user = all;
+    if (phase == HOP_END)
+        hop->fields = shared_fields_hold(all);
+    else
+        add_fields(&hop->fields, event);
+    history_link_hop(history, hop);
+    return hop;
+}
+
+/* Call it before an event is recorded. */
+static void advance(struct recorder *recorder, const struct tbus_event *event)
+{
+    recorder->now = event->ts;
+    array_at(&recorder->threads, timeline_thread(event)->slot)->thread = timeline_thread(event);
+    if (recorder->history.records >= recorder->room ||
+        recorder->history.backdated > HISTORY_MAX_BACKDATED)
+        recorder->full(recorder->context, event->ts);
+}
+
+static void on_opened(void *context, struct span *span, const struct tbus_event *begin)
+{
+    struct recorder *recorder = context;
+    if (begin)
+        advance(recorder, begin);
+    if (span->type == SPAN_ASYNC || span->type == SPAN_FLOW) {
+        if (begin)
+            record_hop(recorder, span, begin, HOP_BEGIN);
+        return;
+    }
+    struct span_record *record = LIST_FIRST(&recorder->spare);
+    if (record)
+        LIST_REMOVE(record, peers);
+    else
+        record = xcalloc(1, sizeof *record);
+    LIST_INSERT_HEAD(&recorder->open, record, peers);
+    record->open = span;
+    record->holds_flow = false;
+    add_fields(&record->fields, begin);
+    span->user = record;
+}
+
+static void on_stepped(void *context, struct span *flow, const struct tbus_event *step)
+{
+    advance(context, step);
+    record_hop(context, flow, step, HOP_STEP);
+}
+
+/* Puts a span on its track, or among its process's pauses. Its end is left open. */
+static void list_span(struct recorder *recorder, struct span_record *record)
+{
+    const struct span *span = record->open;
+    const struct recorded_name *name = name_of(recorder, span->site);
+    struct track *track = recorder_track_of(recorder, span);
+    record->name = name->text;
+    record->backdated = span->type == SPAN_BACKDATED;
+    record->listed = true;
+    /* Of two back-dated spans with the same times, the one reported later is the outer. */
+    record->time = (struct interval){.start = span->start,
+                                     .end = STILL_OPEN,
+                                     .order = record->backdated ? ~span->serial : span->serial};
+    bool pauses = record->backdated && name->is_pause;
+    intervals_add(pauses ? &track->process->pauses : &track->spans, &record->time);
+    recorder->history.records++;
+    recorder->history.backdated += record->backdated;
+}
+
+static void on_closed(void *context, struct span *span, const struct tbus_event *end)
+{
+    struct recorder *recorder = context;
+    recorder->now = end ? end->ts : recorder->now;
+    if (span->type == SPAN_ASYNC || span->type == SPAN_FLOW) {
+        struct hop *hop = end ? record_hop(recorder, span, end, HOP_END) : NULL;
+        if (end && overlaps_window(recorder, span->end, span->end))
+            recorder->closed(recorder->context, span, NULL, hop);
+        shared_fields_release(span->user);
+        return;
+    }
+    struct span_record *record = span->user;
+    LIST_REMOVE(record, peers);
+    span->user = NULL;
+    if (!record->listed && !overlaps_window(recorder, span->start, span->end)) {
+        if (record->fields)
+            field_list_clear(&record->fields->list);
+        LIST_INSERT_HEAD(&recorder->spare, record, peers);
+        return;
+    }
+    if (record->listed)
+        recorder_track_of(recorder, span)->spans.sorted = false;
+    else
+        list_span(recorder, record);
+    add_fields(&record->fields, end);
+    record->time.end = span->end;
+    record->interleaved = span->interleaved;
+    record->open = NULL;
+    recorder->closed(recorder->context, span, record, NULL);
+}
+
+/* Records the run of a thread's task up to `ts`. */
+static void record_run(struct recorder *recorder, struct recorded_thread *recorded, int64_t ts)
+{
+    int64_t since = recorded->task_since;
+    recorded->task_since = ts;
+    if (!recorded->task || ts <= since || !overlaps_window(recorder, since, ts))
+        return;
+    struct history *history = &recorder->history;
+    struct track *thread = track_of_live(recorder, recorded->thread);
+    struct track *task = history_task(history, thread, recorded->task);
+    struct task_run *run = history_add(history, &thread->runs, sizeof *run, since, ts);
+    run->other = task;
+    run = history_add(history, &task->runs, sizeof *run, since, ts);
+    run->other = thread;
+}
+
+static const struct thread_ref *task_ref(struct recorder *recorder, const struct track *near,
+                                         const struct kernel_task *task)
+{
+    if (!task->pid && !task->tid && !task->name[0])
+        return NULL;
+    struct thread_ref ref = {
+        .thread_name =
+            intern_bytes(recorder->pool, task->name, strnlen(task->name, sizeof task->name)),
+        .host = near->thread->host,
+        .pid = task->pid,
+        .tid = task->tid,
+    };
+    return intern_bytes(recorder->pool, &ref, sizeof ref);
+}
+
+static void describe_wait(struct recorder *recorder, const struct track *track,
+                          const struct thread_interval *interval, struct state_record *state)
+{
+    const struct thread_wait *wait = interval->wait;
+    if (wait) {
+        struct code_place place = {
+            .stack = intern_stack(recorder->pool, &wait->stack, true),
+            .syscall = intern_text(recorder->pool, wait->syscall),
+            .file = wait->file[0] == '/' ? intern_text(recorder->pool, wait->file) : NULL,
+            .wait = wait->kind,
+        };
+        state->place = intern_bytes(recorder->pool, &place, sizeof place);
+    }
+    state->holder = task_ref(recorder, track, &interval->holder);
+    state->waker = task_ref(recorder, track, &interval->waker);
+    state->ended_by = interval->woken_by;
+}
+
+static double share_of(int64_t part, int64_t whole)
+{
+    return (double)time_min(part, whole) / (double)whole;
+}
+
+static void describe_rivals(struct recorder *recorder, const struct thread_interval *interval,
+                            struct state_record *state)
+{
+    struct cpu_rival *rival = state->rivals;
+    const struct cpu_wait *wait = interval->cpu_wait;
+    wait = wait && wait->waited > 0 ? wait : NULL;
+    if (wait && wait->throttled > 0) {
+        struct cpu_limit limit = {intern_text(recorder->pool, wait->cgroup), wait->quota,
+                                  wait->period};
+        rival->limit = intern_bytes(recorder->pool, &limit, sizeof limit);
+        rival++->share = share_of(wait->throttled, wait->waited);
+    }
+    for (size_t i = 0; wait && i < wait->holder_count && rival < state->rivals + CPU_RIVALS_KEPT;
+         i++) {
+        rival->name = intern_text(recorder->pool, wait->holders[i].task.name);
+        rival++->share = share_of(wait->holders[i].held, wait->waited);
+    }
+    if (rival == state->rivals && interval->end - interval->start <= BRIEF_PREEMPTION) {
+        rival->name = intern_text(recorder->pool, interval->ran_next.name);
+        rival->share = rival->name ? 1 : 0;
+    }
+}
+
+static enum part_kind kind_of(const struct thread_interval *interval)
+{
+    switch (interval->state) {
+    case THREAD_UNRECORDED:
+        break;
+    case THREAD_RUNNING:
+        return PART_RUNNING;
+    case THREAD_RUNNABLE:
+        return interval->preempted ? PART_PREEMPTED : PART_RUNNABLE;
+    case THREAD_BLOCKED:
+        return PART_BLOCKED;
+    case THREAD_STALLED:
+        return PART_TRACING;
+    case THREAD_LOST:
+        return interval->events_lost ? PART_LOST : PART_OWN;
+    }
+    return PART_OWN;
+}
+
+static void on_interval(void *context, const struct thread_interval *interval,
+                        const struct span *inside)
+{
+    struct recorder *recorder = context;
+    enum part_kind kind = kind_of(interval);
+    if (kind == PART_OWN || !overlaps_window(recorder, interval->start, interval->end))
+        return;
+    struct track *track = track_of_live(recorder, interval->thread);
+    struct state_record *last = intervals_item(&track->states, track->states.all.count - 1);
+    if (kind == PART_RUNNING && last && last->kind == kind && last->time.end == interval->start) {
+        last->time.end = interval->end;
+        return;
+    }
+    struct state_record *state = history_add(&recorder->history, &track->states, sizeof *state,
+                                             interval->start, interval->end);
+    state->kind = kind;
+    if (interval->state == THREAD_BLOCKED)
+        describe_wait(recorder, track, interval, state);
+    else if (interval->state == THREAD_RUNNABLE)
+        describe_rivals(recorder, interval, state);
+}
+
+static unsigned choice_in(const struct tbus_event *event, size_t field, const char *const *table,
+                          unsigned count)
+{
+    struct tbus_field_value value = tbus_event_field(event, field);
+    return value.data ? evidence_find(table, count, value.data, value.size) : 0;
+}
+
+static void record_sample(struct recorder *recorder, const struct tbus_event *event, bool is_fault)
+{
+    if (!overlaps_window(recorder, event->ts, event->ts))
+        return;
+    struct track *track = track_of_live(recorder, timeline_thread(event));
+    struct sample_record *sample =
+        history_add(&recorder->history, &track->samples, sizeof *sample, event->ts, event->ts);
+    struct code_place place = {.mode = MODE_FAULT};
+    if (is_fault) {
+        sample->faults = tbus_event_field(event, FAULT_FIELD_COUNT).number.u64 & UINT32_MAX;
+    } else {
+        struct tbus_field_value syscall = tbus_event_field(event, SAMPLE_FIELD_SYSCALL);
+        place.mode = choice_in(event, SAMPLE_FIELD_MODE, evidence_modes, MODE_COUNT);
+        place.syscall =
+            syscall.size ? intern_bytes(recorder->pool, syscall.data, syscall.size) : NULL;
+        sample->weight =
+            (int64_t)(tbus_event_field(event, SAMPLE_FIELD_PERIOD).number.u64 & UINT32_MAX);
+        sample->samples = 1;
+    }
+    if (place.mode != MODE_INTERRUPT)
+        place.stack = intern_stack(recorder->pool, input_stack(recorder->input, event), false);
+    sample->place = intern_bytes(recorder->pool, &place, sizeof place);
+}
+
+static void record_loss(struct recorder *recorder, const struct tbus_event *event, int64_t start,
+                        bool of_evidence)
+{
+    if (!overlaps_window(recorder, start, event->ts))
+        return;
+    struct history *history = &recorder->history;
+    struct loss_record *loss =
+        history_add(history, &history->losses, sizeof *loss, start, event->ts);
+    loss->process = event->thread->process->pid ? event->thread->process->id : 0;
+    loss->count = of_evidence ? 0 : event->as.lost.count;
+    loss->of_evidence = of_evidence;
+}
+
+static void record_evidence(struct recorder *recorder, const struct tbus_event *event)
+{
+    enum evidence_site site = evidence_site_of(event);
+    if (site == EVIDENCE_SAMPLE || site == EVIDENCE_FAULT) {
+        record_sample(recorder, event, site == EVIDENCE_FAULT);
+    } else if (site == EVIDENCE_GAP) {
+        uint64_t duration = tbus_event_field(event, GAP_FIELD_DURATION).number.u64 & INT64_MAX / 4;
+        record_loss(recorder, event, event->ts - (int64_t)duration, true);
+    } else if (site == EVIDENCE_TIER) {
+        recorder->history.tier = choice_in(event, TIER_FIELD_TIER, evidence_tiers, TIER_COUNT);
+        recorder->history.has_tier = true;
+    }
+}
+
+static void on_event(void *context, const struct tbus_event *event, const struct span *inside)
+{
+    struct recorder *recorder = context;
+    if (event->kind == TBUS_KIND_LOST) {
+        record_loss(recorder, event, event->as.lost.start, timeline_loses_evidence(event));
+        return;
+    }
+    advance(recorder, event);
+    if (event->kind == TBUS_KIND_TASK) {
+        struct recorded_thread *recorded =
+            array_at(&recorder->threads, timeline_thread(event)->slot);
+        record_run(recorder, recorded, event->ts);
+        recorded->task = event->as.id;
+    } else if (inside && inside->user && span_extended_by(event, inside)) {
+        add_fields(&((struct span_record *)inside->user)->fields, event);
+    } else if (event->site->evidence) {
+        record_evidence(recorder, event);
+    }
+}
+
+static void on_thread_ended(void *context, const struct timeline_thread *thread)
+{
+    struct recorder *recorder = context;
+    struct recorded_thread *recorded = array_at(&recorder->threads, thread->slot);
+    record_run(recorder, recorded, time_max(recorder->now, recorded->task_since) + 1);
+    if (recorded->track)
+        track_of_live(recorder, thread)->live = NULL;
+    *recorded = (struct recorded_thread){0};
+}
+
+void recorder_run(struct recorder *recorder)
+{
+    spans_run(recorder->input, &(struct span_consumer){.context = recorder,
+                                                       .opened = on_opened,
+                                                       .stepped = on_stepped,
+                                                       .closed = on_closed,
+                                                       .event = on_event,
+                                                       .thread_ended = on_thread_ended,
+                                                       .interval = on_interval,
+                                                       .spans_outlive_threads = true,
+                                                       .run = &recorder->run});
+}
+
+void recorder_catch_up(struct recorder *recorder, int64_t now)
+{
+    struct span_record *record;
+    LIST_FOREACH(record, &recorder->open, peers)
+    if (!record->listed && overlaps_window(recorder, record->open->start, now))
+        list_span(recorder, record);
+    for (size_t slot = 0; slot < recorder->threads.count; slot++) {
+        record_run(recorder, &recorder->threads.items[slot], now);
+        const struct timeline_thread *thread = recorder->threads.items[slot].thread;
+        if (thread)
+            spans_flush_intervals(recorder->run, thread);
+    }
+}
+
+void recorder_free(struct recorder *recorder)
+{
+    for (struct span_record *spare = LIST_FIRST(&recorder->spare), *next; spare; spare = next) {
+        next = LIST_NEXT(spare, peers);
+        shared_fields_release(spare->fields);
+        free(spare);
+    }
+    history_free(&recorder->history);
+    free(recorder->threads.items);
+    free(recorder->names.items);
+}

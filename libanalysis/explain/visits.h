@@ -1,0 +1,33 @@
+/*
+ * A visit is one track's unbroken work on a flow, from a hop to a departure. No event marks the
+ * departure, so these functions find it, and say so when they have to guess.
+ */
+#ifndef LIBANALYSIS_EXPLAIN_VISITS_H
+#define LIBANALYSIS_EXPLAIN_VISITS_H
+
+#include "libanalysis/explain/walk.h"
+
+/* The first hop of the visit that `last` belongs to. */
+const struct hop *visit_first_hop(const struct walk *walk, const struct hop *last);
+
+/* The begin of the async span, of the flow's id, in which the track of `hop` serves it; or NULL. */
+const struct hop *visit_async_span(const struct hop *hop);
+
+/* The visit of `hop` up to `until`, if a span that was opened for it shows where it ends. */
+struct departure visit_by_spans(const struct hop *hop, int64_t until);
+
+/* The visit that sent the flow on to `arrival`. */
+struct departure visit_before(const struct walk *walk, const struct hop *arrival);
+
+/*
+ * Of the visits to other tracks up to the hop `latest`, the one whose answer `track` waited for
+ * last, if it went on at `ts`. Visits from before the track's own first hop of the flow are
+ * upstream.
+ */
+struct departure visit_answering(const struct walk *walk, const struct hop *latest,
+                                 struct track *track, int64_t ts);
+
+/* The flows that the track of `arrival` served from `from` on, not counting its batch. */
+uint64_t visits_ahead(const struct hop *arrival, int64_t from);
+
+#endif
