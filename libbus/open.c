@@ -1,6 +1,5 @@
 /* Joining and leaving the bus. */
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -8,12 +7,7 @@
 
 #include "libbus/state.h"
 #include "libbus/unload.h"
-#include "libbus/unwind/stack.h"
 #include "shm/survey.h"
-
-enum {
-    EXIT_CODE_SIZE = 32 /* exit() is only a call of the function that does the work */
-};
 
 struct tbus_program tbus_program = {.closed_gate = TBUS_GATE_OFF};
 
@@ -43,21 +37,11 @@ __attribute__((destructor)) static void note_clean_exit(void)
         tbus_note_last_name();
 }
 
-/* A plugin that a library's constructor loaded is misjudged by tbus_is_unloading(). */
-static bool is_inside_exit(void)
-{
-    uint64_t ids[TBUS_MAX_STACK_DEPTH + 1], start = tbus_function_id((const void *)exit);
-    for (size_t i = tbus_walk_caller(__builtin_return_address(0), ids); i-- > 0;)
-        if (ids[i] - start < EXIT_CODE_SIZE)
-            return true;
-    return false;
-}
-
 /* After the plugin's own destructors, which may emit. */
 __attribute__((destructor(101))) static void leave_with_plugin(void)
 {
     struct tbus_presence *process = tbus_process();
-    if (!process || !tbus_is_unloading() || is_inside_exit())
+    if (!process || !tbus_is_unloading())
         return;
     atomic_store(&tbus_program.opens, 0);
     for (struct tbus_presence *earlier; process; process = earlier) {

@@ -8,6 +8,12 @@
 #include <stdint.h>
 #include <stdlib.h>
 
+#include "libbus/unwind/walk.h"
+
+enum {
+    EXIT_CODE_SIZE = 32 /* exit() is only a call of the function that does the work */
+};
+
 static bool may_unload, unloading;
 
 static void note_handlers(void)
@@ -35,9 +41,21 @@ __attribute__((constructor(101))) static void watch_exit(void)
     may_unload = may_unload && atexit(note_handlers) == 0;
 }
 
+/* If another library's constructor loaded the plugin, even exit() runs its handlers late. */
+static bool is_inside_exit(void)
+{
+    struct tbus_walk walk = {0};
+    struct tbus_frame_rule rule;
+    tbus_read_registers(&walk.at);
+    while (tbus_walk_step(&walk, &rule) == TBUS_STEP_TAKEN)
+        if (walk.at.pc - 1 - (uintptr_t)exit < EXIT_CODE_SIZE)
+            return true;
+    return false;
+}
+
 __attribute__((destructor)) static void note_destructors(void)
 {
-    unloading = may_unload;
+    unloading = may_unload && !is_inside_exit();
 }
 
 bool tbus_is_unloading(void)

@@ -7,8 +7,9 @@
  * kind calls malloc() at the first touch, which may be in a signal handler. Such a copy keeps its
  * writers in a hash table by thread id instead, and leaves nothing behind in any thread.
  */
+#include <dlfcn.h>
 #include <errno.h>
-#include <unistd.h>
+#include <sys/syscall.h>
 
 #include "libbus/state.h"
 #include "libbus/unload.h"
@@ -16,11 +17,14 @@
 intptr_t tbus_writer_offset;
 struct tbus_writer tbus_no_writer = {.busy = true};
 
+static pthread_t (*libc_self)(void) = pthread_self;
+static int (*libc_cpu_clock)(pthread_t, clockid_t *) = pthread_getcpuclockid;
+
 pid_t tbus_libc_tid(void)
 {
     /* The id of a thread's CPU clock is the only public form of the id that libc has stored. */
     clockid_t clock = 0;
-    pthread_getcpuclockid(pthread_self(), &clock);
+    libc_cpu_clock(libc_self(), &clock);
     return ~(clock >> 3);
 }
 
@@ -53,6 +57,22 @@ static struct slot {
     struct tbus_writer writer;
 } slots[SLOTS];
 
+static bool in_library;
+
+/* The library may wrap and trace the very functions by which its events find their writer. */
+__attribute__((constructor(101))) static void find_libc(void)
+{
+    in_library = !tbus_is_in_executable();
+    if (!in_library)
+        return;
+    void *self = dlsym(RTLD_NEXT, "pthread_self"),
+         *clock = dlsym(RTLD_NEXT, "pthread_getcpuclockid");
+    if (self && clock) {
+        libc_self = self;
+        libc_cpu_clock = clock;
+    }
+}
+
 /* Not inlined, so that the variable's address is computed only where the linker has fixed it. */
 __attribute__((noinline)) static struct tbus_writer *writer_in_executable(void)
 {
@@ -69,14 +89,13 @@ static struct tbus_writer *reset(struct slot *slot)
 
 static struct tbus_writer *claim_slot(pid_t tid)
 {
-    int saved_errno = errno;
-    if (tbus_is_in_executable())
+    if (!in_library && tbus_is_in_executable())
         return writer_in_executable();
+    long pid = tbus_raw_syscall(SYS_getpid, 0, 0, 0, 0);
     for (unsigned i = 0; i < PROBES; i++) {
         unsigned at = ((unsigned)tid + i) % SLOTS;
         pid_t owner = atomic_load(&tids[at]);
-        bool vacant = !owner || (tgkill(getpid(), owner, 0) != 0 && errno == ESRCH);
-        errno = saved_errno;
+        bool vacant = !owner || tbus_raw_syscall(SYS_tgkill, pid, owner, 0, 0) == -ESRCH;
         if (vacant && atomic_compare_exchange_strong(&tids[at], &owner, tid))
             return reset(&slots[at]);
     }
