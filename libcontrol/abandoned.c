@@ -21,7 +21,7 @@ enum {
 struct abandoned_bus {
     struct tbus_bus bus;
     int fd; /* holds locks that keep everyone else from joining */
-    int64_t made_at;
+    int64_t joined_at; /* by its latest process, on the wall clock */
     uint64_t bytes;
 };
 
@@ -35,18 +35,14 @@ static bool lock_abandoned(struct abandoned_bus *found, const char *path)
     free(bus);
     if (found->fd < 0)
         return false;
-    struct stat file;
-    if (found->bus.owner == geteuid() && fstat(found->fd, &file) == 0 &&
-        tbus_lock(found->fd, TBUS_LOCK_MAPPED, F_WRLCK)) {
-        found->made_at = file.st_ctim.tv_sec * SECOND + file.st_ctim.tv_nsec;
+    if (found->bus.owner == geteuid() && tbus_lock(found->fd, TBUS_LOCK_MAPPED, F_WRLCK))
         return true;
-    }
     tbus_bus_detach(&found->bus);
     close(found->fd);
     return false;
 }
 
-static void add_region_size(void *context, uint64_t id)
+static void measure_region(void *context, uint64_t id)
 {
     struct abandoned_bus *found = context;
     struct stat file;
@@ -57,6 +53,9 @@ static void add_region_size(void *context, uint64_t id)
         tbus_trim_leftover(fd);
     if (fstat(fd, &file) == 0)
         found->bytes += (uint64_t)file.st_blocks * 512;
+    struct tbus_region header;
+    if (pread(fd, &header, sizeof header, 0) == sizeof header)
+        found->joined_at = MAX(found->joined_at, header.opened.at[COLUMN_REAL]);
     close(fd);
 }
 
@@ -72,7 +71,7 @@ static uint64_t remove_bus(struct abandoned_bus *found)
 static int newest_first(const void *a, const void *b)
 {
     const struct abandoned_bus *left = a, *right = b;
-    return (left->made_at < right->made_at) - (left->made_at > right->made_at);
+    return (left->joined_at < right->joined_at) - (left->joined_at > right->joined_at);
 }
 
 uint64_t abandoned_buses_trim(void)
@@ -84,15 +83,16 @@ uint64_t abandoned_buses_trim(void)
     for (size_t i = 0; i < paths.gl_pathc; i++)
         count += lock_abandoned(&buses[count], paths.gl_pathv[i]);
     globfree(&paths);
+    for (size_t i = 0; i < count; i++)
+        tbus_bus_each_region(&buses[i].bus, measure_region, &buses[i]);
     qsort(buses, count, sizeof *buses, newest_first);
 
     struct tbus_cgroup cgroup;
     tbus_cgroup_find(&cgroup);
     uint64_t share = tbus_memory_cap(&cgroup, TBUS_FOR_LEFTOVER) / 2, bytes = 0, events = 0;
     for (size_t i = 0; i < count; i++) {
-        tbus_bus_each_region(&buses[i].bus, add_region_size, &buses[i]);
         bytes += buses[i].bytes;
-        if (i >= MOST_BUSES || bytes > MIN(share, MOST_BYTES))
+        if (buses[i].bytes == 0 || i >= MOST_BUSES || bytes > MIN(share, MOST_BYTES))
             events += remove_bus(&buses[i]);
         tbus_bus_detach(&buses[i].bus);
         close(buses[i].fd);
