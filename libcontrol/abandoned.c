@@ -20,7 +20,7 @@ enum {
 
 struct abandoned_bus {
     struct tbus_bus bus;
-    int fd; /* holds locks that keep everyone else from joining */
+    int fd;            /* holds locks that keep everyone else from joining */
     int64_t joined_at; /* by its latest process, on the wall clock */
     uint64_t bytes;
 };

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/message.h"
+#include "common/alloc.h"
 #include "libcontrol/notes.h"
 #include "libcontrol/view.h"
 
@@ -16,17 +16,21 @@ enum {
     LOCK_PAUSE_US = 1000,
 };
 
-void admin_name_bus(struct tbus_bus *bus, const char *option)
+char *admin_name_bus(struct tbus_bus *bus, const char *option)
 {
     const char *name = option ? option : getenv("TRACEBUS_BUS");
     *bus = (struct tbus_bus){0};
-    if (tbus_bus_name(bus, name) != 0)
-        die(STATUS_USAGE, "'%s' cannot name a bus; use up to %d letters, digits, dots, - and _",
-            name, TBUS_MAX_BUS_NAME);
+    if (tbus_bus_name(bus, name) == 0)
+        return NULL;
+    return xasprintf("'%s' cannot name a bus; use up to %d letters, digits, dots, - and _", name,
+                     TBUS_MAX_BUS_NAME);
 }
 
-void admin_refuse(const struct tbus_bus *bus, int error)
+char *admin_error_text(const struct tbus_bus *bus, int error)
 {
+    if (error == -EBUSY)
+        return xasprintf("a stopped tracebus command holds the filter of bus '%s'; end it",
+                         bus->name);
     const char *cause = strerror(-error),
                *remedy = "check that " TBUS_SHM_FOLDER " is a writable tmpfs with room";
     if (error == -EACCES || error == -EPERM) {
@@ -40,18 +44,8 @@ void admin_refuse(const struct tbus_bus *bus, int error)
         cause = "it holds garbage";
         remedy = "start writerd, which replaces it";
     }
-    die(STATUS_FAILURE, "cannot open bus '%s' (%s%s): %s; %s", bus->name, TBUS_SHM_FOLDER,
-        tbus_control_name(bus).text, cause, remedy);
-}
-
-bool admin_lock_soon(int fd, enum tbus_lock which)
-{
-    for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++) {
-        if (tbus_lock(fd, which, F_WRLCK))
-            return true;
-        usleep(LOCK_PAUSE_US);
-    }
-    return false;
+    return xasprintf("cannot open bus '%s' (%s%s): %s; %s", bus->name, TBUS_SHM_FOLDER,
+                     tbus_control_name(bus).text, cause, remedy);
 }
 
 void admin_read_filter(const struct tbus_control *control, struct tbus_filter *filter)
@@ -70,12 +64,15 @@ void admin_store_filter(struct tbus_control *control, const struct tbus_filter *
     atomic_store(&control->filter_generation, next);
 }
 
-void admin_edit_filter(const struct tbus_bus *bus, int fd, struct tbus_filter *filter)
+int admin_edit_filter(const struct tbus_bus *bus, int fd, struct tbus_filter *filter)
 {
-    if (!admin_lock_soon(fd, TBUS_LOCK_FILTER))
-        die(STATUS_FAILURE, "a stopped tracebus command holds the filter of bus '%s'; end it",
-            bus->name);
+    for (int attempt = 0; !tbus_lock(fd, TBUS_LOCK_FILTER, F_WRLCK); attempt++) {
+        if (attempt == LOCK_ATTEMPTS)
+            return -EBUSY;
+        usleep(LOCK_PAUSE_US);
+    }
     admin_read_filter(bus->control, filter);
+    return 0;
 }
 
 void admin_note_change(const struct tbus_bus *bus, const char *action, const char *globs)

@@ -4,14 +4,11 @@
 
 #include "shm/shm.h"
 
-/* Takes --bus, else TRACEBUS_BUS, else the default. Exits with a message if it is no valid name. */
-void admin_name_bus(struct tbus_bus *bus, const char *option);
+/* Takes --bus, else TRACEBUS_BUS, else the default. Returns NULL, or why not in words, to free. */
+char *admin_name_bus(struct tbus_bus *bus, const char *option);
 
-/* Exits with the cause and the remedy for an error of tbus_bus_attach(). */
-_Noreturn void admin_refuse(const struct tbus_bus *bus, int error);
-
-/* Waits a moment for a lock that is only ever held briefly. False if it did not come. */
-bool admin_lock_soon(int fd, enum tbus_lock which);
+/* The cause and the remedy, to free, for an error of tbus_bus_attach() or admin_edit_filter(). */
+char *admin_error_text(const struct tbus_bus *bus, int error);
 
 /* Copies the current filter. Without the lock, a change under way may show. */
 void admin_read_filter(const struct tbus_control *control, struct tbus_filter *filter);
@@ -19,8 +16,8 @@ void admin_read_filter(const struct tbus_control *control, struct tbus_filter *f
 /* Makes the filter current. The caller then resets the gates. */
 void admin_store_filter(struct tbus_control *control, const struct tbus_filter *filter);
 
-/* Locks the filter and copies it. Exits with a message if another command is stuck holding it. */
-void admin_edit_filter(const struct tbus_bus *bus, int fd, struct tbus_filter *filter);
+/* Locks the filter and copies it. Returns 0, or -EBUSY if another command is stuck holding it. */
+int admin_edit_filter(const struct tbus_bus *bus, int fd, struct tbus_filter *filter);
 
 /* Has the change that is about to be committed marked on the timeline. */
 void admin_note_change(const struct tbus_bus *bus, const char *action, const char *globs);

@@ -1,3 +1,10 @@
+/*
+ * A cursor walks a ring's positions. A sync record tells it whose events follow and how many came
+ * before, and any difference from its own counts is a loss, which it reports first. The producer
+ * may overwrite what the cursor is reading, so everything is read first and checked against the
+ * ring's `oldest` afterwards. What fails that check is read again from there; what passes it and
+ * still makes no sense is corruption.
+ */
 #include "libcontrol/cursor.h"
 
 #include <sys/param.h>
@@ -14,6 +21,16 @@ enum step {
     STEP_EMPTY = CURSOR_EMPTY,
     STEP_CORRUPT = CURSOR_CORRUPT,
     STEP_AGAIN,
+};
+
+enum {
+    MOST_COPIED_RECORDS = 2048
+};
+
+/* Where events go: one of the two is NULL. */
+struct event_sink {
+    struct packer *packer;
+    struct buffer *copy;
 };
 
 struct cursor_mark cursor_stored(const struct tbus_ring *ring)
@@ -143,16 +160,44 @@ static enum step read_sync(struct cursor *cursor, const struct tbus_record *reco
     return STEP_AGAIN;
 }
 
-static enum step read_events(struct cursor *cursor, const struct tbus_record *start, uint64_t room,
-                             struct packer *packer, struct batch *batch)
+static size_t pack_events(struct packer *packer, const struct tbus_record *start, size_t room,
+                          struct batch *batch)
 {
     packer_start(packer, pack_read(&start->ticks));
     size_t taken = packer_add_records(packer, start, room);
+    if (taken > 0)
+        packer_finish(packer, batch);
+    return taken;
+}
+
+static size_t copy_events(struct buffer *copy, const struct tbus_record *start, size_t room,
+                          struct batch *batch)
+{
+    room = MIN(room, MOST_COPIED_RECORDS);
+    copy->size = 0;
+    buffer_append(copy, start, room * sizeof *start);
+    const struct tbus_record *records = (const void *)copy->data;
+    batch->first_ticks = records[0].ticks;
+    size_t taken = 0;
+    for (size_t length;
+         taken < room && (length = pack_event_records(records[taken].tag, room - taken));
+         taken += length) {
+        batch->last_ticks = records[taken].ticks;
+        batch->to.written++;
+    }
+    copy->size = taken * sizeof *start;
+    return taken;
+}
+
+static enum step read_events(struct cursor *cursor, const struct tbus_record *start, uint64_t room,
+                             struct event_sink sink, struct batch *batch)
+{
+    cursor_describe(cursor, batch);
+    size_t taken = sink.packer ? pack_events(sink.packer, start, room, batch)
+                               : copy_events(sink.copy, start, room, batch);
     if (taken == 0 || !still_intact(cursor))
         return nonsense(cursor);
 
-    cursor_describe(cursor, batch);
-    packer_finish(packer, batch);
     batch->lost_ends = cursor->sync.lost_ends;
     batch->lost_begins = cursor->sync.lost_begins;
     batch->stalled_ticks = cursor->sync.stalled_ticks;
@@ -176,7 +221,7 @@ static enum step skip_event(struct cursor *cursor, const struct tbus_record *rec
     return STEP_AGAIN;
 }
 
-static enum step read_records(struct cursor *cursor, uint64_t head, struct packer *packer,
+static enum step read_records(struct cursor *cursor, uint64_t head, struct event_sink sink,
                               struct batch *batch)
 {
     uint64_t position = cursor->at.position, chunk = tbus_chunk_records(cursor->map.capacity),
@@ -203,10 +248,10 @@ static enum step read_records(struct cursor *cursor, uint64_t head, struct packe
         return nonsense(cursor);
     if (cursor->sync.written < cursor->at.place.written)
         return skip_event(cursor, record, room);
-    return read_events(cursor, record, room, packer, batch);
+    return read_events(cursor, record, room, sink, batch);
 }
 
-static enum step step(struct cursor *cursor, uint64_t until, struct packer *packer,
+static enum step step(struct cursor *cursor, uint64_t until, struct event_sink sink,
                       struct batch *batch)
 {
     struct tbus_ring *ring = cursor->map.ring;
@@ -230,7 +275,7 @@ static enum step step(struct cursor *cursor, uint64_t until, struct packer *pack
         return nonsense(cursor);
     if (cursor->at.position < head)
         return read_records(cursor, until > cursor->at.position && until < head ? until : head,
-                            packer, batch);
+                            sink, batch);
 
     /* No sync has told of these drops yet, and none will if the thread stays quiet. */
     if (cursor->synced && dropped > cursor->at.place.dropped) {
@@ -242,14 +287,39 @@ static enum step step(struct cursor *cursor, uint64_t until, struct packer *pack
     return cursor->sync.written < cursor->at.place.written ? STEP_CORRUPT : STEP_EMPTY;
 }
 
-enum cursor_result cursor_next(struct cursor *cursor, uint64_t until, struct packer *packer,
+static enum cursor_result next(struct cursor *cursor, uint64_t until, struct event_sink sink,
                                struct batch *batch)
 {
     /* Bounded, so that a producer that keeps lapping us cannot keep us from the other rings. */
     for (uint64_t steps = 2 * cursor->map.capacity; steps > 0; steps--) {
-        enum step result = step(cursor, until, packer, batch);
+        enum step result = step(cursor, until, sink, batch);
         if (result != STEP_AGAIN)
             return (enum cursor_result)result;
     }
     return CURSOR_EMPTY;
+}
+
+enum cursor_result cursor_next(struct cursor *cursor, uint64_t until, struct packer *packer,
+                               struct batch *batch)
+{
+    return next(cursor, until, (struct event_sink){.packer = packer}, batch);
+}
+
+enum cursor_result cursor_copy_next(struct cursor *cursor, uint64_t until, struct buffer *copy,
+                                    struct batch *batch)
+{
+    return next(cursor, until, (struct event_sink){.copy = copy}, batch);
+}
+
+void cursor_skip(struct cursor *cursor)
+{
+    /* Only a sync tells the counts, so the last chunk is read through. */
+    uint64_t head = cursor_head(cursor);
+    cursor_start(cursor, cursor->map, (struct cursor_mark){.position = head});
+    struct buffer copy = {0};
+    struct batch batch;
+    while (cursor_copy_next(cursor, head, &copy, &batch) == CURSOR_BATCH &&
+           (cursor->at.position < head || !batch.loss))
+        continue;
+    buffer_free(&copy);
 }

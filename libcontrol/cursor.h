@@ -5,6 +5,7 @@
 #ifndef LIBCONTROL_CURSOR_H
 #define LIBCONTROL_CURSOR_H
 
+#include "common/buffer.h"
 #include "libsegment/pack.h"
 #include "shm/survey.h"
 
@@ -42,6 +43,23 @@ enum cursor_result {
  */
 enum cursor_result cursor_next(struct cursor *cursor, uint64_t until, struct packer *packer,
                                struct batch *batch);
+
+/*
+ * The same, but the events are not packed: their records replace the contents of `copy`, whole and
+ * checked. Of what describes a batch's body, only the ticks are set.
+ */
+enum cursor_result cursor_copy_next(struct cursor *cursor, uint64_t until, struct buffer *copy,
+                                    struct batch *batch);
+
+/* Moves to the present, past all events and losses. */
+void cursor_skip(struct cursor *cursor);
+
+/* How many records the checked event at this one takes. */
+static inline uint32_t record_length(const struct tbus_record *record)
+{
+    return tbus_event_records(tbus_shape_words((uint32_t)record->tag),
+                              (uint32_t)(record->tag >> 48));
+}
 
 /* Starts a batch that holds nothing yet, for the cursor's thread at the cursor's place. */
 void cursor_describe(const struct cursor *cursor, struct batch *batch);

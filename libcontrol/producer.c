@@ -58,10 +58,7 @@ struct producer *producer_of_region(const struct view *view, enum view_state sta
     struct producer *producer = new_producer();
     producer->view = *view;
     producer->wrecked = state != VIEW_GOOD;
-    const struct tbus_region *header = &producer->view.header;
-    producer->source = producer->wrecked
-                           ? (struct source){view->id, view->id, 0, "(unknown)"}
-                           : (struct source){view->id, header->process, header->pid, header->name};
+    producer->source = view_source(&producer->view);
     return with_ringless_stream(producer);
 }
 
@@ -201,21 +198,14 @@ void producer_note_write(struct producer *producer, bool starts)
                               memory_order_release);
 }
 
-void stream_skip(struct stream *stream, struct packer *scratch)
+void stream_skip(struct stream *stream)
 {
     struct cursor *cursor = &stream->cursor;
-    if (!cursor->map.ring) {
-        if (tally_of(stream->producer))
-            cursor->at.place.dropped = stream_loss_count(stream).events;
-        return;
-    }
-    /* Only a sync tells the counts, so the last chunk is read through. */
-    stream->head = cursor_head(cursor);
-    cursor_start(cursor, cursor->map, (struct cursor_mark){stream->head});
-    struct batch batch;
-    while (cursor_next(cursor, stream->head, scratch, &batch) == CURSOR_BATCH &&
-           (cursor->at.position < stream->head || !batch.loss))
-        continue;
+    if (cursor->map.ring)
+        cursor_skip(cursor);
+    else if (tally_of(stream->producer))
+        cursor->at.place.dropped = stream_loss_count(stream).events;
+    stream->head = cursor->at.position;
 }
 
 void stream_rewind(struct stream *stream)

@@ -99,8 +99,8 @@ void stream_release(struct stream *stream, struct cursor_mark mark);
 /* Frees the ring up to the mark, though what lies before it is in no segment yet. */
 void stream_release_unstored(struct stream *stream, struct cursor_mark mark, enum tbus_loss reason);
 
-/* Moves the cursor to the present, past all events and losses. It overwrites `scratch`. */
-void stream_skip(struct stream *stream, struct packer *scratch);
+/* Moves the cursor to the present, past all events and losses. */
+void stream_skip(struct stream *stream);
 
 /* Goes back to what is stored. */
 void stream_rewind(struct stream *stream);

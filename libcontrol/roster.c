@@ -2,7 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/resource.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "common/message.h"
@@ -18,13 +18,8 @@ enum {
 
 void roster_start(struct roster *roster, const struct tbus_bus *bus, struct clocks *clocks)
 {
-    struct rlimit files = {1024, 1024};
-    getrlimit(RLIMIT_NOFILE, &files);
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
-    size_t spare = files.rlim_cur / 2 < SPARE_DESCRIPTORS ? files.rlim_cur / 2 : SPARE_DESCRIPTORS;
-    *roster =
-        (struct roster){bus, clocks, .most = files.rlim_cur - spare, .spared_from = INT64_MAX};
+    size_t files = view_raise_file_limit(), spare = MIN(files / 2, SPARE_DESCRIPTORS);
+    *roster = (struct roster){bus, clocks, .most = files - spare, .spared_from = INT64_MAX};
 }
 
 void roster_add(struct roster *roster, struct producer *producer)
@@ -72,8 +67,7 @@ static void meet_region(void *context, uint64_t id)
     errno = EMFILE;
     enum view_state state =
         roster->producers.count < roster->most ? view_open(&view, roster->bus, id) : VIEW_FAILED;
-    if (roster->stores && (state == VIEW_GOOD || state == VIEW_WRECKED) &&
-        !keep_from_eviction(&view)) {
+    if ((state == VIEW_GOOD || state == VIEW_WRECKED) && !keep_from_eviction(&view)) {
         view_close(&view);
         roster->scan_at = 0;
         return;

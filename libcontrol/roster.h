@@ -21,7 +21,6 @@ struct roster {
     int64_t scan_at;
     int64_t spared_from; /* those that died at this time or later are not reclaimed yet */
     bool restless; /* some are young or dead, and so need looking at though they do not stir */
-    bool stores;   /* what we read goes into a file, so nobody may evict it meanwhile */
     bool guest;    /* the regions are someone else's to remove: we only forget them */
 };
 

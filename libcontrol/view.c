@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 static uintptr_t page_size;
@@ -28,6 +29,15 @@ void view_survive_truncation(void)
     sigaction(SIGBUS,
               &(struct sigaction){.sa_sigaction = patch_missing_page, .sa_flags = SA_SIGINFO},
               NULL);
+}
+
+size_t view_raise_file_limit(void)
+{
+    struct rlimit files = {1024, 1024};
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+    return files.rlim_cur;
 }
 
 /*
@@ -98,6 +108,15 @@ void view_close(struct view *view)
         close(view->fd);
     view->shared = NULL;
     view->fd = -1;
+}
+
+struct source view_source(const struct view *view)
+{
+    const struct tbus_region *header = &view->header;
+    if (!view->shared)
+        return (struct source){.id = view->id, .process = view->id, .name = "(unknown)"};
+    return (struct source){
+        .id = view->id, .process = header->process, .pid = header->pid, .name = header->name};
 }
 
 bool view_is_alive(const struct view *view)

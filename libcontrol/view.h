@@ -29,9 +29,15 @@ struct view {
 /* After this, reading a truncated object gives zeros instead of SIGBUS. */
 void view_survive_truncation(void);
 
+/* Raises the limit on descriptors, of which each view takes one, and returns it. */
+size_t view_raise_file_limit(void);
+
 /* Call view_close() whatever the result. */
 enum view_state view_open(struct view *view, const struct tbus_bus *bus, uint64_t id);
 void view_close(struct view *view);
+
+/* Whose it is. The name points into the view. */
+struct source view_source(const struct view *view);
 
 bool view_is_alive(const struct view *view);
 

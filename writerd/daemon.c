@@ -127,7 +127,6 @@ void daemon_start(struct daemon *daemon, const struct settings *settings, gid_t 
     notices_start(&daemon->notices);
     roster_start(&daemon->roster, &daemon->host.bus, &daemon->clocks);
     daemon->roster.guest = settings->collect;
-    daemon->roster.stores = true;
     if (settings->flight)
         flight_start(daemon);
     daemon->kernel = kernel_source_start(settings, &daemon->roster);

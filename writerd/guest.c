@@ -11,7 +11,7 @@
 static void apply_overlay(const struct host *host, const char *globs)
 {
     struct tbus_filter filter;
-    admin_edit_filter(&host->bus, host->fd, &filter);
+    host_edit_filter(host, &filter);
     snprintf(filter.collect, sizeof filter.collect, "%s", globs);
     admin_note_change(&host->bus, "collect --enable", globs);
     admin_commit_filter(&host->bus, host->fd, &filter);
@@ -19,12 +19,11 @@ static void apply_overlay(const struct host *host, const char *globs)
 
 void guest_start(struct daemon *daemon)
 {
-    struct packer *scratch = &crew_drainer(daemon->crew)->packer;
     for (size_t i = 0; i < daemon->roster.producers.count; i++) {
         const struct producer *producer = daemon->roster.producers.items[i];
         for (size_t s = 0; s < producer->streams.count; s++) {
             struct stream *stream = producer->streams.items[s];
-            stream_skip(stream, scratch);
+            stream_skip(stream);
             stream->stored = stream->cursor.at;
             stream->ended = stream->end_stored = producer->dead;
         }

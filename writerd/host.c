@@ -20,6 +20,11 @@ enum {
     MAX_GROUPS = 1024
 };
 
+_Noreturn static void refuse(const struct tbus_bus *bus, int error)
+{
+    die(STATUS_FAILURE, "%s", admin_error_text(bus, error));
+}
+
 static bool is_member(uid_t user, gid_t group)
 {
     const struct passwd *entry = getpwuid(user);
@@ -83,7 +88,7 @@ static void visit(struct host *host)
 {
     host->fd = tbus_bus_attach(&host->bus, TBUS_ATTACH_CREATE | TBUS_ATTACH_ADMIN);
     if (host->fd < 0)
-        admin_refuse(&host->bus, host->fd);
+        refuse(&host->bus, host->fd);
     if (!tbus_lock(host->fd, TBUS_LOCK_COLLECT, F_WRLCK))
         die(STATUS_FAILURE, "another collect (pid %u) reads bus '%s'; wait until it has ended",
             host->bus.control->collector.pid, host->bus.name);
@@ -93,7 +98,9 @@ static void visit(struct host *host)
 void host_open(struct host *host, const struct settings *settings, gid_t group)
 {
     *host = (struct host){settings, group};
-    admin_name_bus(&host->bus, settings->bus);
+    char *bad_name = admin_name_bus(&host->bus, settings->bus);
+    if (bad_name)
+        die(STATUS_USAGE, "%s", bad_name);
     if (host->bus.is_default && group != NO_GROUP)
         die(STATUS_USAGE,
             "every user has a default bus of their own; name one to share with --bus");
@@ -107,7 +114,7 @@ void host_open(struct host *host, const struct settings *settings, gid_t group)
             "another writerd (pid %u) drains bus '%s'; stop it, or choose another bus with --bus",
             host->bus.control->writerd.pid, host->bus.name);
     if (host->fd < 0)
-        admin_refuse(&host->bus, host->fd);
+        refuse(&host->bus, host->fd);
     host->bus.control->writerd.pid = (uint32_t)getpid();
     uint64_t events = settings->transient ? abandoned_buses_trim() : 0;
     if (events)
@@ -116,12 +123,19 @@ void host_open(struct host *host, const struct settings *settings, gid_t group)
             count_text(events).text);
 }
 
+void host_edit_filter(const struct host *host, struct tbus_filter *filter)
+{
+    int error = admin_edit_filter(&host->bus, host->fd, filter);
+    if (error)
+        refuse(&host->bus, error);
+}
+
 /* A restart with the same --enable keeps what `tracebus enable` and `disable` have changed. */
 static void publish_filter(struct host *host)
 {
     const char *enable = host->settings->enable ? host->settings->enable : "";
     struct tbus_filter filter;
-    admin_edit_filter(&host->bus, host->fd, &filter);
+    host_edit_filter(host, &filter);
     if (strcmp(filter.base, enable) != 0) {
         strncpy(filter.base, enable, sizeof filter.base - 1);
         filter.live[0] = '\0';

@@ -25,6 +25,9 @@ struct host {
 /* Exits with a message if the bus cannot be had. */
 void host_open(struct host *host, const struct settings *settings, gid_t group);
 
+/* Locks the filter and copies it, or exits with a message. */
+void host_edit_filter(const struct host *host, struct tbus_filter *filter);
+
 /* Publishes the settings, and that writerd is alive. */
 void host_announce(struct host *host);
 

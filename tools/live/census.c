@@ -23,7 +23,7 @@ static void attach(struct census *census, unsigned flags)
     if (census->fd == -ENOENT && !flags)
         return;
     if (census->fd < 0)
-        admin_refuse(&census->bus, census->fd);
+        die(STATUS_FAILURE, "%s", admin_error_text(&census->bus, census->fd));
     admin_end_dead_overlay(&census->bus, census->fd);
 }
 
@@ -37,25 +37,75 @@ static void detach(struct census *census)
 
 void census_open(struct census *census, const char *bus, bool create)
 {
-    *census = (struct census){.scratch = xcalloc(1, sizeof *census->scratch)};
-    admin_name_bus(&census->bus, bus);
+    *census = (struct census){0};
+    char *bad_name = admin_name_bus(&census->bus, bus);
+    if (bad_name)
+        die(STATUS_USAGE, "%s", bad_name);
     view_survive_truncation();
-    roster_start(&census->roster, &census->bus, &census->no_clocks);
-    census->roster.guest = true;
+    view_raise_file_limit();
     attach(census, create ? TBUS_ATTACH_CREATE : 0);
+}
+
+void census_forget(struct census *census, size_t index)
+{
+    struct live_region *region = census->regions.items[index];
+    census->regions.items[index] = census->regions.items[--census->regions.count];
+    view_close(&region->view);
+    free(region->rings.items);
+    free(region);
 }
 
 void census_close(struct census *census)
 {
-    roster_free(&census->roster);
+    while (census->regions.count > 0)
+        census_forget(census, 0);
+    free(census->regions.items);
+    map_free(&census->seen);
     detach(census);
-    free(census->scratch);
+}
+
+static void add_region(void *context, uint64_t id)
+{
+    struct census *census = context;
+    if (map_get(&census->seen, id, 0) || id == census->bus.control->evicted.region)
+        return;
+    struct view view;
+    enum view_state state = view_open(&view, &census->bus, id);
+    if (state == VIEW_OTHER_VERSION) {
+        say("%s%s is from another version of libbus, and is left out", TBUS_SHM_FOLDER,
+            tbus_region_name(&census->bus, id).text);
+        map_put(&census->seen, id, 0, census);
+    }
+    if (state != VIEW_GOOD && state != VIEW_WRECKED) {
+        view_close(&view);
+        return;
+    }
+    struct live_region *region = aligned_alloc(_Alignof(struct live_region), sizeof *region);
+    if (!region)
+        abort();
+    *region = (struct live_region){.view = view, .wrecked = state == VIEW_WRECKED};
+    region->source = view_source(&region->view);
+    *array_push(&census->regions) = region;
+    map_put(&census->seen, id, 0, census);
+}
+
+static void update_region(struct live_region *region)
+{
+    /* Death first: after it, the rings that we find are all there will ever be. */
+    region->dead = region->dead || !view_is_alive(&region->view);
+    region->wrecked = region->wrecked || !view_is_sound(&region->view);
+    while (!region->wrecked && view_has_new_ring(&region->view)) {
+        const struct tbus_ring_map *map = view_next_ring(&region->view);
+        region->wrecked = !map;
+        if (map)
+            cursor_start(array_push(&region->rings), *map, (struct cursor_mark){0});
+    }
 }
 
 static int by_pid(const void *a, const void *b)
 {
-    const struct source *left = &(*(struct producer *const *)a)->source;
-    const struct source *right = &(*(struct producer *const *)b)->source;
+    const struct source *left = &(*(struct live_region *const *)a)->source;
+    const struct source *right = &(*(struct live_region *const *)b)->source;
     if (left->pid != right->pid)
         return left->pid < right->pid ? -1 : 1;
     if (left->process != right->process)
@@ -64,10 +114,10 @@ static int by_pid(const void *a, const void *b)
 }
 
 /* Whether writerd has taken its memory back. */
-static bool is_gone(const struct producer *producer)
+static bool is_gone(const struct live_region *region)
 {
-    const struct tbus_region *region = producer->view.shared;
-    return producer->dead && (!region || atomic_load(&region->magic) != TBUS_REGION_MAGIC);
+    const struct tbus_region *shared = region->view.shared;
+    return region->dead && (!shared || atomic_load(&shared->magic) != TBUS_REGION_MAGIC);
 }
 
 void census_update(struct census *census)
@@ -79,13 +129,14 @@ void census_update(struct census *census)
     }
     if (!census->bus.control)
         return;
-    struct roster *roster = &census->roster;
-    roster_update(roster, tbus_monotonic_ns(), ROSTER_THOROUGH);
-    for (size_t i = roster->producers.count; i-- > 0;)
-        if (is_gone(roster->producers.items[i]))
-            roster_discard(roster, i);
-    if (roster->producers.count > 0)
-        qsort(roster->producers.items, roster->producers.count, sizeof(void *), by_pid);
+    tbus_bus_each_region(&census->bus, add_region, census);
+    for (size_t i = census->regions.count; i-- > 0;) {
+        update_region(census->regions.items[i]);
+        if (is_gone(census->regions.items[i]))
+            census_forget(census, i);
+    }
+    if (census->regions.count > 0)
+        qsort(census->regions.items, census->regions.count, sizeof(void *), by_pid);
 }
 
 bool census_has_writerd(const struct census *census)
@@ -98,18 +149,22 @@ bool census_is_flight(const struct census *census)
     return census->bus.control && atomic_load(&census->bus.control->flight);
 }
 
-const char *census_state(const struct producer *producer)
+const char *census_state(const struct live_region *region)
 {
-    if (producer->wrecked)
+    if (region->wrecked)
         return "wrecked";
-    if (producer->dead)
+    if (region->dead)
         return "ended";
-    return atomic_load(&producer->view.shared->closed) ? "closed" : "running";
+    return atomic_load(&region->view.shared->closed) ? "closed" : "running";
 }
 
-double census_fill(const struct stream *stream)
+uint64_t census_ringless(const struct live_region *region)
 {
-    const struct cursor *cursor = &stream->cursor;
+    return region->view.shared ? atomic_load(&region->view.shared->ringless.lost) : 0;
+}
+
+double census_fill(const struct cursor *cursor)
+{
     const struct tbus_ring *ring = cursor->map.ring;
     uint64_t tail = atomic_load(&ring->tail), head = cursor_head(cursor);
     if (tail < atomic_load(&ring->oldest))
@@ -173,15 +228,15 @@ struct census_sites census_sites(const struct census *census)
     struct entry_copy entry;
     struct site_definition site;
     admin_read_filter(census->bus.control, &filter);
-    for (size_t i = 0; i < census->roster.producers.count; i++) {
-        const struct producer *producer = census->roster.producers.items[i];
-        const struct view *view = &producer->view;
-        if (producer->dead || producer->wrecked)
+    for (size_t i = 0; i < census->regions.count; i++) {
+        const struct live_region *region = census->regions.items[i];
+        const struct view *view = &region->view;
+        if (region->dead || region->wrecked)
             continue;
         uint64_t offset = 0;
         for (uint32_t id, type; view_next_entry(view, &offset, &id, &type);)
             if (view_read_entry(view, id, &entry) && entry_to_site(&entry, &site))
-                add_site(&sites, &known, &site, producer->source.process,
+                add_site(&sites, &known, &site, region->source.process,
                          is_enabled(view, &filter, &site));
     }
     map_free(&known);
@@ -252,8 +307,8 @@ char *census_obstacle(const struct census *census, const struct census_sites *si
     if (obstacle || !sites)
         return obstacle;
     size_t running = 0, enabled = 0;
-    for (size_t i = 0; i < census->roster.producers.count; i++)
-        running += strcmp(census_state(census->roster.producers.items[i]), "running") == 0;
+    for (size_t i = 0; i < census->regions.count; i++)
+        running += strcmp(census_state(census->regions.items[i]), "running") == 0;
     for (size_t i = 0; i < sites->list.count; i++)
         enabled += sites->list.items[i].enabled;
     if (running == 0)

@@ -1,19 +1,28 @@
-/* A running bus as the live commands see it: through writerd's roster, but taking nothing away. */
+/* A running bus as the live commands see it: it is read, and nothing is taken away. */
 #ifndef TOOLS_LIVE_CENSUS_H
 #define TOOLS_LIVE_CENSUS_H
 
+#include "common/alloc.h"
+#include "common/map.h"
 #include "common/options.h"
-#include "libcontrol/roster.h"
+#include "libcontrol/cursor.h"
+#include "libcontrol/view.h"
 
 /* --bus, into a `const char *`. */
 extern const struct option_spec bus_options[];
 
+struct live_region {
+    struct view view;
+    struct source source;
+    ARRAY(struct cursor) rings; /* each starts at its ring's beginning */
+    bool dead, wrecked;
+};
+
 struct census {
     struct tbus_bus bus; /* its `control` is NULL while the bus does not exist */
     int fd;
-    struct roster roster; /* ordered by pid */
-    struct clocks no_clocks;
-    struct packer *scratch;
+    ARRAY(struct live_region *) regions; /* ordered by pid */
+    struct map seen;                     /* the ids of those, and of the forgotten ones */
 };
 
 /* Exits with a message if the bus exists and cannot be opened. */
@@ -23,14 +32,20 @@ void census_close(struct census *census);
 /* Finds new processes, threads and deaths, and the bus itself if it has been made or replaced. */
 void census_update(struct census *census);
 
+/* Lets go of a region for good. The last one takes its place. */
+void census_forget(struct census *census, size_t index);
+
 bool census_has_writerd(const struct census *census);
 bool census_is_flight(const struct census *census);
 
 /* "running", "closed", "ended" or "wrecked". */
-const char *census_state(const struct producer *producer);
+const char *census_state(const struct live_region *region);
+
+/* How many of its events had no ring. */
+uint64_t census_ringless(const struct live_region *region);
 
 /* The share of the ring that holds events which are in no segment, from 0 to 1. */
-double census_fill(const struct stream *stream);
+double census_fill(const struct cursor *cursor);
 
 struct census_site {
     char *name, *file;

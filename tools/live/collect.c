@@ -80,8 +80,9 @@ static void check_bus(const char *bus, const char *globs)
 static void undo_failed_start(const char *name)
 {
     struct tbus_bus bus = {0};
-    admin_name_bus(&bus, name);
-    int fd = tbus_bus_attach(&bus, TBUS_ATTACH_ADMIN);
+    char *bad_name = admin_name_bus(&bus, name);
+    int fd = bad_name ? -1 : tbus_bus_attach(&bus, TBUS_ATTACH_ADMIN);
+    free(bad_name);
     if (fd < 0)
         return;
     admin_end_dead_overlay(&bus, fd);

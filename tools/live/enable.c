@@ -82,7 +82,9 @@ static char *join_globs(char *const *words)
 static void change_filter(struct census *census, const char *globs, bool disable, bool reset)
 {
     struct tbus_filter filter;
-    admin_edit_filter(&census->bus, census->fd, &filter);
+    int error = admin_edit_filter(&census->bus, census->fd, &filter);
+    if (error)
+        die(STATUS_FAILURE, "%s", admin_error_text(&census->bus, error));
     if (reset)
         filter.live[0] = '\0';
     const char *rest = globs;

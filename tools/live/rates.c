@@ -6,21 +6,22 @@ enum {
     MOST_RECORDS_A_POLL = 1 << 16 /* of one ring: beyond that, a sample must do */
 };
 
-struct site_count {
-    uint32_t id;
-    uint64_t events;
-};
-
-struct sample {
-    ARRAY(struct site_count) sites;
+/* How many events each site had, among those that were read. */
+struct site_sample {
+    ARRAY(struct site_count {
+        uint32_t id;
+        uint64_t events;
+    })
+    sites;
+    struct map places; /* in `sites`, from 1, by id */
     uint64_t events;
 };
 
 static struct name_count *name_of(struct rates *rates, struct process_count *process,
-                                  const struct producer *producer, uint32_t id)
+                                  const struct live_region *region, uint32_t id)
 {
-    const struct view *view = &producer->view;
-    struct name_count *count = map_get(&process->sites, id, producer->source.id);
+    const struct view *view = &region->view;
+    struct name_count *count = map_get(&process->sites, id, region->source.id);
     struct entry_copy entry;
     struct site_definition site;
     if (count || !view_read_entry(view, id, &entry) || !entry_to_site(&entry, &site))
@@ -31,34 +32,41 @@ static struct name_count *name_of(struct rates *rates, struct process_count *pro
         count->name = xstrdup(site.name);
         map_put(&rates->by_name, key.low64, key.high64, count);
     }
-    map_put(&process->sites, id, producer->source.id, count);
+    map_put(&process->sites, id, region->source.id, count);
     return count;
 }
 
-static void count_batch(struct sample *sample, const struct packer *packer,
-                        const struct batch *batch)
+static void count_records(struct site_sample *sample, const struct buffer *copy)
 {
-    for (uint32_t i = 0; i < batch->slot_count; i++) {
-        const struct pack_slot *slot = &packer->slots[i];
-        *array_push(&sample->sites) =
-            (struct site_count){slot->shape & TBUS_SHAPE_SITE_MASK, slot->events};
-        sample->events += slot->events;
+    const struct tbus_record *record = (const void *)copy->data;
+    for (const struct tbus_record *end = record + copy->size / sizeof *record; record < end;
+         record += record_length(record)) {
+        uint32_t id = record->tag & TBUS_SHAPE_SITE_MASK;
+        size_t place = (uintptr_t)map_get(&sample->places, id, 0);
+        if (!place) {
+            *array_push(&sample->sites) = (struct site_count){.id = id};
+            place = sample->sites.count;
+            map_put(&sample->places, id, 0, (void *)place);
+        }
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): each place was pushed above */
+        sample->sites.items[place - 1].events++;
+        sample->events++;
     }
 }
 
-static void read_ring(struct rates *rates, struct process_count *process, struct stream *stream,
-                      struct packer *packer)
+static void read_ring(struct rates *rates, struct process_count *process,
+                      const struct live_region *region, struct cursor *cursor)
 {
-    struct cursor *cursor = &stream->cursor;
     uint64_t head = cursor_head(cursor), before = cursor->at.place.written;
     if (head - cursor->at.position > MOST_RECORDS_A_POLL)
         cursor_start(cursor, cursor->map,
                      (struct cursor_mark){head - MOST_RECORDS_A_POLL, cursor->at.place});
-    struct sample sample = {0};
+    struct site_sample sample = {0};
+    struct buffer copy = {0};
     struct batch batch;
-    for (bool more = true; more && cursor_next(cursor, head, packer, &batch) == CURSOR_BATCH;) {
+    for (bool more = true; more && cursor_copy_next(cursor, head, &copy, &batch) == CURSOR_BATCH;) {
         if (!batch.loss)
-            count_batch(&sample, packer, &batch);
+            count_records(&sample, &copy);
         more = cursor->at.position < head || !batch.loss;
     }
 
@@ -67,50 +75,50 @@ static void read_ring(struct rates *rates, struct process_count *process, struct
     rates->sampled |= events != sample.events;
     for (size_t i = 0; i < sample.sites.count && sample.events > 0; i++) {
         const struct site_count *site = &sample.sites.items[i];
-        struct name_count *name = name_of(rates, process, stream->producer, site->id);
+        struct name_count *name = name_of(rates, process, region, site->id);
         if (name)
             name->events += (double)site->events * (double)events / (double)sample.events;
     }
     free(sample.sites.items);
+    map_free(&sample.places);
+    buffer_free(&copy);
 }
 
-static struct process_count *meet(struct rates *rates, const struct producer *producer)
+static struct process_count *meet(struct rates *rates, const struct live_region *region)
 {
     struct process_count *process = *array_push(&rates->processes) = xcalloc(1, sizeof *process);
-    *process =
-        (struct process_count){producer->source.process, producer->source.pid, .ended = true};
-    memcpy(process->name, producer->view.header.name, sizeof process->name);
+    *process = (struct process_count){region->source.process, region->source.pid, .ended = true};
+    memcpy(process->name, region->view.header.name, sizeof process->name);
     map_put(&rates->by_id, process->id, 0, process);
     return process;
 }
 
 static void poll_process(struct rates *rates, struct process_count *process,
-                         const struct producer *producer, struct packer *packer)
+                         const struct live_region *region)
 {
-    uint64_t lost = 0;
+    uint64_t lost = census_ringless(region);
     if (process->poll != rates->polls) {
         process->poll = rates->polls;
         process->fill = 0;
         process->threads = 0;
     }
-    process->threads += producer->streams.count - FIRST_RING_STREAM;
-    process->ended &= producer->dead;
-    for (size_t i = 0; i < producer->streams.count; i++) {
-        struct stream *stream = producer->streams.items[i];
-        struct cursor *cursor = &stream->cursor;
-        if (cursor->map.ring && rates->polls)
-            read_ring(rates, process, stream, packer);
+    process->threads += region->rings.count;
+    process->ended &= region->dead;
+    for (size_t i = 0; i < region->rings.count; i++) {
+        struct cursor *cursor = &region->rings.items[i];
+        if (rates->polls)
+            read_ring(rates, process, region, cursor);
         else
-            stream_skip(stream, packer);
+            cursor_skip(cursor);
         lost += cursor->at.place.dropped;
-        if (cursor->map.ring && census_fill(stream) > process->fill)
-            process->fill = census_fill(stream);
+        if (census_fill(cursor) > process->fill)
+            process->fill = census_fill(cursor);
     }
-    uint64_t before = (uintptr_t)map_get(&process->losses, producer->source.id, 0);
+    uint64_t before = (uintptr_t)map_get(&process->losses, region->source.id, 0);
     if (lost > before) {
         process->lost += rates->polls ? lost - before : 0;
         process->lost_in_all += lost - before;
-        map_put(&process->losses, producer->source.id, 0, (void *)lost);
+        map_put(&process->losses, region->source.id, 0, (void *)lost);
     }
 }
 
@@ -119,14 +127,13 @@ void rates_poll(struct rates *rates, struct census *census)
     census_update(census);
     for (size_t i = 0; i < rates->processes.count; i++)
         rates->processes.items[i]->ended = true;
-    for (size_t i = census->roster.producers.count; i-- > 0;) {
-        const struct producer *producer = census->roster.producers.items[i];
-        struct process_count *process = map_get(&rates->by_id, producer->source.process, 0);
-        if (!producer->wrecked && (rates->polls || !producer->dead))
-            poll_process(rates, process ? process : meet(rates, producer), producer,
-                         census->scratch);
-        if (producer->dead)
-            roster_discard(&census->roster, i);
+    for (size_t i = census->regions.count; i-- > 0;) {
+        const struct live_region *region = census->regions.items[i];
+        struct process_count *process = map_get(&rates->by_id, region->source.process, 0);
+        if (!region->wrecked && (rates->polls || !region->dead))
+            poll_process(rates, process ? process : meet(rates, region), region);
+        if (region->dead)
+            census_forget(census, i);
     }
     rates->polls++;
 }

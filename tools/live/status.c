@@ -62,37 +62,36 @@ static void read_writerd(struct status_writerd *writerd, struct tbus_control *co
     writerd->snapshots = atomic_load(&note->snapshots);
 }
 
-static void read_thread(struct status_thread *thread, const struct stream *stream)
+static void read_thread(struct status_thread *thread, const struct cursor *cursor)
 {
-    const struct cursor *cursor = &stream->cursor;
     *thread = (struct status_thread){
         .number = cursor->sync.thread,
         .tid = cursor->sync.tid,
         .ring_size = cursor->map.capacity * sizeof(struct tbus_record),
-        .fill = census_fill(stream),
+        .fill = census_fill(cursor),
         .events = cursor->at.place.written - cursor->sync.thread_written,
         .lost = cursor->at.place.dropped - cursor->sync.thread_dropped,
     };
     memcpy(thread->name, cursor->sync.name, sizeof thread->name - 1);
 }
 
-static struct status_process read_process(const struct census *census,
-                                          const struct producer *producer)
+static struct status_process read_process(const struct live_region *region)
 {
     struct status_process process = {
-        .id = process_id_text(&(struct tbus_process){.id = producer->source.process}),
-        .pid = producer->source.pid,
-        .name = producer->source.name,
-        .state = census_state(producer),
-        .clock = clock_name(producer->view.header.flags & TBUS_REGION_MONOTONIC),
+        .id = process_id_text(&(struct tbus_process){.id = region->source.process}),
+        .pid = region->source.pid,
+        .name = region->source.name,
+        .state = census_state(region),
+        .clock = clock_name(region->view.header.flags & TBUS_REGION_MONOTONIC),
+        .lost = census_ringless(region),
     };
-    for (size_t i = 0; i < producer->streams.count; i++) {
-        struct stream *stream = producer->streams.items[i];
-        stream_skip(stream, census->scratch);
-        process.events += stream->cursor.at.place.written;
-        process.lost += stream->cursor.at.place.dropped;
-        if (stream->cursor.synced)
-            read_thread(array_push(&process.threads), stream);
+    for (size_t i = 0; i < region->rings.count; i++) {
+        struct cursor *cursor = &region->rings.items[i];
+        cursor_skip(cursor);
+        process.events += cursor->at.place.written;
+        process.lost += cursor->at.place.dropped;
+        if (cursor->synced)
+            read_thread(array_push(&process.threads), cursor);
     }
     return process;
 }
@@ -130,8 +129,8 @@ static void read_status(struct status *status, const struct census *census)
     status->collector = tbus_lease_is_held(&control->collector) ? control->collector.pid : 0;
     status->lost = atomic_load(&control->regionless.lost) + control->evicted.events;
     admin_read_filter(control, &status->filter);
-    for (size_t i = 0; i < census->roster.producers.count; i++)
-        add_process(status, read_process(census, census->roster.producers.items[i]));
+    for (size_t i = 0; i < census->regions.count; i++)
+        add_process(status, read_process(census->regions.items[i]));
 }
 
 static void print_line(struct output *out, const char *label, const char *text)
