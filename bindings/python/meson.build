@@ -1,11 +1,15 @@
-python_program = find_program('python3', required: get_option('python'), version: '>= 3.10')
+python_option = get_option('python').disable_auto_if(meson.is_cross_build())
+python_program = find_program('python3', required: python_option, version: '>= 3.10')
 if not python_program.found()
   subdir_done()
 endif
-python_installation = import('python').find_installation(python_program.full_path())
-python_headers = python_installation.dependency(required: get_option('python'))
-if not python_headers.found() or not cc.has_header('Python.h', dependencies: python_headers,
-                                                   required: get_option('python'))
+
+python_facts = run_command(python_program, files('describe.py'), get_option('prefix'),
+  check: true).stdout().split('\n')
+python_headers = declare_dependency(compile_args: '-isystem' + python_facts[0])
+python_suffix = python_facts[1]
+python_folder = python_facts[2] / 'tracebus'
+if not cc.has_header('Python.h', dependencies: python_headers, required: python_option)
   subdir_done()
 endif
 

@@ -1,12 +1,9 @@
-python_folder = python_installation.get_install_dir(pure: false, subdir: 'tracebus')
-# Meson chooses a folder beneath /usr/local in which Debian's Python does not look.
-if python_folder.startswith('/usr/local/lib/python3/')
-  python_folder = python_folder.replace('python3', 'python' + python_installation.language_version())
-endif
-
 # The build folder holds the whole package, so PYTHONPATH=build/bindings/python finds it.
-python_module = python_installation.extension_module('_native', python_sources,
-  dependencies: [python_headers.as_system(), bus_static],
+python_module = shared_module('_native', python_sources,
+  name_prefix: '',
+  name_suffix: python_suffix,
+  dependencies: [python_headers, bus_static],
+  gnu_symbol_visibility: 'hidden',
   link_args: '-Wl,--exclude-libs,ALL',
   install: true,
   install_dir: python_folder,
