@@ -39,6 +39,8 @@ def parse_arguments():
                         help='seeds to run at once (two for each CPU)')
     parser.add_argument('--attempts', type=int, default=5,
                         help='runs of a seed, while the machine disturbs it (5)')
+    parser.add_argument('--scale', type=int, choices=range(1, 6), default=1, metavar='1-5',
+                        help='multiplies the stalls of about 55 ms, for a busy machine (1)')
     parser.add_argument('--keep', type=Path, metavar='DIR',
                         help="keep each seed's trace in a folder beneath this one")
     parser.add_argument('--show', choices=['none', 'wrong', 'failing', 'all'], default='failing',
@@ -89,7 +91,7 @@ def print_table(results):
 def measure(setup, arguments, scratch):
     def run(seed):
         folder = (arguments.keep or scratch) / f'{setup.version.path.name}-{setup.label}-{seed}'
-        outcome = setup.run(seed, folder, arguments.attempts)
+        outcome = setup.run(seed, folder, arguments.attempts, arguments.scale)
         if not arguments.keep:
             shutil.rmtree(folder)
         return outcome

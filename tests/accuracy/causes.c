@@ -25,7 +25,7 @@
 
 enum {
     MAX_ACTORS = 16,
-    MAX_ACTIONS = 512,
+    MAX_ACTIONS = 1024,
     MAX_OBJECTS = 32,
     BUFFER_SIZE = 1 << 20
 };

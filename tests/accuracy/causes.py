@@ -88,14 +88,15 @@ class Actor:
 class Program:
     """text() is for causes.c, and `truth` for the scorer. Seeds cover the kinds evenly."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, scale=1):
+        self.scale = scale
         self.random = random = Random(seed)
         self.names = Names(random)
         self.functions = random.sample(FUNCTIONS, len(FUNCTIONS))
         self.actors = []
         self.objects = 0
         self.kind = Random(seed // len(KINDS)).sample(list(KINDS), len(KINDS))[seed % len(KINDS)]
-        self.stall = random.randint(45000, 65000)
+        self.stall = random.randint(45000, 65000) * scale
         self.cgroup = self.names.word() if self.kind == 'cgroup limit' else None
         self.main = Actor(self, THREAD)
         self.usual = [self.functions.pop(), self.functions.pop()]
@@ -120,7 +121,7 @@ class Program:
         main.do('compute', 100, function=self.usual[0])
         if stall:
             stall()
-        main.do('sleep', 6000 if self.kind == 'none' else 200, function=self.usual[1])
+        main.do('sleep', 6000 * self.scale if self.kind == 'none' else 200, function=self.usual[1])
         main.do('end')
         main.do('sleep', 700, function=self.usual[0])
 

@@ -16,9 +16,10 @@ PLANTS = {'sleep': 22, 'compute': 8, 'await': 8, 'own time': 6, 'batch': 9, 'tim
           'repeats': 10, 'queue': 7, 'busy loop': 5, 'hog': 6, 'none': 10}
 
 # The kinds of cause that would misstate each plant.
-FALSE_KINDS = {'compute': {'queued', 'blocked'}, 'hog': {'queued', 'blocked', 'running'},
+FALSE_KINDS = {'compute': {'queued', 'blocked', 'suspended'},
+               'hog': {'queued', 'blocked', 'running', 'throttled'},
                'queue': set(), 'busy loop': set(), 'repeats': set()}
-FALSE_KINDS_OF_A_WAIT = {'queued', 'running', 'preempted'}
+FALSE_KINDS_OF_A_WAIT = {'queued', 'running', 'preempted', 'runnable', 'throttled', 'tracing'}
 
 
 @dataclass
@@ -221,21 +222,21 @@ class Call(Step):
 
 class Repeat(Step):
     """Retries, or one call for each row: usually few, and each at its usual speed."""
-    US = 2000
 
     def __init__(self, program, service):
         self.names = set()
+        self.us = 2000 * program.scale
         self.usual = program.random.choice([1, 1, 2])
         if service.style == 'blocking' and service.threads >= program.clients and \
                 program.random.random() < 0.3:
-            self.steps = [Work(program, service, 'sleep', self.US)]
+            self.steps = [Work(program, service, 'sleep', self.us)]
         else:
             callee = program.plan.service('blocking', program.clients)
-            handler = Handler(program, callee, [Work(program, callee, 'sleep', self.US)])
+            handler = Handler(program, callee, [Work(program, callee, 'sleep', self.us)])
             self.steps = [Call(program, service, [handler])]
 
     def extra(self, us):
-        return us // (self.US + 150)
+        return us // (self.us + 150)
 
     def walk(self, walk):
         for _ in range(self.usual + self.extra(walk.program.delay(self, walk))):
@@ -264,10 +265,11 @@ class HandOff(Step):
 class Program:
     """`plan` is for shapes.c, and `truth` for the scorer."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, scale=1):
+        self.scale = scale
         self.random = random = Random(seed)
         self.plant, = random.choices(list(PLANTS), PLANTS.values())
-        self.stall = random.randint(45000, 65000)
+        self.stall = random.randint(45000, 65000) * scale
         self.clients = 1 if self.plant == 'none' else random.choice([1, 2, 3, 4])
         while not (places := self.grow()):
             pass
@@ -304,7 +306,7 @@ class Program:
         if self.plant == 'none' or random.random() < 0.2:
             # The longest step of a usual request is no cause of a slow one.
             service = self.plan.service('blocking', self.clients)
-            steady = Handler(self, service, [Work(self, service, 'sleep', 9000)])
+            steady = Handler(self, service, [Work(self, service, 'sleep', 9000 * self.scale)])
             self.top.insert(random.randint(0, len(self.top)), Call(self, self.front, [steady]))
         if len(places) > 22 or len(self.plan.services) < 2:
             return []

@@ -79,10 +79,13 @@ class Setup:
         self.version = version
         self.label = mode
 
-    def run(self, seed, folder, attempts):
-        """Leaves the trace in `folder`. Runs again while the machine disturbs the program."""
+    def run(self, seed, folder, attempts, scale=1):
+        """Leaves the trace in `folder`. Runs again while the machine disturbs the program.
+
+        `scale` multiplies the stall, so that it stands out on a busy machine too.
+        """
         folder.mkdir(parents=True, exist_ok=True)
-        program = self.generate(seed)
+        program = self.generate(seed, scale)
         truth = program.truth
         for attempt in range(attempts):
             shutil.rmtree(folder / 'trace', ignore_errors=True)
