@@ -3,14 +3,12 @@ control_sources = files(
   'admin.c',
   'clocks.c',
   'cursor.c',
-  'lease.c',
-  'producer.c',
-  'roster.c',
   'thread_name.c',
   'view.c',
 )
 
 control = declare_dependency(
   dependencies: segment,
-  link_with: static_library('control', control_sources, shm_sources, dependencies: segment),
+  link_with: static_library('control', control_sources, dependencies: segment,
+    link_with: shm_library),
 )

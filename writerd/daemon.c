@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "common/message.h"
-#include "writerd/guest.h"
+#include "writerd/modes/collect.h"
 #include "writerd/store/recovery.h"
 
 #if __has_include("writerd/kernel/source.h")

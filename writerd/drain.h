@@ -2,7 +2,7 @@
 #ifndef WRITERD_DRAIN_H
 #define WRITERD_DRAIN_H
 
-#include "libcontrol/producer.h"
+#include "writerd/producer.h"
 #include "writerd/source.h"
 #include "writerd/store/output.h"
 

@@ -12,8 +12,8 @@
 #include "common/number.h"
 #include "libcontrol/abandoned.h"
 #include "libcontrol/admin.h"
-#include "libcontrol/lease.h"
 #include "libcontrol/notes.h"
+#include "shm/lease.h"
 #include "writerd/store/folder.h"
 
 enum {
@@ -92,7 +92,7 @@ static void visit(struct host *host)
     if (!tbus_lock(host->fd, TBUS_LOCK_COLLECT, F_WRLCK))
         die(STATUS_FAILURE, "another collect (pid %u) reads bus '%s'; wait until it has ended",
             host->bus.control->collector.pid, host->bus.name);
-    lease_take(&host->bus.control->collector);
+    tbus_lease_take(&host->bus.control->collector);
 }
 
 void host_open(struct host *host, const struct settings *settings, gid_t group)
@@ -166,7 +166,7 @@ void host_announce(struct host *host)
     struct daemon_note *note = &notes_of(control)->daemon;
     memset(note, 0, sizeof *note);
     snprintf(note->dir, sizeof note->dir, "%s", host->dir);
-    lease_take(&control->writerd);
+    tbus_lease_take(&control->writerd);
 }
 
 bool host_renew(struct host *host)
@@ -245,7 +245,7 @@ static void note_region(void *found, uint64_t id)
 
 void host_close(struct host *host)
 {
-    lease_drop_all();
+    tbus_lease_drop_all();
     /* With this lock nobody maps the object, and nobody can start to. */
     bool needed =
         !tbus_lock(host->fd, TBUS_LOCK_MAPPED, F_WRLCK) || holds_anything(host->bus.control);

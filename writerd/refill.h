@@ -2,8 +2,8 @@
 #ifndef WRITERD_REFILL_H
 #define WRITERD_REFILL_H
 
-#include "libcontrol/roster.h"
 #include "shm/memory.h"
+#include "writerd/roster.h"
 
 /* Ready when zeroed. */
 struct refill {

@@ -2,7 +2,7 @@
 #ifndef WRITERD_SWEEP_H
 #define WRITERD_SWEEP_H
 
-#include "libcontrol/roster.h"
+#include "writerd/roster.h"
 
 struct stream_list {
     ARRAY(struct stream *) streams;

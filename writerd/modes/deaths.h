@@ -2,7 +2,7 @@
 #ifndef WRITERD_MODES_DEATHS_H
 #define WRITERD_MODES_DEATHS_H
 
-#include "libcontrol/roster.h"
+#include "writerd/roster.h"
 
 struct deaths {
     int exits_fd; /* an epoll of the producers' pidfds */

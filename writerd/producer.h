@@ -1,6 +1,6 @@
 /* What writerd keeps, privately, about one region and each of its rings. */
-#ifndef LIBCONTROL_PRODUCER_H
-#define LIBCONTROL_PRODUCER_H
+#ifndef WRITERD_PRODUCER_H
+#define WRITERD_PRODUCER_H
 
 #include "common/alloc.h"
 #include "common/map.h"

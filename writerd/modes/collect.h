@@ -1,6 +1,6 @@
 /* `writerd --collect`: a guest on the bus, which reads from now on and takes nothing away. */
-#ifndef WRITERD_GUEST_H
-#define WRITERD_GUEST_H
+#ifndef WRITERD_MODES_COLLECT_H
+#define WRITERD_MODES_COLLECT_H
 
 struct daemon;
 

@@ -1,4 +1,4 @@
-#include "writerd/guest.h"
+#include "writerd/modes/collect.h"
 
 #include <stdio.h>
 

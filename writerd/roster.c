@@ -1,4 +1,4 @@
-#include "libcontrol/roster.h"
+#include "writerd/roster.h"
 
 #include <errno.h>
 #include <fcntl.h>

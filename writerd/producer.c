@@ -1,4 +1,4 @@
-#include "libcontrol/producer.h"
+#include "writerd/producer.h"
 
 #include <sys/param.h>
 #include <unistd.h>
