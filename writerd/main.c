@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "common/message.h"
-#include "writerd/daemon.h"
+#include "writerd/engine.h"
 #include "writerd/notify.h"
 #include "writerd/privileges.h"
 
@@ -166,7 +166,7 @@ static void read_command_line(int argc, char **argv, struct settings *settings)
 int main(int argc, char **argv)
 {
     static struct settings settings;
-    static struct daemon daemon;
+    static struct engine engine;
     read_command_line(argc, argv, &settings);
     int ready_fd = find_ready_fd(settings.ready_fd);
     occupy_standard_descriptors();
@@ -179,19 +179,19 @@ int main(int argc, char **argv)
     if (settings_stay(&settings))
         notify_prepare();
 
-    daemon_start(&daemon, &settings, group);
+    engine_start(&engine, &settings, group);
     announce_ready(&settings, ready_fd);
     notify_manager("READY=1");
     while (!settings.once && !stop_asked) {
-        daemon_step(&daemon);
+        engine_step(&engine);
         if (rotation_asked) {
             rotation_asked = 0;
-            daemon_rotate(&daemon);
+            engine_rotate(&engine);
         }
     }
     notify_manager("STOPPING=1");
     /* One job includes its hand-over, however long that takes, unless another signal comes. */
     if (!settings_stay(&settings))
         stop_asked = 0;
-    return daemon_stop(&daemon, &stop_asked) ? STATUS_OK : STATUS_FAILURE;
+    return engine_stop(&engine, &stop_asked) ? STATUS_OK : STATUS_FAILURE;
 }

@@ -6,8 +6,8 @@ writerd_shared_sources = files(
 )
 
 writerd_sources = files(
-  'crew.c',
-  'daemon.c',
+  'drain_pool.c',
+  'engine.c',
   'store/disk.c',
   'drain.c',
   'modes/collect.c',
@@ -15,7 +15,7 @@ writerd_sources = files(
   'roster.c',
   'handover.c',
   'host.c',
-  'store/keeper.c',
+  'store/sync_thread.c',
   'notices.c',
   'notify.c',
   'privileges.c',
@@ -27,7 +27,7 @@ writerd_sources = files(
   'store/space.c',
   'sweep.c',
   'modes/deaths.c',
-  'modes/fate.c',
+  'modes/exit_reason.c',
   'modes/flight.c',
 )
 

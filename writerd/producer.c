@@ -109,8 +109,9 @@ bool producer_find_rings(struct producer *producer)
             break;
         }
         struct stream *stream = add_stream(producer);
-        stream->stored = producer->guest ? (struct cursor_mark){.ticks = map->ring->created_ticks}
-                                         : cursor_stored(map->ring);
+        stream->stored = producer->read_only
+                             ? (struct cursor_mark){.ticks = map->ring->created_ticks}
+                             : cursor_stored(map->ring);
         cursor_start(&stream->cursor, *map, stream->stored);
     }
     return producer->streams.count > known;

@@ -51,12 +51,12 @@ struct producer {
     bool dead;
     bool wrecked;
     bool abandoned;
-    bool guest; /* we read its rings from their start, whatever a writerd has stored */
+    bool read_only; /* we read its rings from their start, whatever a writerd has stored */
 
     /* A flight recorder's. */
     bool watched;
-    int pidfd;       /* or -1 */
-    int64_t remains; /* the bytes that it holds, once its death has been reviewed; else 0 */
+    int pidfd;          /* or -1 */
+    int64_t dead_bytes; /* the bytes that it holds, once its death has been reviewed; else 0 */
 };
 
 /* Takes over the view, in which `state` is VIEW_GOOD or VIEW_WRECKED. */

@@ -40,7 +40,7 @@ bool refill_step(struct refill *refill, const struct roster *roster, int64_t now
         refill->cgroup_read_at = now;
     }
     uint64_t allowance = STEP_SIZE;
-    const producer_list *active = &roster->stirred;
+    const producer_list *active = &roster->active;
     for (size_t i = 0; i < active->count && now >= refill->busy_refused_until; i++) {
         const struct view *view = &active->items[i]->view;
         if (may_need_spare(active->items[i]) && !top_up(refill, roster, view, TBUS_FOR_GROWTH,

@@ -4,7 +4,7 @@
 
 #include "shm/layout.h"
 
-struct daemon;
+struct engine;
 
 struct relay {
     struct tbus_control *control; /* the one that the rest refers to */
@@ -13,6 +13,6 @@ struct relay {
     uint64_t bytes_written;
 };
 
-void relay_step(struct daemon *daemon);
+void relay_step(struct engine *engine);
 
 #endif

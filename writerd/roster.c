@@ -24,12 +24,12 @@ void roster_start(struct roster *roster, const struct tbus_bus *bus, struct cloc
 
 void roster_add(struct roster *roster, struct producer *producer)
 {
-    producer->guest = roster->guest;
-    for (size_t i = 0; producer->guest && i < producer->streams.count; i++) {
+    producer->read_only = roster->read_only;
+    for (size_t i = 0; producer->read_only && i < producer->streams.count; i++) {
         producer->streams.items[i]->stored = (struct cursor_mark){0};
         stream_rewind(producer->streams.items[i]);
     }
-    roster->restless = true;
+    roster->has_young_or_dead = true;
     *array_push(&roster->producers) = producer;
     map_put(&roster->by_id, producer->source.id, 0, producer);
 }
@@ -38,7 +38,7 @@ void roster_add(struct roster *roster, struct producer *producer)
  */
 static void discard_blank(const struct roster *roster, const struct view *view)
 {
-    if (roster->guest || !tbus_lock(view->fd, TBUS_LOCK_OWNER, F_WRLCK))
+    if (roster->read_only || !tbus_lock(view->fd, TBUS_LOCK_OWNER, F_WRLCK))
         return;
     /* It may have been finished, used and orphaned since we looked. */
     struct view again;
@@ -74,7 +74,7 @@ static void meet_region(void *context, uint64_t id)
     }
     /* A producer counted this one's events as lost, and died before it could remove it. */
     if (state == VIEW_GOOD && id == roster->bus->control->evicted.region) {
-        if (!roster->guest)
+        if (!roster->read_only)
             tbus_region_discard(roster->bus, id, view.fd);
     } else if (state == VIEW_GOOD || state == VIEW_WRECKED) {
         if (state == VIEW_GOOD)
@@ -107,7 +107,7 @@ static void schedule_probe(struct producer *producer, int64_t now)
 }
 
 /* Returns whether any bit was set. */
-static bool take_stirred(struct tbus_control *control, uint64_t *bits)
+static bool take_active_bits(struct tbus_control *control, uint64_t *bits)
 {
     uint64_t any = 0;
     for (size_t i = 0; i < ARRAY_SIZE(control->active); i++) {
@@ -127,16 +127,16 @@ bool roster_update(struct roster *roster, int64_t now, enum roster_reach reach)
         tbus_bus_each_region(roster->bus, meet_region, roster);
     }
     uint64_t bits[ARRAY_SIZE(control->active)] = {0};
-    roster->stirred.count = 0;
-    if (reach == ROSTER_STIRRED && !take_stirred(control, bits) && !roster->restless)
+    roster->active.count = 0;
+    if (reach == ROSTER_ACTIVE && !take_active_bits(control, bits) && !roster->has_young_or_dead)
         return false;
 
-    bool grew = roster->restless = false;
+    bool grew = roster->has_young_or_dead = false;
     for (size_t i = 0; i < roster->producers.count; i++) {
         struct producer *producer = roster->producers.items[i];
         uint32_t bit = tbus_active_bit(producer->source.process);
         bool young = now - producer->found_at < YOUTH;
-        if (reach == ROSTER_STIRRED && !young && !producer->dead &&
+        if (reach == ROSTER_ACTIVE && !young && !producer->dead &&
             !(bits[bit / 64] >> bit % 64 & 1))
             continue;
         /* Death first: after it, the rings that we find are all there will ever be. */
@@ -145,8 +145,8 @@ bool roster_update(struct roster *roster, int64_t now, enum roster_reach reach)
             schedule_probe(producer, now);
         }
         grew |= producer_find_rings(producer);
-        roster->restless |= young || producer->dead;
-        *array_push(&roster->stirred) = producer;
+        roster->has_young_or_dead |= young || producer->dead;
+        *array_push(&roster->active) = producer;
     }
     return grew;
 }
@@ -156,14 +156,14 @@ static void forget(struct roster *roster, size_t index)
     struct producer *producer = roster->producers.items[index];
     map_remove(&roster->by_id, producer->source.id, 0);
     roster->producers.items[index] = roster->producers.items[--roster->producers.count];
-    roster->stirred.count = 0;
+    roster->active.count = 0;
     producer_free(producer);
 }
 
 void roster_discard(struct roster *roster, size_t index)
 {
     struct producer *producer = roster->producers.items[index];
-    if (roster->guest) {
+    if (roster->read_only) {
         map_put(&roster->refused, producer->view.id, 0, roster);
     } else {
         tbus_lock(producer->view.fd, TBUS_LOCK_OWNER, F_WRLCK);
@@ -199,7 +199,7 @@ static bool is_stored_whole(const struct producer *producer)
 
 void roster_reclaim(struct roster *roster)
 {
-    for (size_t i = roster->restless ? roster->producers.count : 0; i-- > 0;)
+    for (size_t i = roster->has_young_or_dead ? roster->producers.count : 0; i-- > 0;)
         if (roster->producers.items[i]->dead &&
             roster->producers.items[i]->died_at < roster->spared_from &&
             is_stored_whole(roster->producers.items[i]))
@@ -247,7 +247,7 @@ void roster_free(struct roster *roster)
     for (size_t i = 0; i < roster->producers.count; i++)
         producer_free(roster->producers.items[i]);
     free(roster->producers.items);
-    free(roster->stirred.items);
+    free(roster->active.items);
     map_free(&roster->by_id);
     map_free(&roster->refused);
 }

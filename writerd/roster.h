@@ -13,15 +13,17 @@ struct roster {
     const struct tbus_bus *bus;
     struct clocks *clocks;
     producer_list producers;
-    producer_list stirred; /* as of the last update; empty once one has been discarded */
+    producer_list active; /* as of the last update; empty once one has been discarded */
     struct map by_id;
-    struct map refused; /* regions of another version, and those that a guest has finished */
-    size_t most;        /* that our descriptors allow */
+    struct map
+        refused; /* regions of another version, and those that a read-only reader has finished */
+    size_t most; /* that our descriptors allow */
     uint32_t regions_made;
     int64_t scan_at;
-    int64_t spared_from; /* those that died at this time or later are not reclaimed yet */
-    bool restless; /* some are young or dead, and so need looking at though they do not stir */
-    bool guest;    /* the regions are someone else's to remove: we only forget them */
+    int64_t spared_from;    /* those that died at this time or later are not reclaimed yet */
+    bool has_young_or_dead; /* some are young or dead, and so need looking at though they are not
+                               active */
+    bool read_only;         /* the regions are someone else's to remove: we only forget them */
 };
 
 void roster_start(struct roster *roster, const struct tbus_bus *bus, struct clocks *clocks);
@@ -29,13 +31,13 @@ void roster_start(struct roster *roster, const struct tbus_bus *bus, struct cloc
 void roster_add(struct roster *roster, struct producer *producer);
 
 enum roster_reach {
-    ROSTER_STIRRED, /* those that have been writing, and the young and the dead */
+    ROSTER_ACTIVE, /* those that have been writing, and the young and the dead */
     ROSTER_ALL,
     ROSTER_THOROUGH, /* and probes them, whether due or not */
 };
 
 /*
- * Finds new regions, and lists those within reach in `stirred`. Finds their new rings, and probes
+ * Finds new regions, and lists those within reach in `active`. Finds their new rings, and probes
  * those that are due. Returns whether a new ring has appeared.
  */
 bool roster_update(struct roster *roster, int64_t now, enum roster_reach reach);

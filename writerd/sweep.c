@@ -60,7 +60,7 @@ void sweep_plan(struct sweep *sweep, const struct roster *roster, enum sweep_rea
     sweep->pause += sweep->pause / 8;
     bool flush = reach >= SWEEP_FLUSH;
     if (reach != SWEEP_BUSY)
-        look_at_each(sweep, flush ? &roster->producers : &roster->stirred, flush, now);
+        look_at_each(sweep, flush ? &roster->producers : &roster->active, flush, now);
     for (size_t i = 0; reach == SWEEP_BUSY && i < sweep->busy.streams.count; i++) {
         struct stream *stream = sweep->busy.streams.items[i];
         if (!stream->ended && look_at_ring(sweep, stream, now) && is_worthwhile(stream))

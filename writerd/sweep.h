@@ -17,10 +17,10 @@ struct sweep {
 };
 
 enum sweep_reach {
-    SWEEP_BUSY,    /* only the rings that were busy, so that idle ones cost nothing */
-    SWEEP_STIRRED, /* those that the roster's last update listed; drains those with a batch's worth
-                    */
-    SWEEP_FLUSH,   /* drains every stream that has anything */
+    SWEEP_BUSY,   /* only the rings that were busy, so that idle ones cost nothing */
+    SWEEP_ACTIVE, /* those that the roster's last update listed; drains those with a batch's worth
+                   */
+    SWEEP_FLUSH,  /* drains every stream that has anything */
     SWEEP_EVERYTHING, /* and has the event source store what it holds back */
 };
 

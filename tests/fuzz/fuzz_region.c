@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "tests/fuzz/fuzz.h"
-#include "writerd/daemon.h"
+#include "writerd/engine.h"
 
 #define REQUIRE(condition) ((condition) ? (void)0 : (fputs(#condition "\n", stderr), abort()))
 
@@ -34,7 +34,7 @@ struct edit {
     uint8_t value;
 };
 
-static struct daemon writerd;
+static struct engine writerd;
 static char folder[] = TBUS_SHM_FOLDER "/tracebus-fuzz-XXXXXX";
 
 static void remove_segments(void)
@@ -47,7 +47,7 @@ static void remove_segments(void)
 
 static void stop(void)
 {
-    daemon_stop(&writerd, &(sig_atomic_t){0});
+    engine_stop(&writerd, &(sig_atomic_t){0});
     remove_segments();
     REQUIRE(rmdir(folder) == 0);
 }
@@ -59,11 +59,11 @@ static void start(void)
     settings.dir = folder;
     settings.bus = strrchr(folder, '/') + 1;
     settings_complete(&settings);
-    daemon_start(&writerd, &settings, NO_GROUP);
+    engine_start(&writerd, &settings, NO_GROUP);
     REQUIRE(tbus_open(&(struct tbus_options){sizeof(struct tbus_options), settings.bus,
                                              .enable = "*", .ring_size = BYSTANDER_RING}) == 0);
     /* Both stay mapped, and a crash then leaves no name behind. */
-    daemon_rotate(&writerd);
+    engine_rotate(&writerd);
     shm_unlink(
         tbus_region_name(&writerd.host.bus, writerd.roster.producers.items[1]->view.id).text);
     shm_unlink(tbus_control_name(&writerd.host.bus).text);
@@ -72,7 +72,7 @@ static void start(void)
 
 static void check_segments(uint64_t round)
 {
-    keeper_wait(writerd.output.keeper);
+    sync_thread_wait(writerd.output.sync_thread);
     struct tbus_reader *reader;
     REQUIRE(tbus_reader_open(&reader, (const char *[]){folder}, 1, NULL) == 0);
     bool found = false;
@@ -102,7 +102,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         data += taken;
         size -= taken;
     }
-    daemon_rotate(&writerd);
+    engine_rotate(&writerd);
 
     for (; size >= sizeof(struct edit); data += sizeof(struct edit), size -= sizeof(struct edit)) {
         const struct edit *edit = (const void *)data;
@@ -111,7 +111,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     close(fd);
     TBUS_MARK("bystander", TBUS_U64("round", round));
-    daemon_rotate(&writerd);
+    engine_rotate(&writerd);
 
     /* Only another version's region stays. */
     bool stayed = shm_unlink(name.text) == 0;

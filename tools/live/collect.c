@@ -9,7 +9,7 @@
 #include "common/message.h"
 #include "libcontrol/admin.h"
 #include "tools/commands.h"
-#include "tools/live/census.h"
+#include "tools/live/live_bus.h"
 #include "tools/moment.h"
 #include "tools/record/child.h"
 #include "tools/record/summary.h"
@@ -69,11 +69,11 @@ static pid_t start_collector(const struct collect_settings *settings)
 /* Merely opening the bus takes back what a killed collector left on it. */
 static void check_bus(const char *bus, const char *globs)
 {
-    struct census census;
-    census_open(&census, bus, false);
+    struct live_bus live;
+    live_open(&live, bus, false);
     if (globs)
-        census_warn_of_misses(&census, globs);
-    census_close(&census);
+        live_warn_of_misses(&live, globs);
+    live_close(&live);
 }
 
 /* It may have died with its filter set. A bus that cannot be opened has been reported already. */

@@ -4,7 +4,7 @@
 #include "common/message.h"
 #include "libcontrol/admin.h"
 #include "tools/commands.h"
-#include "tools/live/census.h"
+#include "tools/live/live_bus.h"
 
 static const struct usage enable_usage = {
     .command = "tracebus enable",
@@ -79,12 +79,12 @@ static char *join_globs(char *const *words)
     return (char *)text.data;
 }
 
-static void change_filter(struct census *census, const char *globs, bool disable, bool reset)
+static void change_filter(struct live_bus *live, const char *globs, bool disable, bool reset)
 {
     struct tbus_filter filter;
-    int error = admin_edit_filter(&census->bus, census->fd, &filter);
+    int error = admin_edit_filter(&live->bus, live->fd, &filter);
     if (error)
-        die(STATUS_FAILURE, "%s", admin_error_text(&census->bus, error));
+        die(STATUS_FAILURE, "%s", admin_error_text(&live->bus, error));
     if (reset)
         filter.live[0] = '\0';
     const char *rest = globs;
@@ -93,8 +93,8 @@ static void change_filter(struct census *census, const char *globs, bool disable
         amend(filter.live, &glob);
     }
     char *action = xasprintf("%s%s", disable ? "disable" : "enable", reset ? " --reset" : "");
-    admin_note_change(&census->bus, action, globs);
-    admin_commit_filter(&census->bus, census->fd, &filter);
+    admin_note_change(&live->bus, action, globs);
+    admin_commit_filter(&live->bus, live->fd, &filter);
     free(action);
 }
 
@@ -111,12 +111,12 @@ static int run(int argc, char **argv, const struct usage *usage)
         die(STATUS_USAGE, "the globs are longer than %d bytes; use wider ones",
             TBUS_FILTER_SIZE - 1);
 
-    struct census census;
-    census_open(&census, bus, *globs);
-    if (census.bus.control)
-        change_filter(&census, globs, usage == &disable_usage, reset);
-    census_warn_of_misses(&census, globs);
-    census_close(&census);
+    struct live_bus live;
+    live_open(&live, bus, *globs);
+    if (live.bus.control)
+        change_filter(&live, globs, usage == &disable_usage, reset);
+    live_warn_of_misses(&live, globs);
+    live_close(&live);
     free(globs);
     return STATUS_OK;
 }

@@ -1,5 +1,5 @@
 tool_sources += files(
-  'census.c',
+  'live_bus.c',
   'collect.c',
   'enable.c',
   'rates.c',

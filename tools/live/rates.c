@@ -96,7 +96,7 @@ static struct process_count *meet(struct rates *rates, const struct live_region 
 static void poll_process(struct rates *rates, struct process_count *process,
                          const struct live_region *region)
 {
-    uint64_t lost = census_ringless(region);
+    uint64_t lost = live_ringless(region);
     if (process->poll != rates->polls) {
         process->poll = rates->polls;
         process->fill = 0;
@@ -111,8 +111,8 @@ static void poll_process(struct rates *rates, struct process_count *process,
         else
             cursor_skip(cursor);
         lost += cursor->at.place.dropped;
-        if (census_fill(cursor) > process->fill)
-            process->fill = census_fill(cursor);
+        if (live_fill(cursor) > process->fill)
+            process->fill = live_fill(cursor);
     }
     uint64_t before = (uintptr_t)map_get(&process->losses, region->source.id, 0);
     if (lost > before) {
@@ -122,18 +122,18 @@ static void poll_process(struct rates *rates, struct process_count *process,
     }
 }
 
-void rates_poll(struct rates *rates, struct census *census)
+void rates_poll(struct rates *rates, struct live_bus *live)
 {
-    census_update(census);
+    live_update(live);
     for (size_t i = 0; i < rates->processes.count; i++)
         rates->processes.items[i]->ended = true;
-    for (size_t i = census->regions.count; i-- > 0;) {
-        const struct live_region *region = census->regions.items[i];
+    for (size_t i = live->regions.count; i-- > 0;) {
+        const struct live_region *region = live->regions.items[i];
         struct process_count *process = map_get(&rates->by_id, region->source.process, 0);
         if (!region->wrecked && (rates->polls || !region->dead))
             poll_process(rates, process ? process : meet(rates, region), region);
         if (region->dead)
-            census_forget(census, i);
+            live_forget(live, i);
     }
     rates->polls++;
 }

@@ -3,7 +3,7 @@
 #define TOOLS_LIVE_RATES_H
 
 #include "common/buffer.h"
-#include "tools/live/census.h"
+#include "tools/live/live_bus.h"
 
 struct name_count {
     char *name;
@@ -34,7 +34,7 @@ struct rates {
 };
 
 /* Reads what is new in every ring. The first call only finds the present. */
-void rates_poll(struct rates *rates, struct census *census);
+void rates_poll(struct rates *rates, struct live_bus *live);
 
 /* Puts the busiest first. */
 void rates_sort(struct rates *rates);

@@ -5,7 +5,7 @@
 #include "common/message.h"
 #include "libcontrol/notes.h"
 #include "tools/commands.h"
-#include "tools/live/census.h"
+#include "tools/live/live_bus.h"
 #include "tools/output.h"
 #include "writerd/store/folder.h"
 
@@ -36,20 +36,20 @@ static bool find_answer(const struct snapshot_note *note, uint64_t request,
     return false;
 }
 
-static struct snapshot_result ask(const struct census *census)
+static struct snapshot_result ask(const struct live_bus *live)
 {
-    struct tbus_control *control = census->bus.control;
+    struct tbus_control *control = live->bus.control;
     struct snapshot_note *note = &notes_of(control)->snapshot;
     uint32_t writerd = control->writerd.pid;
     uint64_t request = atomic_fetch_add(&note->requests, 1) + 1;
     atomic_fetch_add(&control->triggers, 1);
     tbus_ring_doorbell(control);
     for (struct snapshot_result result;; usleep(POLL_US)) {
-        bool alive = census_has_writerd(census) && control->writerd.pid == writerd;
+        bool alive = live_has_writerd(live) && control->writerd.pid == writerd;
         if (find_answer(note, request, &result))
             return result;
         struct stat file;
-        if (!alive || (fstat(census->fd, &file) == 0 && file.st_nlink == 0))
+        if (!alive || (fstat(live->fd, &file) == 0 && file.st_nlink == 0))
             die(STATUS_FAILURE,
                 "%s before the snapshot was done; see 'tracebus status', and ask again",
                 alive ? "the bus was removed" : "writerd ended");
@@ -83,22 +83,22 @@ int snapshot_main(int argc, char **argv)
     const char *bus = NULL;
     if (options_parse(argc, argv, &usage, (struct option_group[]){{bus_options, &bus}, {0}}) > 0)
         die(STATUS_USAGE, "snapshot takes no '%s'; the segments go to writerd's --dir", argv[0]);
-    struct census census;
-    census_open(&census, bus, false);
-    if (!census_has_writerd(&census))
+    struct live_bus live;
+    live_open(&live, bus, false);
+    if (!live_has_writerd(&live))
         die(STATUS_FAILURE,
             "no writerd is running on bus '%s'; start 'writerd --flight --dir DIR', or store what "
             "the rings hold with 'writerd --once --dir DIR'",
-            census.bus.name);
+            live.bus.name);
     char dir[PATH_MAX] = "";
-    memcpy(dir, notes_of(census.bus.control)->daemon.dir, sizeof dir - 1);
-    if (!census_is_flight(&census))
+    memcpy(dir, notes_of(live.bus.control)->daemon.dir, sizeof dir - 1);
+    if (!live_is_flight(&live))
         die(STATUS_FAILURE,
             "writerd runs without --flight, and stores every event as it comes; read them in %s",
             dir);
 
-    struct snapshot_result result = ask(&census);
-    census_close(&census);
+    struct snapshot_result result = ask(&live);
+    live_close(&live);
     if (result.error)
         die(STATUS_FAILURE, "writerd cannot write to %s: %s; mend that, and it will try again", dir,
             strerror((int)result.error));

@@ -68,7 +68,7 @@ static void read_thread(struct status_thread *thread, const struct cursor *curso
         .number = cursor->sync.thread,
         .tid = cursor->sync.tid,
         .ring_size = cursor->map.capacity * sizeof(struct tbus_record),
-        .fill = census_fill(cursor),
+        .fill = live_fill(cursor),
         .events = cursor->at.place.written - cursor->sync.thread_written,
         .lost = cursor->at.place.dropped - cursor->sync.thread_dropped,
     };
@@ -81,9 +81,9 @@ static struct status_process read_process(const struct live_region *region)
         .id = process_id_text(&(struct tbus_process){.id = region->source.process}),
         .pid = region->source.pid,
         .name = region->source.name,
-        .state = census_state(region),
+        .state = live_state(region),
         .clock = clock_name(region->view.header.flags & TBUS_REGION_MONOTONIC),
-        .lost = census_ringless(region),
+        .lost = live_ringless(region),
     };
     for (size_t i = 0; i < region->rings.count; i++) {
         struct cursor *cursor = &region->rings.items[i];
@@ -116,21 +116,21 @@ static void add_process(struct status *status, struct status_process process)
     *array_push(&status->processes) = process;
 }
 
-static void read_status(struct status *status, const struct census *census)
+static void read_status(struct status *status, const struct live_bus *live)
 {
-    struct tbus_control *control = census->bus.control;
-    status->bus = census->bus.name;
-    status->sites = census_sites(census);
-    status->obstacle = census_obstacle(census, &status->sites);
+    struct tbus_control *control = live->bus.control;
+    status->bus = live->bus.name;
+    status->sites = live_sites(live);
+    status->obstacle = live_obstacle(live, &status->sites);
     if (!control)
         return;
-    if (census_has_writerd(census))
+    if (live_has_writerd(live))
         read_writerd(&status->writerd, control);
     status->collector = tbus_lease_is_held(&control->collector) ? control->collector.pid : 0;
     status->lost = atomic_load(&control->regionless.lost) + control->evicted.events;
     admin_read_filter(control, &status->filter);
-    for (size_t i = 0; i < census->regions.count; i++)
-        add_process(status, read_process(census->regions.items[i]));
+    for (size_t i = 0; i < live->regions.count; i++)
+        add_process(status, read_process(live->regions.items[i]));
 }
 
 static void print_line(struct output *out, const char *label, const char *text)
@@ -186,7 +186,7 @@ static void print_process(struct output *out, const struct status_process *proce
     }
 }
 
-static void print_site(struct output *out, const struct census_site *site)
+static void print_site(struct output *out, const struct live_site *site)
 {
     const char *state = site->enabled == site->processes ? "on" : site->enabled ? "some" : "off";
     output_pad(out, output_visible(out, site->name), SITE_WIDTH);
@@ -217,7 +217,7 @@ static void status_free(struct status *status)
     for (size_t i = 0; i < status->processes.count; i++)
         free(status->processes.items[i].threads.items);
     free(status->processes.items);
-    census_sites_free(&status->sites);
+    live_sites_free(&status->sites);
     free(status->obstacle);
 }
 
@@ -228,11 +228,11 @@ int status_main(int argc, char **argv)
         {status_options, &settings}, {bus_options, &settings.bus}, {0}};
     if (options_parse(argc, argv, &usage, groups) > 0)
         die(STATUS_USAGE, "status takes no '%s'; name a bus with --bus", argv[0]);
-    struct census census;
-    census_open(&census, settings.bus, false);
-    census_update(&census);
+    struct live_bus live;
+    live_open(&live, settings.bus, false);
+    live_update(&live);
     struct status status = {.with_sites = settings.sites};
-    read_status(&status, &census);
+    read_status(&status, &live);
 
     struct output out;
     output_open(&out, "-");
@@ -244,6 +244,6 @@ int status_main(int argc, char **argv)
         print_text(&out, &status);
     output_close(&out);
     status_free(&status);
-    census_close(&census);
+    live_close(&live);
     return STATUS_OK;
 }

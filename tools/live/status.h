@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-#include "tools/live/census.h"
+#include "tools/live/live_bus.h"
 #include "tools/output.h"
 
 /* The thread that has a ring, or had it last. */
@@ -40,7 +40,7 @@ struct status {
     struct tbus_filter filter;
     uint64_t lost; /* of processes that have no region */
     ARRAY(struct status_process) processes;
-    struct census_sites sites;
+    struct live_sites sites;
     bool with_sites;
 };
 

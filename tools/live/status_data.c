@@ -51,11 +51,11 @@ static void json_process(struct output *out, const struct status_process *proces
     output_text(out, "]}");
 }
 
-static void json_sites(struct output *out, const struct census_sites *sites)
+static void json_sites(struct output *out, const struct live_sites *sites)
 {
     output_text(out, ",\"sites\":[");
     for (size_t i = 0; i < sites->list.count; i++) {
-        const struct census_site *site = &sites->list.items[i];
+        const struct live_site *site = &sites->list.items[i];
         json_text(out, i ? ",{\"name\":" : "{\"name\":", site->name);
         json_text(out, ",\"file\":", site->file);
         output_printf(out, ",\"line\":%u,\"kind\":\"%s\",\"enabled\":%s,\"processes\":%u}",
@@ -171,7 +171,7 @@ static void site_metric(struct page *page)
 {
     begin_metric(page, "site_enabled", "Processes in which the site is enabled.");
     for (size_t i = 0; i < page->status->sites.list.count; i++) {
-        const struct census_site *site = &page->status->sites.list.items[i];
+        const struct live_site *site = &page->status->sites.list.items[i];
         begin_sample(page, NULL);
         label(page->out, "name", site->name);
         label(page->out, "file", site->file);

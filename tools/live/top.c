@@ -17,7 +17,7 @@ struct top_settings {
 };
 
 struct top {
-    struct census census;
+    struct live_bus live;
     struct rates rates;
     struct screen *screen;
     int64_t since, polled_at;
@@ -56,11 +56,11 @@ static void draw_summary(const struct top *top)
     }
     screen_line(top->screen, STYLE_BOLD, "%s events/s, %s lost/s, %zu process%s on bus %s%s",
                 rate(top, events).text, rate(top, lost).text, count, count == 1 ? "" : "es",
-                top->census.bus.name, top->screen->has_keyboard ? "; q quits" : "");
-    char *obstacle = census_obstacle(&top->census, NULL);
+                top->live.bus.name, top->screen->has_keyboard ? "; q quits" : "");
+    char *obstacle = live_obstacle(&top->live, NULL);
     if (obstacle)
         screen_line(top->screen, STYLE_YELLOW, "not recording: %s", obstacle);
-    else if (census_is_flight(&top->census))
+    else if (live_is_flight(&top->live))
         screen_line(top->screen, "", "flight recorder: the rings are stored only on a trigger");
     free(obstacle);
 }
@@ -117,7 +117,7 @@ static bool watch(struct top *top, int64_t interval)
             top->screen, top->polled_at + (left < POLL_INTERVAL ? left : POLL_INTERVAL));
         if (event == SCREEN_QUIT)
             return false;
-        rates_poll(&top->rates, &top->census);
+        rates_poll(&top->rates, &top->live);
         top->polled_at = tbus_monotonic_ns();
         if (event == SCREEN_REDRAW && top->screen->is_terminal)
             draw(top);
@@ -136,9 +136,9 @@ int top_main(int argc, char **argv)
         die(STATUS_USAGE, "--interval is too short; give at least 10ms");
 
     struct top top = {0};
-    census_open(&top.census, settings.bus, false);
+    live_open(&top.live, settings.bus, false);
     top.screen = screen_open();
-    rates_poll(&top.rates, &top.census);
+    rates_poll(&top.rates, &top.live);
     top.since = top.polled_at = tbus_monotonic_ns();
     if (top.screen->is_terminal)
         draw(&top);
@@ -149,6 +149,6 @@ int top_main(int argc, char **argv)
     }
     screen_close();
     rates_free(&top.rates);
-    census_close(&top.census);
+    live_close(&top.live);
     return STATUS_OK;
 }

@@ -4,7 +4,7 @@
 
 #include "libcontrol/admin.h"
 #include "libcontrol/notes.h"
-#include "writerd/daemon.h"
+#include "writerd/engine.h"
 
 #define PASS_INTERVAL (20 * MILLISECOND)
 
@@ -17,10 +17,10 @@ static void apply_overlay(const struct host *host, const char *globs)
     admin_commit_filter(&host->bus, host->fd, &filter);
 }
 
-void guest_start(struct daemon *daemon)
+void collect_start(struct engine *engine)
 {
-    for (size_t i = 0; i < daemon->roster.producers.count; i++) {
-        const struct producer *producer = daemon->roster.producers.items[i];
+    for (size_t i = 0; i < engine->roster.producers.count; i++) {
+        const struct producer *producer = engine->roster.producers.items[i];
         for (size_t s = 0; s < producer->streams.count; s++) {
             struct stream *stream = producer->streams.items[s];
             stream_skip(stream);
@@ -28,26 +28,26 @@ void guest_start(struct daemon *daemon)
             stream->ended = stream->end_stored = producer->dead;
         }
     }
-    admin_end_dead_overlay(&daemon->host.bus, daemon->host.fd);
-    relay_step(daemon);
-    if (daemon->settings->enable)
-        apply_overlay(&daemon->host, daemon->settings->enable);
+    admin_end_dead_overlay(&engine->host.bus, engine->host.fd);
+    relay_step(engine);
+    if (engine->settings->enable)
+        apply_overlay(&engine->host, engine->settings->enable);
 }
 
-void guest_step(struct daemon *daemon)
+void collect_step(struct engine *engine)
 {
-    struct collector_note *note = &notes_of(daemon->host.bus.control)->collector;
+    struct collector_note *note = &notes_of(engine->host.bus.control)->collector;
     int64_t now = tbus_monotonic_ns();
     if ((uint64_t)now - (uint64_t)atomic_load(&note->read_until) < PASS_INTERVAL)
         return;
-    roster_update(&daemon->roster, now, ROSTER_THOROUGH);
-    daemon_sweep(daemon, SWEEP_STIRRED, now);
+    roster_update(&engine->roster, now, ROSTER_THOROUGH);
+    engine_sweep(engine, SWEEP_ACTIVE, now);
     atomic_store(&note->read_until, now);
 }
 
-void guest_stop(struct daemon *daemon)
+void collect_stop(struct engine *engine)
 {
     /* Our own lock does not show through our own descriptor. */
-    admin_end_dead_overlay(&daemon->host.bus, daemon->host.fd);
-    relay_step(daemon);
+    admin_end_dead_overlay(&engine->host.bus, engine->host.fd);
+    relay_step(engine);
 }

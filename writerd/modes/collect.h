@@ -2,15 +2,15 @@
 #ifndef WRITERD_MODES_COLLECT_H
 #define WRITERD_MODES_COLLECT_H
 
-struct daemon;
+struct engine;
 
 /* Passes over what the rings hold, and then applies --enable on top of the bus's filter. */
-void guest_start(struct daemon *daemon);
+void collect_start(struct engine *engine);
 
 /* Reads the processes that have just died, and tells the bus's writerd that it may free them. */
-void guest_step(struct daemon *daemon);
+void collect_step(struct engine *engine);
 
 /* Puts the filter back. */
-void guest_stop(struct daemon *daemon);
+void collect_stop(struct engine *engine);
 
 #endif

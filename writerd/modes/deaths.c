@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include "shm/survey.h"
-#include "writerd/modes/fate.h"
+#include "writerd/modes/exit_reason.h"
 
-#define FIRST_DOUBT_PAUSE (60 * SECOND)
-#define LONGEST_DOUBT_PAUSE (3600 * SECOND)
+#define FIRST_TRIGGER_PAUSE (60 * SECOND)
+#define LONGEST_TRIGGER_PAUSE (3600 * SECOND)
 
 enum {
     MOST_DEAD = 1024,
@@ -20,7 +20,7 @@ enum {
 
 void deaths_start(struct deaths *deaths)
 {
-    *deaths = (struct deaths){epoll_create1(EPOLL_CLOEXEC), .doubt_pause = FIRST_DOUBT_PAUSE};
+    *deaths = (struct deaths){epoll_create1(EPOLL_CLOEXEC), .trigger_pause = FIRST_TRIGGER_PAUSE};
 }
 
 void deaths_stop(struct deaths *deaths)
@@ -31,7 +31,7 @@ void deaths_stop(struct deaths *deaths)
 static void watch(const struct deaths *deaths, struct producer *producer)
 {
     producer->watched = true;
-    producer->pidfd = producer->view.shared ? fate_watch(&producer->view.header) : -1;
+    producer->pidfd = producer->view.shared ? exit_reason_watch(&producer->view.header) : -1;
     if (producer->pidfd >= 0)
         epoll_ctl(deaths->exits_fd, EPOLL_CTL_ADD, producer->pidfd,
                   &(struct epoll_event){EPOLLIN | EPOLLONESHOT, {.ptr = producer}});
@@ -48,36 +48,38 @@ static void probe_exited(const struct deaths *deaths)
 }
 
 /* A forked child that may have crashed, or may be one of thousands of helpers. */
-static bool gets_benefit_of_doubt(struct deaths *deaths)
+static bool is_rate_limited(struct deaths *deaths)
 {
     int64_t now = tbus_monotonic_ns();
-    if (now < deaths->doubt_again_at)
+    if (now < deaths->next_trigger_at)
         return true;
-    if (now > deaths->doubt_again_at + deaths->doubt_pause)
-        deaths->doubt_pause = FIRST_DOUBT_PAUSE;
-    else if (deaths->doubt_pause < LONGEST_DOUBT_PAUSE)
-        deaths->doubt_pause *= 2;
-    deaths->doubt_again_at = now + deaths->doubt_pause;
+    if (now > deaths->next_trigger_at + deaths->trigger_pause)
+        deaths->trigger_pause = FIRST_TRIGGER_PAUSE;
+    else if (deaths->trigger_pause < LONGEST_TRIGGER_PAUSE)
+        deaths->trigger_pause *= 2;
+    deaths->next_trigger_at = now + deaths->trigger_pause;
     return false;
 }
 
-static bool is_crash(struct deaths *deaths, const struct producer *producer, struct fate fate)
+static bool is_crash(struct deaths *deaths, const struct producer *producer,
+                     struct exit_reason reason)
 {
-    if (fate.kind == FATE_EXEC || (fate.kind == FATE_EXIT && fate.number == 0))
+    if (reason.kind == EXIT_BY_EXEC || (reason.kind == EXIT_BY_STATUS && reason.number == 0))
         return false;
-    return fate.kind == FATE_SIGNAL || !(producer->view.header.flags & TBUS_REGION_FORKED) ||
-           !gets_benefit_of_doubt(deaths);
+    return reason.kind == EXIT_BY_SIGNAL || !(producer->view.header.flags & TBUS_REGION_FORKED) ||
+           !is_rate_limited(deaths);
 }
 
-static void describe(char *text, size_t size, const struct source *source, struct fate fate)
+static void describe(char *text, size_t size, const struct source *source,
+                     struct exit_reason reason)
 {
     int used = snprintf(text, size, "%s (pid %u) ", source->name, source->pid);
     text += used;
     size -= (size_t)used;
-    if (fate.kind == FATE_SIGNAL)
-        snprintf(text, size, "died of signal %d (%s)", fate.number, strsignal(fate.number));
-    else if (fate.kind == FATE_EXIT)
-        snprintf(text, size, "died by _exit(%d)", fate.number);
+    if (reason.kind == EXIT_BY_SIGNAL)
+        snprintf(text, size, "died of signal %d (%s)", reason.number, strsignal(reason.number));
+    else if (reason.kind == EXIT_BY_STATUS)
+        snprintf(text, size, "died by _exit(%d)", reason.number);
     else
         snprintf(text, size, "died without exiting cleanly");
 }
@@ -104,12 +106,12 @@ static void free_unused_records(const struct producer *producer)
     }
 }
 
-static void lay_out(struct producer *producer)
+static void free_dead_memory(struct producer *producer)
 {
     struct stat file;
     free_unused_records(producer);
     tbus_trim_leftover(producer->view.fd);
-    producer->remains = 1 + (fstat(producer->view.fd, &file) == 0 ? file.st_blocks * 512 : 0);
+    producer->dead_bytes = 1 + (fstat(producer->view.fd, &file) == 0 ? file.st_blocks * 512 : 0);
     if (producer->pidfd >= 0)
         close(producer->pidfd);
     producer->pidfd = -1;
@@ -123,19 +125,19 @@ void deaths_review(struct deaths *deaths, struct roster *roster,
         struct producer *producer = roster->producers.items[i];
         if (!producer->watched)
             watch(deaths, producer);
-        if (!producer->dead || producer->remains)
+        if (!producer->dead || producer->dead_bytes)
             continue;
         if (producer->wrecked || !atomic_load(&producer->view.shared->closed)) {
-            struct fate fate = fate_of(&producer->view.header, producer->pidfd);
+            struct exit_reason reason = exit_reason_of(&producer->view.header, producer->pidfd);
             char how[sizeof producer->view.header.name + 128];
-            describe(how, sizeof how, &producer->source, fate);
-            if (is_crash(deaths, producer, fate))
+            describe(how, sizeof how, &producer->source, reason);
+            if (is_crash(deaths, producer, reason))
                 crashed(context, how);
             else if (!producer->wrecked)
                 atomic_store(&producer->view.shared->closed,
                              1); /* for a successor, who could not tell */
         }
-        lay_out(producer);
+        free_dead_memory(producer);
         deaths->grew = true;
     }
 }
@@ -147,8 +149,8 @@ void deaths_trim(struct deaths *deaths, struct roster *roster, int control_fd,
         return;
     struct tbus_leftover_cap held = {0};
     for (size_t i = 0; i < roster->producers.count; i++) {
-        held.bytes += (uint64_t)roster->producers.items[i]->remains;
-        held.regions += roster->producers.items[i]->remains > 0;
+        held.bytes += (uint64_t)roster->producers.items[i]->dead_bytes;
+        held.regions += roster->producers.items[i]->dead_bytes > 0;
     }
     uint64_t share = tbus_memory_cap(cgroup, TBUS_FOR_LEFTOVER);
     struct tbus_leftover_cap cap = {MIN(share, MOST_DEAD_BYTES), MIN(MOST_DEAD, roster->most / 2)};

@@ -6,7 +6,7 @@
 
 struct deaths {
     int exits_fd; /* an epoll of the producers' pidfds */
-    int64_t doubt_again_at, doubt_pause;
+    int64_t next_trigger_at, trigger_pause;
     bool grew; /* since the last deaths_trim() */
 };
 

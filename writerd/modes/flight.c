@@ -5,7 +5,7 @@
 #include "common/message.h"
 #include "common/number.h"
 #include "libcontrol/notes.h"
-#include "writerd/daemon.h"
+#include "writerd/engine.h"
 
 #define SNAPSHOT_SPACING SECOND
 #define COPY_SPACING (50 * MILLISECOND) /* in a storm; the rings hold their past meanwhile */
@@ -14,9 +14,9 @@ enum {
     COPIES_AT_ONCE = 4
 };
 
-static struct notes *notes(const struct daemon *daemon)
+static struct notes *notes(const struct engine *engine)
 {
-    return notes_of(daemon->host.bus.control);
+    return notes_of(engine->host.bus.control);
 }
 
 /* Keeps each reason once, for as long as they fit. */
@@ -30,19 +30,19 @@ static void add_reason(struct flight *flight, const char *reason)
 /* As a trigger like any other, a crash makes the survivors' rings hold their past. */
 static void note_crash(void *context, const char *how)
 {
-    struct daemon *daemon = context;
-    add_reason(&daemon->flight, how);
-    host_trigger(&daemon->host);
+    struct engine *engine = context;
+    add_reason(&engine->flight, how);
+    host_trigger(&engine->host);
 }
 
-static void review_deaths(struct daemon *daemon)
+static void review_deaths(struct engine *engine)
 {
-    deaths_review(&daemon->flight.deaths, &daemon->roster, note_crash, daemon);
+    deaths_review(&engine->flight.deaths, &engine->roster, note_crash, engine);
 }
 
-static void add_cause(struct daemon *daemon, const struct producer *producer, uint32_t cause)
+static void add_cause(struct engine *engine, const struct producer *producer, uint32_t cause)
 {
-    struct entry_copy *entry = &crew_drainer(daemon->crew)->entry;
+    struct entry_copy *entry = &drain_pool_drainer(engine->drain_pool)->entry;
     struct site_definition site;
     bool named = view_read_entry(&producer->view, cause & ~TBUS_TRIGGER_SLOW, entry) &&
                  entry_to_site(entry, &site);
@@ -50,7 +50,7 @@ static void add_cause(struct daemon *daemon, const struct producer *producer, ui
     snprintf(reason, sizeof reason, "%s %s in %s (pid %u)",
              cause & TBUS_TRIGGER_SLOW ? "slow span" : "trigger", named ? site.name : "(unknown)",
              producer->source.name, producer->source.pid);
-    add_reason(&daemon->flight, reason);
+    add_reason(&engine->flight, reason);
 }
 
 static uint64_t requests_answered(const struct snapshot_note *note)
@@ -58,149 +58,149 @@ static uint64_t requests_answered(const struct snapshot_note *note)
     return note->results[(atomic_load(&note->answers) - 1) % NOTED_SNAPSHOTS].requests;
 }
 
-static void gather_reasons(struct daemon *daemon)
+static void gather_reasons(struct engine *engine)
 {
-    const struct snapshot_note *note = &notes(daemon)->snapshot;
+    const struct snapshot_note *note = &notes(engine)->snapshot;
     uint64_t requests = atomic_load(&note->requests);
     if (requests != requests_answered(note)) {
-        daemon->flight.snapshot.requests = requests;
-        add_reason(&daemon->flight, "tracebus snapshot");
+        engine->flight.snapshot.requests = requests;
+        add_reason(&engine->flight, "tracebus snapshot");
     }
-    for (size_t i = 0; i < daemon->roster.producers.count; i++) {
-        const struct producer *producer = daemon->roster.producers.items[i];
+    for (size_t i = 0; i < engine->roster.producers.count; i++) {
+        const struct producer *producer = engine->roster.producers.items[i];
         uint32_t cause = producer_take_trigger(producer);
         if (cause)
-            add_cause(daemon, producer, cause);
+            add_cause(engine, producer, cause);
     }
 }
 
 /* Copies each ring as far as its head, and then lets the rings overwrite freely again. */
-static void copy(struct daemon *daemon)
+static void copy(struct engine *engine)
 {
-    struct flight *flight = &daemon->flight;
+    struct flight *flight = &engine->flight;
     int64_t now = tbus_monotonic_ns();
-    roster_update(&daemon->roster, now, ROSTER_THOROUGH);
-    review_deaths(daemon);
+    roster_update(&engine->roster, now, ROSTER_THOROUGH);
+    review_deaths(engine);
     /* Triggers first: whatever led up to those is then in a ring that we find, before its head. */
-    uint64_t triggers = host_count_triggers(&daemon->host);
-    roster_update(&daemon->roster, now, ROSTER_ALL);
-    gather_reasons(daemon);
+    uint64_t triggers = host_count_triggers(&engine->host);
+    roster_update(&engine->roster, now, ROSTER_ALL);
+    gather_reasons(engine);
     flight->copying = true;
-    daemon_sweep(daemon, SWEEP_EVERYTHING, now);
-    host_serve_triggers(&daemon->host);
-    review_deaths(daemon);
+    engine_sweep(engine, SWEEP_EVERYTHING, now);
+    host_serve_triggers(&engine->host);
+    review_deaths(engine);
 
     flight->snapshot.triggers += triggers;
     flight->snapshot.copies++;
-    if (triggers > 0 && daemon->settings->trigger_after)
-        flight->follow_until = now + daemon->settings->trigger_after;
+    if (triggers > 0 && engine->settings->trigger_after)
+        flight->follow_until = now + engine->settings->trigger_after;
 }
 
-static void open_snapshot(struct daemon *daemon, int64_t now)
+static void open_snapshot(struct engine *engine, int64_t now)
 {
-    struct flight *flight = &daemon->flight;
+    struct flight *flight = &engine->flight;
     int64_t earliest = flight->closed_at ? flight->closed_at + SNAPSHOT_SPACING : now;
     flight->open = true;
-    flight->snapshot = (struct snapshot){now, earliest, daemon->folder.next_number};
+    flight->snapshot = (struct snapshot){now, earliest, engine->folder.next_number};
     /* What follows an earlier trigger needs no history of its own. */
-    if (host_count_triggers(&daemon->host) > 0) {
-        roster_rewind(&daemon->roster, false);
-        if (daemon->kernel)
-            daemon->kernel->rewind(daemon->kernel);
+    if (host_count_triggers(&engine->host) > 0) {
+        roster_rewind(&engine->roster, false);
+        if (engine->kernel)
+            engine->kernel->rewind(engine->kernel);
     } else {
         add_reason(flight, "what followed a trigger in the last snapshot");
     }
-    notices_repeat(&daemon->notices, crew_drainer(daemon->crew));
-    copy(daemon);
+    notices_repeat(&engine->notices, drain_pool_drainer(engine->drain_pool));
+    copy(engine);
     if (flight->snapshot.closes_at < flight->follow_until)
         flight->snapshot.closes_at = flight->follow_until;
 }
 
-static void answer_requests(struct daemon *daemon)
+static void answer_requests(struct engine *engine)
 {
-    struct snapshot *snapshot = &daemon->flight.snapshot;
-    struct snapshot_note *note = &notes(daemon)->snapshot;
+    struct snapshot *snapshot = &engine->flight.snapshot;
+    struct snapshot_note *note = &notes(engine)->snapshot;
     if (!snapshot->requests)
         return;
     uint64_t answers = atomic_load(&note->answers);
     note->results[answers % NOTED_SNAPSHOTS] =
         (struct snapshot_result){snapshot->requests, snapshot->first_segment,
-                                 daemon->folder.next_number, -daemon->output.error};
+                                 engine->folder.next_number, -engine->output.error};
     /* The result, then its count. The partner is the load in find_answer(). */
     atomic_store(&note->answers, answers + 1);
     snapshot->requests = 0;
 }
 
-static void close_snapshot(struct daemon *daemon)
+static void close_snapshot(struct engine *engine)
 {
-    struct flight *flight = &daemon->flight;
+    struct flight *flight = &engine->flight;
     struct snapshot *snapshot = &flight->snapshot;
     if (snapshot->failed || flight->follow_until > snapshot->opened_at)
-        copy(daemon);
+        copy(engine);
     if (!flight->reasons[0])
         add_reason(flight, "trigger");
     if (!snapshot->noted)
-        notices_add(&daemon->notices, NOTICE_SNAPSHOT, snapshot->opened_at, flight->reasons,
+        notices_add(&engine->notices, NOTICE_SNAPSHOT, snapshot->opened_at, flight->reasons,
                     snapshot->triggers);
     snapshot->noted = true;
-    notices_drain(&daemon->notices, crew_drainer(daemon->crew));
-    output_seal(&daemon->output);
-    keeper_wait(daemon->output.keeper);
+    notices_drain(&engine->notices, drain_pool_drainer(engine->drain_pool));
+    output_seal(&engine->output);
+    sync_thread_wait(engine->output.sync_thread);
 
     flight->closed_at = tbus_monotonic_ns();
     snapshot->closes_at = flight->closed_at + SNAPSHOT_SPACING;
-    flight->open = snapshot->failed = daemon->output.error != 0;
+    flight->open = snapshot->failed = engine->output.error != 0;
     if (!snapshot->failed) {
         say("snapshot for %s trigger%s: %s", count_text(snapshot->triggers).text,
             snapshot->triggers == 1 ? "" : "s", flight->reasons);
-        atomic_fetch_add(&notes(daemon)->daemon.snapshots, 1);
+        atomic_fetch_add(&notes(engine)->daemon.snapshots, 1);
         flight->reasons[0] = '\0';
     }
-    answer_requests(daemon);
+    answer_requests(engine);
 }
 
-static void answer_triggers(struct daemon *daemon, int64_t now, bool paced)
+static void answer_triggers(struct engine *engine, int64_t now, bool paced)
 {
-    const struct flight *flight = &daemon->flight;
+    const struct flight *flight = &engine->flight;
     const struct snapshot *snapshot = &flight->snapshot;
-    review_deaths(daemon);
-    bool triggered = host_count_triggers(&daemon->host) > 0;
+    review_deaths(engine);
+    bool triggered = host_count_triggers(&engine->host) > 0;
     if (!flight->open && (triggered || flight->follow_until > flight->closed_at))
-        open_snapshot(daemon, now);
+        open_snapshot(engine, now);
     else if (triggered &&
              (!paced ||
               snapshot->copies < COPIES_AT_ONCE + (now - snapshot->opened_at) / COPY_SPACING))
-        copy(daemon);
+        copy(engine);
 }
 
-void flight_start(struct daemon *daemon)
+void flight_start(struct engine *engine)
 {
-    deaths_start(&daemon->flight.deaths);
-    daemon->roster.most /= 2; /* each process takes a pidfd too */
+    deaths_start(&engine->flight.deaths);
+    engine->roster.most /= 2; /* each process takes a pidfd too */
 }
 
-void flight_step(struct daemon *daemon)
+void flight_step(struct engine *engine)
 {
-    struct flight *flight = &daemon->flight;
+    struct flight *flight = &engine->flight;
     int64_t now = tbus_monotonic_ns();
-    answer_triggers(daemon, now, true);
+    answer_triggers(engine, now, true);
     if (flight->open && now >= flight->snapshot.closes_at)
-        close_snapshot(daemon);
+        close_snapshot(engine);
     flight->copying = flight->open && flight->follow_until > flight->snapshot.opened_at &&
                       now < flight->follow_until;
     /* After a failed write, the cursors are past events that no file holds. */
-    if (!flight->copying && daemon->output.fd < 0 && !daemon->output.error)
-        deaths_trim(&flight->deaths, &daemon->roster, daemon->host.fd, &daemon->refill.cgroup);
+    if (!flight->copying && engine->output.fd < 0 && !engine->output.error)
+        deaths_trim(&flight->deaths, &engine->roster, engine->host.fd, &engine->refill.cgroup);
 }
 
-void flight_stop(struct daemon *daemon)
+void flight_stop(struct engine *engine)
 {
-    struct flight *flight = &daemon->flight;
+    struct flight *flight = &engine->flight;
     int64_t now = tbus_monotonic_ns();
-    roster_update(&daemon->roster, now, ROSTER_THOROUGH);
-    answer_triggers(daemon, now, false);
+    roster_update(&engine->roster, now, ROSTER_THOROUGH);
+    answer_triggers(engine, now, false);
     if (flight->open)
-        close_snapshot(daemon);
-    flight->copying = flight->open; /* after a failure, daemon_stop() tries once more */
+        close_snapshot(engine);
+    flight->copying = flight->open; /* after a failure, engine_stop() tries once more */
     deaths_stop(&flight->deaths);
 }

@@ -9,7 +9,7 @@
 #include "writerd/modes/deaths.h"
 #include "writerd/notices.h"
 
-struct daemon;
+struct engine;
 
 struct snapshot {
     int64_t opened_at, closes_at;
@@ -31,12 +31,12 @@ struct flight {
     int64_t closed_at, follow_until;
 };
 
-void flight_start(struct daemon *daemon);
+void flight_start(struct engine *engine);
 
 /* Answers triggers and deaths. Call it after each roster_update(), before anything is reclaimed. */
-void flight_step(struct daemon *daemon);
+void flight_step(struct engine *engine);
 
 /* Answers the last triggers, and closes the snapshot without waiting for what follows. */
-void flight_stop(struct daemon *daemon);
+void flight_stop(struct engine *engine);
 
 #endif

@@ -19,7 +19,7 @@ void output_start(struct output *output, const struct settings *settings, struct
                   struct clocks *clocks)
 {
     *output = (struct output){
-        settings, folder, clocks, keeper_start(folder, settings), PTHREAD_MUTEX_INITIALIZER,
+        settings, folder, clocks, sync_thread_start(folder, settings), PTHREAD_MUTEX_INITIALIZER,
         .fd = -1};
     disk_open(&output->disk, settings->io);
     space_start(&output->space, settings, folder->path);
@@ -103,7 +103,7 @@ void output_seal(struct output *output)
         retire(output, SECOND);
     if (output->error)
         return;
-    keeper_seal(output->keeper, output->fd, output->path);
+    sync_thread_seal(output->sync_thread, output->fd, output->path);
     forget_segment(output);
 }
 
@@ -243,7 +243,7 @@ void output_tend(struct output *output, int64_t now)
     if (now - output->opened_at >= output->settings->segment_age || (output->low && !was_low)) {
         output_seal(output);
     } else if (output->unsynced && now - output->synced_at >= output->settings->sync_interval &&
-               keeper_sync(output->keeper, output->fd)) {
+               sync_thread_sync(output->sync_thread, output->fd)) {
         output->unsynced = false;
         output->synced_at = now;
     }
@@ -262,5 +262,5 @@ bool output_close(struct output *output)
     free(output->unsent.list.items);
     for (size_t i = 0; i < DISK_DEPTH; i++)
         free(output->sent[i].list.items);
-    return keeper_stop(output->keeper);
+    return sync_thread_stop(output->sync_thread);
 }

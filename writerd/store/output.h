@@ -12,8 +12,8 @@
 #include "libcontrol/cursor.h"
 #include "libsegment/composer.h"
 #include "writerd/store/disk.h"
-#include "writerd/store/keeper.h"
 #include "writerd/store/space.h"
+#include "writerd/store/sync_thread.h"
 
 /* Redeemed once a batch, and all before it, are in the file. */
 struct receipt {
@@ -30,7 +30,7 @@ struct output {
     const struct settings *settings;
     struct folder *folder;
     struct clocks *clocks;
-    struct keeper *keeper;
+    struct sync_thread *sync_thread;
     pthread_mutex_t lock;
     struct disk disk;
     struct space space;
@@ -83,13 +83,13 @@ bool output_wait(struct output *output, int64_t nanoseconds);
 /* Rotates by age, and has the open segment synced when that is due. */
 void output_tend(struct output *output, int64_t now);
 
-/* Writes everything and hands the segment, if there is one, to the keeper. */
+/* Writes everything and hands the segment, if there is one, to the sync thread. */
 void output_seal(struct output *output);
 
 /* Clears a failure, once its segment has been recovered. */
 void output_resume(struct output *output);
 
-/* Returns false if the keeper could not seal a segment. */
+/* Returns false if the sync thread could not seal a segment. */
 bool output_close(struct output *output);
 
 #endif

@@ -1,6 +1,6 @@
 /* A running bus as the live commands see it: it is read, and nothing is taken away. */
-#ifndef TOOLS_LIVE_CENSUS_H
-#define TOOLS_LIVE_CENSUS_H
+#ifndef TOOLS_LIVE_LIVE_BUS_H
+#define TOOLS_LIVE_LIVE_BUS_H
 
 #include "common/alloc.h"
 #include "common/map.h"
@@ -18,7 +18,7 @@ struct live_region {
     bool dead, wrecked;
 };
 
-struct census {
+struct live_bus {
     struct tbus_bus bus; /* its `control` is NULL while the bus does not exist */
     int fd;
     ARRAY(struct live_region *) regions; /* ordered by pid */
@@ -26,28 +26,28 @@ struct census {
 };
 
 /* Exits with a message if the bus exists and cannot be opened. */
-void census_open(struct census *census, const char *bus, bool create);
-void census_close(struct census *census);
+void live_open(struct live_bus *live, const char *bus, bool create);
+void live_close(struct live_bus *live);
 
 /* Finds new processes, threads and deaths, and the bus itself if it has been made or replaced. */
-void census_update(struct census *census);
+void live_update(struct live_bus *live);
 
 /* Lets go of a region for good. The last one takes its place. */
-void census_forget(struct census *census, size_t index);
+void live_forget(struct live_bus *live, size_t index);
 
-bool census_has_writerd(const struct census *census);
-bool census_is_flight(const struct census *census);
+bool live_has_writerd(const struct live_bus *live);
+bool live_is_flight(const struct live_bus *live);
 
 /* "running", "closed", "ended" or "wrecked". */
-const char *census_state(const struct live_region *region);
+const char *live_state(const struct live_region *region);
 
 /* How many of its events had no ring. */
-uint64_t census_ringless(const struct live_region *region);
+uint64_t live_ringless(const struct live_region *region);
 
 /* The share of the ring that holds events which are in no segment, from 0 to 1. */
-double census_fill(const struct cursor *cursor);
+double live_fill(const struct cursor *cursor);
 
-struct census_site {
+struct live_site {
     char *name, *file;
     uint32_t line;
     enum tbus_kind kind;
@@ -55,19 +55,19 @@ struct census_site {
     uint64_t last_run, last_enabled; /* the latest process in each count */
 };
 
-struct census_sites {
-    ARRAY(struct census_site) list; /* by name, then by place */
+struct live_sites {
+    ARRAY(struct live_site) list; /* by name, then by place */
 };
 
 /* The sites that living processes have run at least once, enabled or not. */
-struct census_sites census_sites(const struct census *census);
-void census_sites_free(struct census_sites *sites);
+struct live_sites live_sites(const struct live_bus *live);
+void live_sites_free(struct live_sites *sites);
 
 /* Warns of each glob that matches none of them. */
-void census_warn_of_misses(struct census *census, const char *globs);
+void live_warn_of_misses(struct live_bus *live, const char *globs);
 
 /* Why nothing is recorded, and the remedy, to free; or NULL. Without `sites`, only writerd counts.
  */
-char *census_obstacle(const struct census *census, const struct census_sites *sites);
+char *live_obstacle(const struct live_bus *live, const struct live_sites *sites);
 
 #endif

@@ -1,8 +1,8 @@
 /* The parts of writerd, and the loop that drives them. */
-#ifndef WRITERD_DAEMON_H
-#define WRITERD_DAEMON_H
+#ifndef WRITERD_ENGINE_H
+#define WRITERD_ENGINE_H
 
-#include "writerd/crew.h"
+#include "writerd/drain_pool.h"
 #include "writerd/handover.h"
 #include "writerd/host.h"
 #include "writerd/modes/flight.h"
@@ -11,7 +11,7 @@
 #include "writerd/relay.h"
 #include "writerd/sweep.h"
 
-struct daemon {
+struct engine {
     const struct settings *settings;
     struct host host;
     struct folder folder;
@@ -20,7 +20,7 @@ struct daemon {
     struct output output;
     struct event_source *kernel; /* NULL if nothing is asked of it, or it refuses */
     struct handover *handover;
-    struct crew *crew;
+    struct drain_pool *drain_pool;
     struct sweep sweep;
     struct notices notices;
     struct refill refill;
@@ -33,21 +33,21 @@ struct daemon {
 };
 
 /* Takes the bus and the folder, and recovers what the last writerd left. Exits if it cannot. */
-void daemon_start(struct daemon *daemon, const struct settings *settings, gid_t group);
+void engine_start(struct engine *engine, const struct settings *settings, gid_t group);
 
 /* One bounded round of work, and the sleep after it. */
-void daemon_step(struct daemon *daemon);
+void engine_step(struct engine *engine);
 
 /* Drains the streams that are due, unless a flight recorder is waiting for its trigger. */
-void daemon_sweep(struct daemon *daemon, enum sweep_reach reach, int64_t now);
+void engine_sweep(struct engine *engine, enum sweep_reach reach, int64_t now);
 
 /* Stores everything that has been emitted, and ends the segment. */
-void daemon_rotate(struct daemon *daemon);
+void engine_rotate(struct engine *engine);
 
 /*
  * Drains, seals, hands over and lets go; `*hurry` limits the wait for --on-rotate. Returns false
  * if events had to be left in the rings, or if a run that has no successor left segments pending.
  */
-bool daemon_stop(struct daemon *daemon, const volatile sig_atomic_t *hurry);
+bool engine_stop(struct engine *engine, const volatile sig_atomic_t *hurry);
 
 #endif

@@ -1,4 +1,4 @@
-#include "writerd/modes/fate.h"
+#include "writerd/modes/exit_reason.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -58,7 +58,7 @@ static bool read_stat(const struct tbus_region *header, uint64_t fields[STAT_EXI
            header->opened.at[COLUMN_BOOT] / (SECOND / sysconf(_SC_CLK_TCK));
 }
 
-int fate_watch(const struct tbus_region *header)
+int exit_reason_watch(const struct tbus_region *header)
 {
     uint64_t fields[STAT_EXIT_CODE + 1];
     int pidfd = (int)syscall(SYS_pidfd_open, header->pid, 0);
@@ -68,21 +68,21 @@ int fate_watch(const struct tbus_region *header)
     return -1;
 }
 
-static struct fate from_status(int status)
+static struct exit_reason from_status(int status)
 {
-    return WIFSIGNALED(status) ? (struct fate){FATE_SIGNAL, WTERMSIG(status)}
-                               : (struct fate){FATE_EXIT, WEXITSTATUS(status)};
+    return WIFSIGNALED(status) ? (struct exit_reason){EXIT_BY_SIGNAL, WTERMSIG(status)}
+                               : (struct exit_reason){EXIT_BY_STATUS, WEXITSTATUS(status)};
 }
 
 /* /proc knows until the parent reaps the process, and the pidfd from then on. */
-struct fate fate_of(const struct tbus_region *header, int pidfd)
+struct exit_reason exit_reason_of(const struct tbus_region *header, int pidfd)
 {
     uint64_t fields[STAT_EXIT_CODE + 1];
     if (read_stat(header, fields))
         return fields[STAT_FLAGS] & TASK_IS_EXITING ? from_status((int)fields[STAT_EXIT_CODE])
-                                                    : (struct fate){FATE_EXEC};
+                                                    : (struct exit_reason){EXIT_BY_EXEC};
     struct exit_info info = {.mask = HAS_EXIT_INFO};
     if (pidfd >= 0 && ioctl(pidfd, GET_EXIT_INFO, &info) == 0 && info.mask & HAS_EXIT_INFO)
         return from_status(info.status);
-    return (struct fate){FATE_UNKNOWN};
+    return (struct exit_reason){EXIT_UNKNOWN};
 }

@@ -1,4 +1,4 @@
-#include "tools/live/census.h"
+#include "tools/live/live_bus.h"
 
 #include <errno.h>
 #include <tracebus/bus.h>
@@ -17,64 +17,64 @@ const struct option_spec bus_options[] = {
     {0},
 };
 
-static void attach(struct census *census, unsigned flags)
+static void attach(struct live_bus *live, unsigned flags)
 {
-    census->fd = tbus_bus_attach(&census->bus, TBUS_ATTACH_ADMIN | flags);
-    if (census->fd == -ENOENT && !flags)
+    live->fd = tbus_bus_attach(&live->bus, TBUS_ATTACH_ADMIN | flags);
+    if (live->fd == -ENOENT && !flags)
         return;
-    if (census->fd < 0)
-        die(STATUS_FAILURE, "%s", admin_error_text(&census->bus, census->fd));
-    admin_end_dead_overlay(&census->bus, census->fd);
+    if (live->fd < 0)
+        die(STATUS_FAILURE, "%s", admin_error_text(&live->bus, live->fd));
+    admin_end_dead_overlay(&live->bus, live->fd);
 }
 
-static void detach(struct census *census)
+static void detach(struct live_bus *live)
 {
-    if (!census->bus.control)
+    if (!live->bus.control)
         return;
-    tbus_bus_detach(&census->bus);
-    close(census->fd);
+    tbus_bus_detach(&live->bus);
+    close(live->fd);
 }
 
-void census_open(struct census *census, const char *bus, bool create)
+void live_open(struct live_bus *live, const char *bus, bool create)
 {
-    *census = (struct census){0};
-    char *bad_name = admin_name_bus(&census->bus, bus);
+    *live = (struct live_bus){0};
+    char *bad_name = admin_name_bus(&live->bus, bus);
     if (bad_name)
         die(STATUS_USAGE, "%s", bad_name);
     view_survive_truncation();
     view_raise_file_limit();
-    attach(census, create ? TBUS_ATTACH_CREATE : 0);
+    attach(live, create ? TBUS_ATTACH_CREATE : 0);
 }
 
-void census_forget(struct census *census, size_t index)
+void live_forget(struct live_bus *live, size_t index)
 {
-    struct live_region *region = census->regions.items[index];
-    census->regions.items[index] = census->regions.items[--census->regions.count];
+    struct live_region *region = live->regions.items[index];
+    live->regions.items[index] = live->regions.items[--live->regions.count];
     view_close(&region->view);
     free(region->rings.items);
     free(region);
 }
 
-void census_close(struct census *census)
+void live_close(struct live_bus *live)
 {
-    while (census->regions.count > 0)
-        census_forget(census, 0);
-    free(census->regions.items);
-    map_free(&census->seen);
-    detach(census);
+    while (live->regions.count > 0)
+        live_forget(live, 0);
+    free(live->regions.items);
+    map_free(&live->seen);
+    detach(live);
 }
 
 static void add_region(void *context, uint64_t id)
 {
-    struct census *census = context;
-    if (map_get(&census->seen, id, 0) || id == census->bus.control->evicted.region)
+    struct live_bus *live = context;
+    if (map_get(&live->seen, id, 0) || id == live->bus.control->evicted.region)
         return;
     struct view view;
-    enum view_state state = view_open(&view, &census->bus, id);
+    enum view_state state = view_open(&view, &live->bus, id);
     if (state == VIEW_OTHER_VERSION) {
         say("%s%s is from another version of libbus, and is left out", TBUS_SHM_FOLDER,
-            tbus_region_name(&census->bus, id).text);
-        map_put(&census->seen, id, 0, census);
+            tbus_region_name(&live->bus, id).text);
+        map_put(&live->seen, id, 0, live);
     }
     if (state != VIEW_GOOD && state != VIEW_WRECKED) {
         view_close(&view);
@@ -85,8 +85,8 @@ static void add_region(void *context, uint64_t id)
         abort();
     *region = (struct live_region){.view = view, .wrecked = state == VIEW_WRECKED};
     region->source = view_source(&region->view);
-    *array_push(&census->regions) = region;
-    map_put(&census->seen, id, 0, census);
+    *array_push(&live->regions) = region;
+    map_put(&live->seen, id, 0, live);
 }
 
 static void update_region(struct live_region *region)
@@ -120,36 +120,36 @@ static bool is_gone(const struct live_region *region)
     return region->dead && (!shared || atomic_load(&shared->magic) != TBUS_REGION_MAGIC);
 }
 
-void census_update(struct census *census)
+void live_update(struct live_bus *live)
 {
     struct stat file;
-    if (!census->bus.control || (fstat(census->fd, &file) == 0 && file.st_nlink == 0)) {
-        detach(census);
-        attach(census, 0);
+    if (!live->bus.control || (fstat(live->fd, &file) == 0 && file.st_nlink == 0)) {
+        detach(live);
+        attach(live, 0);
     }
-    if (!census->bus.control)
+    if (!live->bus.control)
         return;
-    tbus_bus_each_region(&census->bus, add_region, census);
-    for (size_t i = census->regions.count; i-- > 0;) {
-        update_region(census->regions.items[i]);
-        if (is_gone(census->regions.items[i]))
-            census_forget(census, i);
+    tbus_bus_each_region(&live->bus, add_region, live);
+    for (size_t i = live->regions.count; i-- > 0;) {
+        update_region(live->regions.items[i]);
+        if (is_gone(live->regions.items[i]))
+            live_forget(live, i);
     }
-    if (census->regions.count > 0)
-        qsort(census->regions.items, census->regions.count, sizeof(void *), by_pid);
+    if (live->regions.count > 0)
+        qsort(live->regions.items, live->regions.count, sizeof(void *), by_pid);
 }
 
-bool census_has_writerd(const struct census *census)
+bool live_has_writerd(const struct live_bus *live)
 {
-    return census->bus.control && tbus_lease_is_held(&census->bus.control->writerd);
+    return live->bus.control && tbus_lease_is_held(&live->bus.control->writerd);
 }
 
-bool census_is_flight(const struct census *census)
+bool live_is_flight(const struct live_bus *live)
 {
-    return census->bus.control && atomic_load(&census->bus.control->flight);
+    return live->bus.control && atomic_load(&live->bus.control->flight);
 }
 
-const char *census_state(const struct live_region *region)
+const char *live_state(const struct live_region *region)
 {
     if (region->wrecked)
         return "wrecked";
@@ -158,12 +158,12 @@ const char *census_state(const struct live_region *region)
     return atomic_load(&region->view.shared->closed) ? "closed" : "running";
 }
 
-uint64_t census_ringless(const struct live_region *region)
+uint64_t live_ringless(const struct live_region *region)
 {
     return region->view.shared ? atomic_load(&region->view.shared->ringless.lost) : 0;
 }
 
-double census_fill(const struct cursor *cursor)
+double live_fill(const struct cursor *cursor)
 {
     const struct tbus_ring *ring = cursor->map.ring;
     uint64_t tail = atomic_load(&ring->tail), head = cursor_head(cursor);
@@ -187,7 +187,7 @@ static bool is_enabled(const struct view *view, const struct tbus_filter *filter
 }
 
 /* Each of a server's thousand workers has the same sites, so they are merged as they come. */
-static void add_site(struct census_sites *sites, struct map *known,
+static void add_site(struct live_sites *sites, struct map *known,
                      const struct site_definition *site, uint64_t process, bool enabled)
 {
     uint64_t names = XXH3_64bits_withSeed(site->name, strlen(site->name),
@@ -196,12 +196,12 @@ static void add_site(struct census_sites *sites, struct map *known,
     size_t number = (uintptr_t)map_get(known, names, place);
     if (!number) {
         *array_push(&sites->list) =
-            (struct census_site){xstrdup(site->name), xstrdup(site->file), site->line, site->kind};
+            (struct live_site){xstrdup(site->name), xstrdup(site->file), site->line, site->kind};
         number = sites->list.count;
         map_put(known, names, place, (void *)number);
     }
     /* A process may have it in several regions, which come one after another. */
-    struct census_site *merged = &sites->list.items[number - 1];
+    struct live_site *merged = &sites->list.items[number - 1];
     merged->processes += merged->last_run != process;
     merged->last_run = process;
     if (enabled) {
@@ -212,24 +212,24 @@ static void add_site(struct census_sites *sites, struct map *known,
 
 static int by_name(const void *a, const void *b)
 {
-    const struct census_site *left = a, *right = b;
+    const struct live_site *left = a, *right = b;
     int order = strcmp(left->name, right->name);
     order = order ? order : strcmp(left->file, right->file);
     return order ? order : (left->line > right->line) - (left->line < right->line);
 }
 
-struct census_sites census_sites(const struct census *census)
+struct live_sites live_sites(const struct live_bus *live)
 {
-    struct census_sites sites = {0};
-    if (!census->bus.control)
+    struct live_sites sites = {0};
+    if (!live->bus.control)
         return sites;
     struct map known = {0};
     struct tbus_filter filter;
     struct entry_copy entry;
     struct site_definition site;
-    admin_read_filter(census->bus.control, &filter);
-    for (size_t i = 0; i < census->regions.count; i++) {
-        const struct live_region *region = census->regions.items[i];
+    admin_read_filter(live->bus.control, &filter);
+    for (size_t i = 0; i < live->regions.count; i++) {
+        const struct live_region *region = live->regions.items[i];
         const struct view *view = &region->view;
         if (region->dead || region->wrecked)
             continue;
@@ -245,7 +245,7 @@ struct census_sites census_sites(const struct census *census)
     return sites;
 }
 
-void census_sites_free(struct census_sites *sites)
+void live_sites_free(struct live_sites *sites)
 {
     for (size_t i = 0; i < sites->list.count; i++) {
         free(sites->list.items[i].name);
@@ -263,10 +263,10 @@ static void warn_of_miss(const struct tbus_glob *glob)
     free(text);
 }
 
-void census_warn_of_misses(struct census *census, const char *globs)
+void live_warn_of_misses(struct live_bus *live, const char *globs)
 {
-    census_update(census);
-    struct census_sites sites = census_sites(census);
+    live_update(live);
+    struct live_sites sites = live_sites(live);
     for (struct tbus_glob glob; tbus_glob_next(&globs, &glob);) {
         size_t i = 0;
         while (i < sites.list.count && !tbus_glob_matches(&glob, sites.list.items[i].name))
@@ -274,21 +274,21 @@ void census_warn_of_misses(struct census *census, const char *globs)
         if (i == sites.list.count)
             warn_of_miss(&glob);
     }
-    census_sites_free(&sites);
+    live_sites_free(&sites);
 }
 
-static char *writerd_obstacle(const struct census *census)
+static char *writerd_obstacle(const struct live_bus *live)
 {
-    struct tbus_control *control = census->bus.control;
+    struct tbus_control *control = live->bus.control;
     if (!control)
         return xstrdup("no writerd and no process is on this bus; start 'writerd --dir DIR', or "
                        "name another bus with --bus");
     if (tbus_lease_is_held(&control->collector))
         return NULL;
-    if (!census_has_writerd(census))
+    if (!live_has_writerd(live))
         return xasprintf("no writerd is running, and the rings keep their %s events; start "
                          "'writerd --dir DIR'",
-                         census_is_flight(census) ? "latest" : "first");
+                         live_is_flight(live) ? "latest" : "first");
     const struct daemon_note *note = &notes_of(control)->daemon;
     int error = atomic_load(&note->write_error);
     if (error)
@@ -301,14 +301,14 @@ static char *writerd_obstacle(const struct census *census)
     return NULL;
 }
 
-char *census_obstacle(const struct census *census, const struct census_sites *sites)
+char *live_obstacle(const struct live_bus *live, const struct live_sites *sites)
 {
-    char *obstacle = writerd_obstacle(census);
+    char *obstacle = writerd_obstacle(live);
     if (obstacle || !sites)
         return obstacle;
     size_t running = 0, enabled = 0;
-    for (size_t i = 0; i < census->regions.count; i++)
-        running += strcmp(census_state(census->regions.items[i]), "running") == 0;
+    for (size_t i = 0; i < live->regions.count; i++)
+        running += strcmp(live_state(live->regions.items[i]), "running") == 0;
     for (size_t i = 0; i < sites->list.count; i++)
         enabled += sites->list.items[i].enabled;
     if (running == 0)

@@ -1,0 +1,347 @@
+#include "writerd/engine.h"
+
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+
+#include "common/message.h"
+#include "writerd/modes/collect.h"
+#include "writerd/store/recovery.h"
+
+#if __has_include("writerd/kernel/source.h")
+#include "writerd/kernel/source.h"
+#else
+#include "writerd/kernel/scheduler.h"
+
+struct switch_source {
+    struct event_source source;
+    struct scheduler *scheduler;
+    bool flight;
+};
+
+static struct scheduler *scheduler_of(struct event_source *source)
+{
+    return ((struct switch_source *)source)->scheduler;
+}
+
+static void poll_switches(struct event_source *source)
+{
+    scheduler_listen(scheduler_of(source));
+    if (((struct switch_source *)source)->flight)
+        scheduler_tend(scheduler_of(source), tbus_monotonic_ns());
+}
+
+static void note_switcher(struct event_source *source, const struct stream *stream, uint32_t cpu)
+{
+    scheduler_note_thread(scheduler_of(source), stream, cpu);
+}
+
+static void store_switches(struct event_source *source, struct output *output, bool everything)
+{
+    struct drainer *drainer = drainer_new(output, NULL);
+    scheduler_store(scheduler_of(source), drainer);
+    scheduler_tend(scheduler_of(source), output->clocks->latest.at[COLUMN_MONOTONIC] - MILLISECOND);
+    drainer_free(drainer);
+}
+
+static void rewind_switches(struct event_source *source)
+{
+    scheduler_rewind(scheduler_of(source));
+}
+
+static void stop_switches(struct event_source *source)
+{
+    scheduler_stop(scheduler_of(source));
+}
+
+static struct event_source *kernel_source_start(const struct settings *settings,
+                                                struct roster *roster)
+{
+    static struct switch_source source = {
+        {poll_switches, note_switcher, store_switches, rewind_switches, stop_switches}};
+    source.scheduler = scheduler_start(settings, roster);
+    source.flight = settings->flight;
+    return &source.source;
+}
+#endif
+
+#define SURVEY_INTERVAL (4 * MILLISECOND)  /* between looks for rings that have become busy */
+#define FLUSH_INTERVAL (100 * MILLISECOND) /* how long a lone event may wait for company */
+#define RETRY_INTERVAL (250 * MILLISECOND) /* after a failed write */
+#define FLIGHT_PAUSE (10 * MILLISECOND)    /* between looks for a trigger */
+
+static void note_stored(void *context, const struct batch *batch)
+{
+    struct engine *engine = context;
+    if (settings_consume(engine->settings))
+        roster_note_stored(&engine->roster, batch);
+}
+
+/* After a failed write, as after a kill -9, the files say what is stored and the rings hold the
+ * rest. */
+static void recover(struct engine *engine)
+{
+    sync_thread_wait(engine->output.sync_thread);
+    /* If the folder was removed and made again, it may be another writerd's. */
+    engine->recovery_pending =
+        folder_restore(&engine->folder) != 0 ||
+        recover_folder(&engine->folder, &engine->clocks, note_stored, engine) != 0;
+    roster_rewind(&engine->roster, engine->output.vanished);
+    if (engine->output.error) {
+        notices_rewind(&engine->notices);
+        if (engine->kernel)
+            engine->kernel->rewind(engine->kernel);
+    }
+    if (settings_consume(engine->settings))
+        roster_forget_writes(&engine->roster);
+    /* A full disk must not fill the memory too. */
+    if (engine->output.error && settings_consume(engine->settings) && !engine->settings->once)
+        roster_evict(&engine->roster, engine->host.fd,
+                     (struct tbus_leftover_cap){
+                         tbus_memory_cap(&engine->refill.cgroup, TBUS_FOR_LEFTOVER), UINT64_MAX});
+    output_resume(&engine->output);
+    engine->retry_at = tbus_monotonic_ns() + (engine->recovery_pending ? 4 : 1) * RETRY_INTERVAL;
+}
+
+static void poll_kernel(const struct engine *engine)
+{
+    if (engine->kernel)
+        engine->kernel->poll(engine->kernel);
+}
+
+void engine_start(struct engine *engine, const struct settings *settings, gid_t group)
+{
+    engine->settings = settings;
+    sweep_hurry(&engine->sweep);
+    view_survive_truncation();
+    folder_open(&engine->folder, settings->dir, group);
+    host_open(&engine->host, settings, group);
+    engine->handover = handover_start(&engine->folder, settings->on_rotate);
+    output_start(&engine->output, settings, &engine->folder, &engine->clocks);
+    clocks_start(&engine->clocks);
+    engine->host.ticks_per_second = engine->clocks.history.ticks_per_second;
+    engine->host.dir = engine->folder.path;
+    /* Producers that wait may as well do so while we recover. */
+    if (!settings->once && !settings->collect)
+        host_announce(&engine->host);
+    notices_start(&engine->notices);
+    roster_start(&engine->roster, &engine->host.bus, &engine->clocks);
+    engine->roster.read_only = settings->collect;
+    if (settings->flight)
+        flight_start(engine);
+    engine->kernel = kernel_source_start(settings, &engine->roster);
+    engine->drain_pool = drain_pool_start(&engine->output, engine->kernel, settings->threads);
+    roster_add(&engine->roster, producer_of_bus(engine->host.bus.control));
+    roster_update(&engine->roster, tbus_monotonic_ns(), ROSTER_THOROUGH);
+    poll_kernel(engine);
+    recover(engine);
+    if (settings->collect)
+        collect_start(engine);
+    relay_step(engine);
+}
+
+static void observe_clocks(struct engine *engine)
+{
+    const char *broke = clocks_observe(&engine->clocks, tbus_clock_sample());
+    if (broke)
+        notices_add(&engine->notices, NOTICE_CLOCK_BREAK,
+                    engine->clocks.latest.at[COLUMN_MONOTONIC], broke, 0);
+}
+
+void engine_sweep(struct engine *engine, enum sweep_reach reach, int64_t now)
+{
+    if (engine->settings->flight && !engine->flight.copying) {
+        observe_clocks(engine);
+        poll_kernel(engine);
+        engine->sweep.pause = MIN(engine->sweep.pause + engine->sweep.pause / 4 + 1, FLIGHT_PAUSE);
+        return;
+    }
+    sweep_plan(&engine->sweep, &engine->roster, reach, now);
+    poll_kernel(engine);
+    /* After the heads were read, so that a sample follows every event that we store. */
+    observe_clocks(engine);
+    if (engine->output.error)
+        return;
+    drain_pool_run(engine->drain_pool, engine->sweep.due.streams.items,
+                   engine->sweep.due.streams.count, settings_consume(engine->settings),
+                   reach == SWEEP_EVERYTHING);
+    if (engine->kernel && reach >= SWEEP_FLUSH &&
+        (reach == SWEEP_EVERYTHING || !output_is_short_of_space(&engine->output)))
+        engine->kernel->store(engine->kernel, &engine->output, reach == SWEEP_EVERYTHING);
+    notices_drain(&engine->notices, drain_pool_drainer(engine->drain_pool));
+    output_send(&engine->output);
+}
+
+static void tend(struct engine *engine, int64_t now)
+{
+    if (host_renew(&engine->host)) {
+        roster_add(&engine->roster, producer_of_bus(engine->host.bus.control));
+        engine->roster.scan_at = 0;
+    }
+    output_tend(&engine->output, now);
+    /* Recovery takes every open segment for abandoned, so it runs only between segments. */
+    if (now >= engine->retry_at &&
+        (engine->output.error || (engine->recovery_pending && engine->output.fd < 0)))
+        recover(engine);
+}
+
+/* A process may overwrite by its own choice, and its rings then wait for an answer too. */
+static void answer_triggers(struct engine *engine, int64_t now)
+{
+    if (host_count_triggers(&engine->host) == 0)
+        return;
+    roster_update(&engine->roster, now, ROSTER_ALL);
+    for (size_t i = 0; i < engine->roster.producers.count; i++)
+        producer_take_trigger(engine->roster.producers.items[i]);
+    engine_sweep(engine, SWEEP_EVERYTHING, now);
+    host_serve_triggers(&engine->host);
+}
+
+static void serve_mode(struct engine *engine, int64_t now)
+{
+    if (engine->settings->flight)
+        flight_step(engine);
+    else if (engine->settings->collect)
+        collect_step(engine);
+    else
+        answer_triggers(engine, now);
+}
+
+static void rest(struct engine *engine, int64_t until)
+{
+    if (!output_wait(&engine->output, until - tbus_monotonic_ns()))
+        return;
+    int64_t left = until - tbus_monotonic_ns();
+    if (left > 0)
+        tbus_futex_wait(&engine->host.bus.control->doorbell, engine->doorbell, left);
+}
+
+/* The bits are one reader's to clear, and the processes of a removed bus set them elsewhere. */
+static bool uses_active_bits(const struct engine *engine)
+{
+    return !engine->settings->collect && engine->host.orphans.count == 0;
+}
+
+void engine_step(struct engine *engine)
+{
+    int64_t now = tbus_monotonic_ns();
+    uint32_t doorbell = atomic_load(&engine->host.bus.control->doorbell);
+    enum sweep_reach reach = SWEEP_BUSY;
+    if (now >= engine->flush_at) {
+        tend(engine, now);
+        engine->flush_at = now + FLUSH_INTERVAL;
+        reach = SWEEP_FLUSH;
+    } else if (now >= engine->survey_at || doorbell != engine->doorbell) {
+        reach = SWEEP_ACTIVE;
+    }
+    engine->doorbell = doorbell;
+
+    if (reach != SWEEP_BUSY) {
+        engine->survey_at = now + SURVEY_INTERVAL;
+        relay_step(engine);
+        roster_reclaim(&engine->roster);
+        if (roster_update(&engine->roster, now,
+                          reach == SWEEP_ACTIVE && uses_active_bits(engine) ? ROSTER_ACTIVE
+                                                                            : ROSTER_ALL))
+            sweep_hurry(&engine->sweep);
+    }
+    engine_sweep(engine, reach, now);
+    if (reach != SWEEP_BUSY)
+        serve_mode(engine, now);
+    if (refill_step(&engine->refill, &engine->roster, now))
+        sweep_hurry(&engine->sweep);
+    rest(engine, now + engine->sweep.pause);
+}
+
+void engine_rotate(struct engine *engine)
+{
+    /* Regions that had to wait for a descriptor get one as the dead are reclaimed. */
+    size_t before;
+    do {
+        int64_t now = tbus_monotonic_ns();
+        roster_update(&engine->roster, now, ROSTER_THOROUGH);
+        engine_sweep(engine, SWEEP_EVERYTHING, now);
+        while (!output_wait(&engine->output, SECOND))
+            continue;
+        before = engine->roster.producers.count;
+        roster_reclaim(&engine->roster);
+    } while (engine->roster.scan_at == 0 && engine->roster.producers.count < before);
+    output_seal(&engine->output);
+}
+
+/* Nobody else knows this bus's name, so whatever stayed on it would stay for ever. */
+static void dissolve_bus(struct engine *engine)
+{
+    struct map processes = {0}; /* one may have several regions */
+    const struct source *example = NULL;
+    for (size_t i = 0; i < engine->roster.producers.count; i++) {
+        const struct producer *producer = engine->roster.producers.items[i];
+        if (!producer->control && !producer->dead) {
+            map_put(&processes, producer->source.process, 0, engine);
+            example = &producer->source;
+        }
+    }
+    size_t running = processes.count;
+    map_free(&processes);
+    if (example)
+        say("%zu traced %s still running, such as %u (%s); later events are not recorded", running,
+            running == 1 ? "process is" : "processes are", example->pid, example->name);
+    atomic_store(&engine->host.bus.control->dissolved, true);
+    tbus_bus_remove_regions(&engine->host.bus);
+}
+
+/* No successor can find a region whose name is gone, so its process will go on unrecorded. */
+static void abandon_nameless(struct engine *engine)
+{
+    for (size_t i = 0; i < engine->roster.producers.count; i++) {
+        struct producer *producer = engine->roster.producers.items[i];
+        struct stat file;
+        producer_probe(producer);
+        if (!producer->dead && fstat(producer->view.fd, &file) == 0 && file.st_nlink == 0) {
+            say("the shared memory of process %u (%s) was removed, so its later events will be "
+                "lost; restart it, and set RemoveIPC=no in logind.conf",
+                producer->source.pid, producer->source.name);
+            producer_abandon(producer);
+        }
+    }
+}
+
+bool engine_stop(struct engine *engine, const volatile sig_atomic_t *hurry)
+{
+    relay_step(engine);
+    if (!engine->settings->collect)
+        abandon_nameless(engine);
+    if (engine->settings->flight)
+        flight_stop(engine);
+    else if (engine->settings->collect)
+        collect_stop(engine);
+    else
+        answer_triggers(engine, tbus_monotonic_ns());
+    engine_rotate(engine);
+    /* The fault may have passed, or been only this segment's. */
+    if (engine->output.error || engine->recovery_pending) {
+        recover(engine);
+        engine_rotate(engine);
+    }
+    bool whole = !engine->output.error;
+    if (!whole && engine->settings->collect)
+        say("some events could not be written; mend that, and collect again");
+    else if (!whole)
+        say("some events could not be written; mend that, then run: writerd --once --bus %s --dir "
+            "DIR",
+            engine->host.bus.name);
+    else if (engine->settings->transient)
+        dissolve_bus(engine);
+
+    whole &= output_close(&engine->output);
+    if (engine->kernel)
+        engine->kernel->stop(engine->kernel);
+    drain_pool_stop(engine->drain_pool);
+    sweep_free(&engine->sweep);
+    roster_free(&engine->roster);
+    clocks_free(&engine->clocks);
+    host_close(&engine->host);
+    whole &= handover_stop(engine->handover, hurry) || settings_stay(engine->settings);
+    folder_close(&engine->folder);
+    return whole;
+}
