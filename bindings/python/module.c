@@ -55,6 +55,21 @@ static PyObject *name_thread(PyObject *module, PyObject *name)
     Py_RETURN_NONE;
 }
 
+/* Records a span that ends now, and began so many nanoseconds ago. */
+static PyObject *record_past(PyObject *module, PyObject *arguments)
+{
+    static const struct tbus_field period[] = {{"start", TBUS_TYPE_U64}, {"end", TBUS_TYPE_U64}};
+    const char *name;
+    unsigned long long nanoseconds;
+    uint64_t end = tbus_now();
+    if (!PyArg_ParseTuple(arguments, "sK", &name, &nanoseconds))
+        return NULL;
+    struct tbus_site *site = tbus_site_new(TBUS_KIND_SPAN, name, period, 2);
+    if (site)
+        tbus_emit_pair(site, end - tbus_ticks(nanoseconds), end);
+    Py_RETURN_NONE;
+}
+
 static uint64_t collection_detail(PyObject *details, const char *key)
 {
     PyObject *value = PyDict_GetItemString(details, key);
@@ -96,6 +111,7 @@ static PyMethodDef functions[] = {
     {"open_bus", open_bus, METH_VARARGS},
     {"name_thread", name_thread, METH_O},
     {"switch_task", thread_switch_task, METH_O},
+    {"record_past", record_past, METH_VARARGS},
     {"record_collection", record_collection, METH_VARARGS},
     {0},
 };

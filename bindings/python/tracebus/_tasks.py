@@ -4,7 +4,9 @@ asyncio has no hook for the steps of a task, so two of its methods are wrapped. 
 every step, and the wrapper switches tasks around those of tasks that have emitted. create_task()
 makes every child, including those of gather(), wait_for() and TaskGroup.
 
-A child that is made within a span gets a span and a flow, both named asyncio.task. The flow ends in
+A long callback holds up every task of its loop, so it gets a span even if it has none of its own.
+
+A child that is made within a span gets a span, and a flow from its parent. The flow ends in
 the parent only if it was the child's end that resumed the parent, since a child that nobody awaits
 is no cause of the parent's delay. That news passes through callbacks, such as those of gather(). So
 each callback that a child's last step schedules carries the child, and hands it on to those that it
@@ -13,19 +15,25 @@ schedules itself, until one of them is a step of the parent or none is left.
 import asyncio
 import functools
 from collections.abc import Callable
+from time import monotonic_ns
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ._native import Task, flow_begin, flow_end, flow_id, flow_step, span, switch_task
+from ._native import Task, flow_begin, flow_end, flow_id, flow_step, record_past, span, switch_task
 
 NAME = 'asyncio.task'
+LONG_CALLBACK_NS = 1_000_000
+
+
+def _name_of(code: object) -> str:
+    return str(getattr(code, '__qualname__', type(code).__qualname__))
 
 
 class Child:
     def __init__(self, parent: Task, coroutine: object) -> None:
         self.parent = parent
         self.task = Task()
-        self.span = span(NAME, coroutine=getattr(coroutine, '__qualname__', None))
+        self.span = span(f'{NAME}.{_name_of(coroutine)}')
         self.flow = flow_id()
         self.has_begun = False
         self.carriers = 0  # callbacks that have yet to run; negative once the flow has ended
@@ -48,7 +56,8 @@ _carried: 'WeakKeyDictionary[asyncio.Handle, Child]' = WeakKeyDictionary()
 def _wrap_run(run: Callable[[Any], None]) -> Callable[[Any], None]:
     @functools.wraps(run)
     def _run(handle: Any) -> None:
-        owner: Any = getattr(handle._callback, '__self__', None)
+        callback = handle._callback
+        owner: Any = getattr(callback, '__self__', None)
         is_step = isinstance(owner, asyncio.Task)
         task = getattr(owner, '_tracebus_task', None) if is_step else None
         child = getattr(owner, '_tracebus_child', None) if task else None
@@ -59,9 +68,14 @@ def _wrap_run(run: Callable[[Any], None]) -> Callable[[Any], None]:
         if child and not child.has_begun:
             child.begin()
         scheduled = len(handle._loop._ready)
+        started = monotonic_ns()
         try:
             run(handle)
         finally:
+            took = monotonic_ns() - started
+            if took > LONG_CALLBACK_NS and not (is_step and hasattr(owner, '_tracebus_task')):
+                code = owner.get_coro() if is_step else callback
+                record_past(f'asyncio.callback.{_name_of(code)}', took)
             if carried:
                 _hand_on(carried, handle._loop, None if is_step else scheduled)
             if child and owner.done():
