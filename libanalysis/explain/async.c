@@ -109,19 +109,54 @@ static void take_abandoned_child(struct division *division, const struct hop *be
     division->next = begin;
 }
 
+/* A flow that began earlier passes through this span, and calls out from it. */
+static void take_onward_call(struct division *division, const struct hop *hop)
+{
+    struct walk *walk = division->walk;
+    struct track *track = division->next->track;
+    bool replied = hop->track == track;
+    if (walk->caller_count == WALK_MAX_CALLERS)
+        return;
+    struct departure done =
+        visit_answering(walk, hop, track, replied ? hop->time.start : division->to);
+    if (!done.hop || done.hop->time.start < division->from)
+        return;
+    bool awaited = done.overrun > 0
+                       ? visit_is_usually_awaited(walk, done.hop)
+                       : replied || goes_on_after(division, done.hop->time.start, done.at);
+    if (!awaited && (done.overrun == 0 || !replied))
+        return;
+    done.doubt = !awaited ? DOUBT_ABANDONED : done.overrun > 0 ? DOUBT_NONE : done.doubt;
+    wait_from(division, done.at);
+    walk->callers[walk->caller_count++] = track;
+    division->to = path_follow(walk, division->parent, done, division->from);
+    walk->caller_count--;
+    const struct hop *sent = intervals_last_before(&track->hops, division->to + 1);
+    if (sent && sent->id == hop->id)
+        division->next = sent;
+}
+
 static void take_flow(struct division *division, const struct hop *hop)
 {
     const struct hop *begin = hop;
     for (int seen = 0; begin->previous && seen < HOPS_SEARCHED; seen++)
         begin = begin->previous;
-    if (begin == hop || begin->time.start < division->from || !same_request(begin, division->last))
+    if (begin == hop)
+        return;
+    if (begin->time.start < division->from) {
+        if (same_request(hop, division->last))
+            take_onward_call(division, hop);
+        return;
+    }
+    if (!same_request(begin, division->last))
         return;
     struct departure done = {.hop = hop, .at = hop->time.start};
     if (hop->track != division->next->track)
         done = visit_answering(division->walk, hop, division->next->track, division->to);
     if (!done.hop)
         return;
-    if (done.overrun > 0 || !goes_on_after(division, begin->time.start, done.at)) {
+    if (done.overrun > 0 ? !visit_is_usually_awaited(division->walk, done.hop)
+                         : !goes_on_after(division, begin->time.start, done.at)) {
         if (!division->outermost)
             return;
         done.doubt = done.overrun > 0 ? DOUBT_ABANDONED : DOUBT_NO_REPLY;

@@ -79,8 +79,8 @@ static bool keys_correspond(const struct part_key *a, const struct part_key *b)
 
 static bool keys_equal(const struct part_key *a, const struct part_key *b)
 {
-    return keys_correspond(a, b) && same_thread(a->thread, b->thread) && a->doubt == b->doubt &&
-           a->timed_out == b->timed_out;
+    return keys_correspond(a, b) && a->flow == b->flow && same_thread(a->thread, b->thread) &&
+           a->doubt == b->doubt && a->timed_out == b->timed_out;
 }
 
 static struct part *append_child(struct breakdown *breakdown, struct part *parent,

@@ -60,6 +60,7 @@ struct part_key {
     enum part_kind kind;
     enum doubt doubt;
     const char *name;
+    const char *flow; /* PART_THREAD and PART_QUEUED: the name of the flow, if one led there */
     const struct thread_ref *thread;
     const struct code_place *place;
     const struct cpu_limit *limit;

@@ -16,6 +16,7 @@ struct caller_view {
     bool usually_waits;               /* typical instances spend that span waiting for calls */
     bool ran;                         /* it was on a CPU for most of the trip */
     const struct state_record *block; /* its wait at the time of the answer */
+    bool held_up;                     /* it is a task, whose thread had no time for it anyway */
     bool long_block;                  /* which took most of the trip */
 };
 
@@ -30,7 +31,7 @@ static struct caller_view view_caller(const struct walk *walk, struct track *tra
     const struct span_record *span = span_at(track, call->waiting_at);
     const struct span_record *next = span_from(track, done);
     int64_t resumed = time_min(until, next ? next->time.start : until);
-    view.usually_waits = map_get(&walk->waiting_spans, span ? (uintptr_t)span->name : 0, 0);
+    view.usually_waits = map_get(&walk->habits, span ? (uintptr_t)span->name : 0, HABIT_WAITS);
     if (span) {
         view.in_child =
             !view.usually_waits && span->time.start > call->sent && span->time.end < until;
@@ -41,11 +42,17 @@ static struct caller_view view_caller(const struct walk *walk, struct track *tra
         resumed = view.long_block ? time_min(resumed, view.block->time.end) : resumed;
     }
     const struct task_run *run = track->task ? intervals_first_from(&track->runs, probe) : NULL;
-    resumed = run ? time_min(resumed, run->time.start) : resumed;
+    struct hold_up hold_up = {.since = resumed};
+    if (run && run->time.start >= done) {
+        resumed = time_min(resumed, run->time.start);
+        hold_up = find_hold_up(run->other, call->sent, resumed);
+        resumed = time_max(done, hold_up.since);
+    }
     view.gap = resumed - done - time_waiting_for_cpu(track, done, resumed);
     view.ran =
         time_in_state(track, PART_RUNNING, call->sent, done) > trip / 2 ||
         (!view.long_block && time_in_state(track, PART_RUNNING, call->sent, done) > trip / 8);
+    view.held_up = run && !hold_up.doubt && hold_up.since < done - trip / 2;
     return view;
 }
 
@@ -62,7 +69,7 @@ static bool waited_for_other(const struct caller_view *view, bool gave_up)
 {
     const struct state_record *block = view->block;
     if (!view->long_block)
-        return false;
+        return view->held_up;
     if (block->place && !waits_for_work(block) && block->place->wait != WAIT_THREAD &&
         block->place->wait != WAIT_CHILD)
         return true;
@@ -81,7 +88,8 @@ static bool gave_up_on(const struct walk *walk, const struct caller_view *view, 
 {
     bool timed_out = view->long_block && view->block->place && view->block->ended_by == WAKER_TIMER;
     bool ends_call = reply->phase == HOP_END && reply != walk->root_end;
-    if (timed_out || view->usually_waits) {
+    if (timed_out || view->usually_waits ||
+        (!view->in_child && !view->ran && visit_is_usually_awaited(walk, call->done.hop))) {
         call->done.doubt = DOUBT_NONE;
         return true;
     }
@@ -114,9 +122,14 @@ static bool seems_to_await(const struct walk *walk, struct track *track, struct 
                            int64_t until)
 {
     struct caller_view view = view_caller(walk, track, call, until);
+    const struct hop *last = intervals_last_before(&track->hops, call->waiting_at);
+    const struct interval *span = intervals_last_before(&track->spans, call->waiting_at);
+    int64_t active =
+        time_max(last ? last->time.start : 0, span && span->end < call->waiting_at ? span->end : 0);
     call->done.doubt = DOUBT_NO_REPLY;
-    return !view.ran && call->done.overrun == 0 && !waited_for_other(&view, false) &&
-           !view.in_child && follows_at_once(view.gap, view.trip / 2);
+    return active < call->sent + view.trip / 4 && !view.ran && call->done.overrun == 0 &&
+           !waited_for_other(&view, false) && !view.in_child &&
+           follows_at_once(view.gap, view.trip / 2);
 }
 
 /* The latest hop of a flow on the track of `hop` and before `before`, or NULL. */
@@ -185,22 +198,22 @@ static bool find_one_way_call(const struct walk *walk, const struct hop *sent, i
 
 /*
  * A track that holds a flow need not step it round each call. A visit to another track is then a
- * call if the holder was in a span that began before it and ended with it.
+ * call if the holder did nothing from its start to its end, and then went on at once.
  */
 static bool find_unmarked_call(const struct walk *walk, struct track *holder, const struct hop *hop,
                                struct time_window stay, struct call *call)
 {
     const struct span_record *span = span_at(holder, hop->time.start);
-    *call = (struct call){.type = CALL_FLOW, .sent = stay.from};
-    if (!span || span->time.end > stay.to || span->time.start < stay.from)
-        return false;
-    call->done = visit_by_spans(hop, span->time.end);
-    call->sent = span->time.start;
+    const struct span_record *next = span_from(holder, hop->time.start);
+    int64_t until = time_min(
+        stay.to, time_min(span ? span->time.end : stay.to, next ? next->time.start : stay.to));
+    *call = (struct call){
+        .type = CALL_FLOW, .done = visit_by_spans(hop, until), .sent = hop->time.start};
     if (!call->done.hop || call->done.at <= hop->time.start)
         return false;
     if (follows_at_once(call->done.overrun, (call->done.at - call->sent) / 5))
         call->done.overrun = 0;
-    struct caller_view view = view_caller(walk, holder, call, span->time.end);
+    struct caller_view view = view_caller(walk, holder, call, until);
     bool gave_up = call->done.overrun > 0;
     if (!gave_up && woken_by_callee(walk, &view, call))
         return true;
@@ -251,7 +264,7 @@ call_list calls_awaited(const struct walk *walk, struct track *track, int64_t fr
             *array_push(&calls) = call;
         if (!hop->next || hop->phase == HOP_END)
             continue;
-        if (find_one_way_call(walk, hop, to, &call))
+        if (hop->phase == HOP_BEGIN && find_one_way_call(walk, hop, to, &call))
             *array_push(&calls) = call;
         if (hop->phase == HOP_STEP || is_root_flow(walk, hop))
             find_unmarked_calls(walk, hop, (struct time_window){from, to}, &calls);

@@ -317,7 +317,7 @@ static void complete(struct cause *cause, const struct breakdown *breakdown)
         cause->overrun = part->overrun;
 }
 
-/* The calls of one name, or with no name the visits to other threads, all over the path. */
+/* The calls of one span, or the visits of one flow, all over the path. */
 struct call_sum {
     const struct part *largest;
     const struct thread_ref *thread;
@@ -332,9 +332,10 @@ static void sum_calls(const struct part *parent, const struct thread_ref *thread
         bool queued = part->key.kind == PART_QUEUED;
         if (!part_is_location(part) && !queued)
             continue;
-        struct call_sum *sum = map_get(sums, (uintptr_t)part->key.name, 0);
+        uintptr_t name = (uintptr_t)part->key.name, flow = (uintptr_t)part->key.flow;
+        struct call_sum *sum = map_get(sums, name, flow);
         if (!sum)
-            map_put(sums, (uintptr_t)part->key.name, 0, sum = xcalloc(1, sizeof *sum));
+            map_put(sums, name, flow, sum = xcalloc(1, sizeof *sum));
         bool was_inside = sum->inside;
         sum->time += was_inside ? 0 : part->time;
         sum->typical += was_inside ? 0 : part->typical;
@@ -360,20 +361,27 @@ static void sum_calls(const struct part *parent, const struct thread_ref *thread
 static bool grew_in_number(const struct call_sum *sum, int64_t delay)
 {
     int64_t excess = sum->time - sum->typical;
-    if (!sum->largest || excess <= delay / 2 || sum->count <= sum->typical_count)
+    if (!sum->largest || (!sum->largest->key.name && !sum->largest->key.flow) ||
+        excess <= delay / 2 || sum->count <= sum->typical_count)
         return false;
     if (sum->typical_count == 0)
-        return sum->count >= 3 && sum->longest <= sum->time / 2 && sum->largest->key.name;
+        return sum->count >= 3 && sum->longest <= sum->time / 2;
     int64_t usual = sum->typical / (int64_t)sum->typical_count;
     int64_t more = (int64_t)(sum->count - sum->typical_count);
     return usual * more >= excess / 2 ||
            (sum->count >= 4 * sum->typical_count && sum->longest <= excess / 3);
 }
 
-/* A named span is the better answer, and of several the outermost, which is where the loop is. */
-static bool names_repeats_better(const struct part *a, const struct part *b)
+/* Of two that take about as long, a span is the better answer, and the outer one has the loop. */
+static bool names_repeats_better(const struct call_sum *a, const struct call_sum *b)
 {
-    return !a->key.name == !b->key.name ? a->depth < b->depth : a->key.name != NULL;
+    int64_t lead = (a->time - a->typical) - (b->time - b->typical);
+    if (llabs(lead) > b->time / 5)
+        return lead > 0;
+    const struct part *left = a->largest, *right = b->largest;
+    if (!left->key.name != !right->key.name)
+        return left->key.name != NULL;
+    return left->depth != right->depth ? left->depth < right->depth : lead > 0;
 }
 
 static bool find_repeats(struct cause *cause, const struct breakdown *breakdown, int64_t delay)
@@ -383,8 +391,7 @@ static bool find_repeats(struct cause *cause, const struct breakdown *breakdown,
     sum_calls(breakdown->root, breakdown->thread, &sums);
     map_for_each (entry, &sums) {
         const struct call_sum *sum = entry->value;
-        if (grew_in_number(sum, delay) &&
-            (!best.largest || names_repeats_better(sum->largest, best.largest)))
+        if (grew_in_number(sum, delay) && (!best.largest || names_repeats_better(sum, &best)))
             best = *sum;
         free(entry->value);
     }

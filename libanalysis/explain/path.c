@@ -13,7 +13,8 @@ void path_queue(struct walk *walk, struct part *parent, const struct hop *arriva
 {
     if (time_min(to, walk->cutoff) <= from)
         return;
-    struct part_key key = {.kind = PART_QUEUED, .thread = thread_of(arrival)};
+    struct part_key key = {
+        .kind = PART_QUEUED, .flow = arrival->name, .thread = thread_of(arrival)};
     struct part *queue = breakdown_child(walk->breakdown, parent, key);
     struct track *thread = thread_at(arrival->track, arrival->time.start);
     if (to == arrival->time.start)
@@ -85,7 +86,8 @@ static const struct hop *question_before(const struct walk *walk, const struct h
 static void follow_visit(struct walk *walk, struct part *parent, const struct hop *first,
                          const struct departure *last, int64_t start)
 {
-    struct part_key key = {.kind = PART_THREAD, .thread = thread_of(first), .doubt = last->doubt};
+    struct part_key key = {
+        .kind = PART_THREAD, .flow = first->name, .thread = thread_of(first), .doubt = last->doubt};
     struct location where = {breakdown_child(walk->breakdown, parent, key), first->track};
     part_count_call(where.part, last->at - start, first->fields);
     where.part->overrun = time_max(where.part->overrun, last->overrun);
@@ -157,11 +159,13 @@ static void learn_from(struct walk *walk, const struct part *part, const char *s
             continue;
         if (child->key.kind != PART_SPAN && !holds_own_visit)
             in_calls += child->time;
+        if (child->key.kind == PART_SPAN && part->key.kind == PART_THREAD && !part->overrun)
+            map_put(&walk->habits, (uintptr_t)child->key.name, HABIT_IS_AWAITED, walk);
         if (part_is_location(child))
             learn_from(walk, child, child->key.kind == PART_SPAN ? child->key.name : NULL);
     }
     if (in_calls > part->time / (span && part->parent ? 2 : 8))
-        map_put(&walk->waiting_spans, (uintptr_t)span, 0, walk);
+        map_put(&walk->habits, (uintptr_t)span, HABIT_WAITS, walk);
 }
 
 void walk_learn(struct walk *walk)

@@ -255,7 +255,7 @@ int breakdowns_make(struct intern_pool *pool, const struct input_config *config,
 
     recorder_free(&schedule.recorder);
     map_free(&schedule.by_times);
-    map_free(&schedule.walk.waiting_spans);
+    map_free(&schedule.walk.habits);
     free(schedule.walk.scratch.items);
     free(schedule.targets);
     free(windows);

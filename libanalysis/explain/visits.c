@@ -120,9 +120,11 @@ const struct hop *visit_async_span(const struct hop *hop)
     if (near && near->async && near->id == hop->id && near->phase == HOP_BEGIN &&
         !span_opened_for(hop) && time_of(near) - time_of(hop) <= HAND_OVER_TIME)
         found = near;
-    for (near = intervals_previous(hops, &hop->time); near && near->id == hop->id && near->async;
-         near = intervals_previous(hops, &near->time))
-        if (near->phase == HOP_BEGIN && (!near->next || time_of(near->next) > time_of(hop)))
+    near = hop->previous_of_id;
+    for (int seen = 0; near && near != origin && seen < HOPS_SEARCHED;
+         near = near->previous_of_id, seen++)
+        if (near->async && near->phase == HOP_BEGIN && near->track == hop->track &&
+            (!near->next || time_of(near->next) > time_of(hop)))
             found = near;
     return found;
 }
@@ -250,7 +252,16 @@ static void look_for_later_work(struct departure *departure, const struct destin
             return;
         }
     }
-    if (held_up || moved_on < to->ts)
+    if (moved_on < to->ts)
+        return;
+    /* The sender has made calls of its own since, so it still had the request. */
+    const struct hop *own = intervals_last_before(&track->hops, to->ts);
+    if (own && time_of(own) > done && own->phase == HOP_END && !held_up &&
+        follows_at_once(ready - time_of(own), 5 * whole)) {
+        departure->at = time_of(own);
+        return;
+    }
+    if (held_up)
         return;
     const struct state_record *block = last_block(track, done, to->ts);
     int64_t edge = !block                      ? NO_SIGN
@@ -362,8 +373,51 @@ static int64_t rank_of(const struct departure *departure)
     return departure->doubt ? time_of(departure->hop) : departure->at;
 }
 
+bool visit_is_usually_awaited(const struct walk *walk, const struct hop *hop)
+{
+    const struct hop *async = visit_async_span(hop);
+    const struct span_record *own = span_opened_for(hop);
+    const char *name = async ? async->name : own ? own->name : NULL;
+    return name && map_get(&walk->habits, (uintptr_t)name, HABIT_IS_AWAITED);
+}
+
+/* The flow may have forked. A visit that came and went while the receiver was stuck is no cause. */
+static bool is_beside(const struct departure *departure, const struct destination *to)
+{
+    struct track *thread = thread_at(to->track, to->ts);
+    int64_t start = time_of(departure->hop), whole = to->ts - start;
+    if (!thread || (!departure->doubt && to->ts - departure->at <= HAND_OVER_TIME + whole / 50))
+        return false;
+    struct hold_up hold_up = find_hold_up(thread, start, to->ts);
+    return !hold_up.doubt && hold_up.since - start <= whole / 10;
+}
+
+/* The visit that a track gave up on, if the flow came back to it at `arrival` without an answer. */
+static struct departure visit_given_up(const struct walk *walk, const struct hop *arrival)
+{
+    struct track *thread = thread_at(arrival->track, time_of(arrival));
+    if (!thread || !returns_to(arrival, arrival->track, INT64_MIN))
+        return (struct departure){0};
+    struct departure going =
+        visit_answering(walk, arrival->previous, arrival->track, time_of(arrival));
+    if (going.overrun == 0)
+        return (struct departure){0};
+    int64_t since = time_of(going.hop), trip = going.at - since;
+    struct hold_up hold_up = find_hold_up(thread, since, going.at);
+    if (!hold_up.doubt && hold_up.since < since + trip / 2)
+        return (struct departure){0};
+    if (visit_is_usually_awaited(walk, going.hop))
+        going.doubt = DOUBT_NONE;
+    else if (arrival->phase != HOP_END || arrival == walk->root_end)
+        going.doubt = DOUBT_ABANDONED;
+    return going;
+}
+
 struct departure visit_before(const struct walk *walk, const struct hop *arrival)
 {
+    struct departure given_up = visit_given_up(walk, arrival);
+    if (given_up.hop)
+        return given_up;
     struct senders senders = {0};
     const struct hop *hop = arrival->previous;
     for (int seen = 0; hop && seen < HOPS_SEARCHED; hop = hop->previous, seen++) {
@@ -372,21 +426,13 @@ struct departure visit_before(const struct walk *walk, const struct hop *arrival
             break;
     }
     struct destination to = {arrival->track, time_of(arrival), arrival};
-    struct departure best = {0}, origin = {0};
-    for (size_t i = 0; i < senders.count; i++) {
-        origin = departure_to_next_stage(walk, senders.hops[i], &to);
-        if (!best.hop || rank_of(&origin) > rank_of(&best))
-            best = origin;
+    struct departure best = {0};
+    for (size_t i = senders.count; i-- > 0;) {
+        struct departure departure = departure_to_next_stage(walk, senders.hops[i], &to);
+        if (!best.hop || (rank_of(&departure) >= rank_of(&best) && !is_beside(&departure, &to)))
+            best = departure;
     }
-    if (best.hop == origin.hop || to.ts - best.at <= HAND_OVER_TIME + (to.ts - origin.at) / 50)
-        return best;
-    /* The flow may have forked. A visit that ended while the receiver was stuck did not delay it.
-     */
-    struct track *thread = thread_at(to.track, to.ts);
-    struct hold_up hold_up = thread ? find_hold_up(thread, origin.at, to.ts) : (struct hold_up){0};
-    bool stuck =
-        thread && !hold_up.doubt && follows_at_once(hold_up.since - origin.at, to.ts - origin.at);
-    return stuck && walk_is_caller(walk, origin.hop->track) ? origin : best;
+    return best;
 }
 
 struct departure visit_answering(const struct walk *walk, const struct hop *latest,

@@ -16,6 +16,9 @@ const struct hop *visit_async_span(const struct hop *hop);
 /* The visit of `hop` up to `until`, if a span that was opened for it shows where it ends. */
 struct departure visit_by_spans(const struct hop *hop, int64_t until);
 
+/* Whether typical instances wait for work of the name that the visit of `hop` has. */
+bool visit_is_usually_awaited(const struct walk *walk, const struct hop *hop);
+
 /* The visit that sent the flow on to `arrival`. */
 struct departure visit_before(const struct walk *walk, const struct hop *arrival);
 

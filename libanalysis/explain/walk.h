@@ -15,6 +15,12 @@ enum {
     HOPS_SEARCHED = 256,   /* along one flow, for its previous or next visit */
 };
 
+/* What typical instances show of a span. */
+enum habit {
+    HABIT_WAITS,      /* it is spent waiting for calls */
+    HABIT_IS_AWAITED, /* it serves a call that is on their critical path */
+};
+
 struct walk {
     struct history *history;
     struct breakdown *breakdown;
@@ -25,8 +31,7 @@ struct walk {
     const struct track *callers[WALK_MAX_CALLERS];
     size_t caller_count, nesting;
     int64_t cutoff; /* work that outlasts its caller is walked whole, but counts only up to here */
-    struct map
-        waiting_spans;      /* the names of those that typical instances spend waiting for calls */
+    struct map habits;      /* by the name of a span, and enum habit */
     interval_array scratch; /* a stack: each user leaves it as it found it */
 };
 

@@ -68,6 +68,7 @@ static void print_key(struct output *out, const struct part_key *key, const char
 {
     bool for_cpu = key->kind == PART_PREEMPTED || key->kind == PART_RUNNABLE;
     json_print_text(out, for_cpu ? "by" : "name", name);
+    json_print_text(out, "flow", key->flow);
     if (key->timed_out)
         output_text(out, ",\"timed_out\":true");
     if (key->limit) {

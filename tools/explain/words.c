@@ -248,8 +248,11 @@ static void add_link(char **text, const struct cause_link *link, const struct br
 static void add_repeats(char **text, const struct cause *cause)
 {
     const struct cause_link *link = cause->links;
-    text_add(text, " in %s, which %s %s times", link->span ? link->span : "calls to other threads",
-             link->span ? "ran" : "it made", count_text(cause->count).text);
+    if (link->span)
+        text_add(text, " in %s, which ran", link->span);
+    else
+        text_add(text, " in the flow %s, which was served", link->part->key.flow);
+    text_add(text, " %s times", count_text(cause->count).text);
     if (cause->typical_count == 1)
         text_add(text, " and usually once");
     else if (cause->typical_count > 1)
