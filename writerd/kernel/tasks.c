@@ -3,268 +3,239 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
 
-#include "common/ticks.h"
-#include "writerd/kernel/procfs.h"
+#include "shm/shm.h"
 
-#define PATIENCE SECOND /* for a ring to claim a task */
 #define PROBE_INTERVAL (10 * SECOND)
 
-/* In switches. */
 enum {
-    ALWAYS_HELD = 256,
-    MOST_IN_HISTORY = 32 << 10,
-    MOST_WAITING = 256 << 10,
-    MOST_IN_ALL = 1 << 20,
+    MOST_ENDED_IN_HISTORY = 4096
 };
 
-/* In tasks. */
-enum {
-    MOST_ENDED_IN_HISTORY = 4096,
-    MOST_SEARCHED = 4096, /* or a flood of brief threads would take quadratic time */
-};
-
-static struct task *latest(const struct tasks *tasks, pid_t tid)
+struct kernel_task *tasks_latest(const struct kernel_tasks *tasks, pid_t tid)
 {
     return map_get(&tasks->latest, (uint64_t)tid, 0);
 }
 
-void tasks_pass(struct tasks *tasks, struct task *task, size_t count)
+static struct kernel_process *begin_process(struct kernel_tasks *tasks, pid_t pid)
 {
-    task->passed += count;
-    task->switches.count -= count;
-    if (task->switches.count > 0) {
-        memmove(task->switches.items, task->switches.items + count,
-                task->switches.count * sizeof *task->switches.items);
+    struct kernel_process *process = xcalloc(1, sizeof *process);
+    process->pid = pid;
+    process->journal.identity.id = tbus_random_id();
+    process->journal.identity.pid = (uint32_t)pid;
+    map_put(&tasks->processes, (uint64_t)pid, 0, process);
+    return process;
+}
+
+void tasks_note_exit(struct kernel_tasks *tasks, struct kernel_task *task, int64_t time)
+{
+    if (task->ended)
         return;
-    }
-    tasks->room -= task->switches.capacity;
-    free(task->switches.items);
-    task->switches.items = NULL;
-    task->switches.capacity = 0;
+    task->ended = true;
+    task->heard_at = time;
+    task->process->living_tasks--;
+    procfs_close(&task->proc);
+    struct thread_identity identity = task->journal.identity;
+    identity.ended_at = time;
+    journal_describe_thread(tasks->journal, &task->journal, &identity);
 }
 
-static bool is_traced(const struct tasks *tasks, const struct task *task)
+static struct kernel_task *begin_life(struct kernel_tasks *tasks, struct kernel_process *process,
+                                      pid_t tid, int64_t time)
 {
-    const struct task *first =
-        tasks_find(tasks, (struct task_id){task->id.pid, task->id.pid}, task->heard_at);
-    return task->thread || (first && first->traced);
-}
-
-/* Drops some of a task's switches, unless their array may double. */
-static void make_room(struct tasks *tasks, struct task *task)
-{
-    size_t count = task->switches.count;
-    if (count < ALWAYS_HELD)
-        return;
-    /* Any task may turn out to be traced, but those that are known to be come first. */
-    size_t most_in_all = is_traced(tasks, task) ? MOST_IN_ALL : MOST_IN_ALL / 4;
-    if (count >= (tasks->keeps_history ? MOST_IN_HISTORY : MOST_WAITING) ||
-        tasks->room + count > most_in_all)
-        tasks_pass(tasks, task, count / 4);
-}
-
-static struct context_switch *hold(struct tasks *tasks, struct task *task, enum perf_news news,
-                                   const struct perf_record *record)
-{
-    if (task->switches.count == task->switches.capacity)
-        make_room(tasks, task);
-    tasks->room -= task->switches.capacity;
-    struct context_switch *held = array_push(&task->switches);
-    tasks->room += task->switches.capacity;
-    *held = (struct context_switch){record->time, 0, (uint16_t)record->cpu, (uint8_t)news};
-    return held;
-}
-
-void tasks_translate(struct tasks *tasks, struct task *task)
-{
-    if (!task->own_tid && (task->own_tid = procfs_own_id(task->id.tid)))
-        map_put(&tasks->by_own_tid, (uint64_t)task->id.pid, (uint64_t)task->own_tid, task);
-}
-
-static struct task *begin_life(struct tasks *tasks, struct task_id id, int64_t time)
-{
-    struct task *task = xcalloc(1, sizeof *task);
-    *task = (struct task){id, latest(tasks, id.tid), time, time};
+    struct kernel_task *task = xcalloc(1, sizeof *task);
+    task->id = (struct task_id){process->pid, tid};
+    task->process = process;
+    task->earlier = tasks_latest(tasks, tid);
+    task->born_at = task->heard_at = time;
+    task->cpu = PACK_NO_CPU;
+    task->proc = (struct proc_thread){.id = task->id, .spare = &tasks->spare_descriptors};
     if (task->earlier)
-        task->earlier->ended = true;
-    map_put(&tasks->latest, (uint64_t)id.tid, 0, task);
-    const struct task *first = latest(tasks, id.pid);
-    if (first && first->foreign)
-        tasks_translate(tasks, task);
+        tasks_note_exit(tasks, task->earlier,
+                        time == BEFORE_WE_LOOKED ? tbus_monotonic_ns() : time);
+    process->tasks++;
+    process->living_tasks++;
+    map_put(&tasks->latest, (uint64_t)tid, 0, task);
+    journal_add_thread(tasks->journal, &task->journal, &process->journal,
+                       &(struct thread_identity){.tid = (uint32_t)tid});
     return task;
 }
 
-struct task *tasks_meet(struct tasks *tasks, struct task_id id)
+static struct kernel_process *meet_process(struct kernel_tasks *tasks, pid_t pid)
 {
-    struct task *task = latest(tasks, id.tid);
-    return task && task->id.pid == id.pid ? task : begin_life(tasks, id, BEFORE_WE_LOOKED);
+    struct kernel_process *process = map_get(&tasks->processes, (uint64_t)pid, 0);
+    return process ? process : begin_process(tasks, pid);
 }
 
-struct task *tasks_find(const struct tasks *tasks, struct task_id id, int64_t time)
+struct kernel_task *tasks_meet(struct kernel_tasks *tasks, struct task_id id)
 {
-    struct task *task = latest(tasks, id.tid);
+    struct kernel_task *task = tasks_latest(tasks, id.tid);
+    if (task && task->id.pid == id.pid)
+        return task;
+    return begin_life(tasks, meet_process(tasks, id.pid), id.tid, BEFORE_WE_LOOKED);
+}
+
+struct kernel_task *tasks_find(const struct kernel_tasks *tasks, struct task_id id, int64_t time)
+{
+    struct kernel_task *task = tasks_latest(tasks, id.tid);
     while (task && (task->born_at > time || task->id.pid != id.pid))
         task = task->earlier;
     return task;
 }
 
-static size_t count_before(const struct task *task, int64_t time)
+struct kernel_task *tasks_find_own(const struct kernel_tasks *tasks,
+                                   const struct kernel_process *process, pid_t own_tid)
 {
-    size_t count = 0;
-    while (count < task->switches.count && task->switches.items[count].time < time)
-        count++;
-    return count;
+    return process->nested ? map_get(&tasks->by_own_tid, (uint64_t)process->pid, (uint64_t)own_tid)
+                           : tasks_latest(tasks, own_tid);
 }
 
-static bool ran(const struct task *task, uint32_t cpu, int64_t time)
+void tasks_set_role(struct kernel_tasks *tasks, struct kernel_process *process,
+                    enum process_role role)
 {
-    size_t before = count_before(task, time);
-    return before > 0 && before < task->switches.count &&
-           task->switches.items[before - 1].news == PERF_CAME &&
-           task->switches.items[before - 1].cpu == cpu;
+    struct process_identity identity = process->journal.identity;
+    identity.watched = role == ROLE_WATCHED;
+    process->role = role;
+    journal_describe_process(tasks->journal, &process->journal, &identity);
 }
 
-struct task *tasks_find_runner(const struct tasks *tasks, uint32_t cpu, int64_t time)
+void tasks_rename(struct kernel_tasks *tasks, struct kernel_task *task, const char *name)
 {
-    if (tasks->latest.count > MOST_SEARCHED)
-        return NULL;
-    map_for_each (entry, &tasks->latest)
-        for (struct task *task = entry->value; task; task = task->earlier)
-            if (task->ended && !task->thread && task->born_at <= time && time <= task->heard_at &&
-                ran(task, cpu, time))
-                return task;
-    return NULL;
+    struct thread_identity thread = task->journal.identity;
+    snprintf(thread.name, sizeof thread.name, "%s", name);
+    journal_describe_thread(tasks->journal, &task->journal, &thread);
+    struct process_identity process = task->process->journal.identity;
+    if (task->process->claimed_at || (task->id.tid != task->id.pid && process.name[0]))
+        return;
+    snprintf(process.name, sizeof process.name, "%s", name);
+    journal_describe_process(tasks->journal, &task->process->journal, &process);
 }
 
-/* The kernel reports no last switch, but the thread has left its CPU for good. */
-static void end_life(struct tasks *tasks, struct task *task, const struct perf_record *record)
+static void identify_process(struct kernel_tasks *tasks, struct kernel_process *process,
+                             const struct proc_status *status)
 {
-    hold(tasks, task, PERF_BLOCKED, record);
-    task->ended = true;
+    process->identified = true;
+    process->nested = status->nested;
+    process->parent = status->parent;
+    if (!process->nested)
+        return;
+    process->pid_namespace = procfs_pid_namespace(process->pid);
+    struct process_identity identity = process->journal.identity;
+    identity.pid = (uint32_t)status->own_pid;
+    journal_describe_process(tasks->journal, &process->journal, &identity);
 }
 
-static struct task *note_birth(struct tasks *tasks, const struct perf_record *record)
+void tasks_identify(struct kernel_tasks *tasks, struct kernel_task *task)
 {
-    struct task *task = begin_life(tasks, record->task, record->time);
-    struct task *parent = latest(tasks, record->other.tid);
+    struct proc_status status;
+    if (task->identified)
+        return;
+    task->identified = true;
+    if (!procfs_status(task->id.tid, &status) || status.pid != task->id.pid)
+        return;
+    if (!task->process->identified)
+        identify_process(tasks, task->process, &status);
+    if (!task->journal.identity.name[0])
+        tasks_rename(tasks, task, status.name);
+    if (!status.nested)
+        return;
+    struct thread_identity identity = task->journal.identity;
+    identity.tid = (uint32_t)status.own_tid;
+    journal_describe_thread(tasks->journal, &task->journal, &identity);
+    map_put(&tasks->by_own_tid, (uint64_t)task->id.pid, identity.tid, task);
+}
+
+struct kernel_task *tasks_note_birth(struct kernel_tasks *tasks, struct task_id id,
+                                     struct task_id parent_id, int64_t time)
+{
+    struct kernel_task *parent = tasks_latest(tasks, parent_id.tid);
+    bool is_process = id.tid == id.pid;
+    struct kernel_process *process =
+        is_process ? begin_process(tasks, id.pid) : meet_process(tasks, id.pid);
+    struct kernel_task *task = begin_life(tasks, process, id.tid, time);
     if (!parent)
         return task;
-    memcpy(task->name, parent->name, sizeof task->name);
-    if (parent->watched_at && record->time > parent->watched_at) {
-        if (!parent->may_be_cloning || record->time - parent->watched_at > SECOND)
-            task->watched_at = record->time;
+    if (is_process) {
+        process->parent = parent_id.pid;
+        tasks_set_role(tasks, process, parent->process->role);
+        address_space_copy(&process->space, &parent->process->space);
+    }
+    tasks_rename(tasks, task, parent->journal.identity.name);
+    task->identified = process->identified && !process->nested && task->journal.identity.name[0];
+    if (parent->watched_at && time > parent->watched_at) {
+        if (!parent->may_be_cloning || time - parent->watched_at > SECOND)
+            task->watched_at = time;
         parent->may_be_cloning = false;
     }
     return task;
 }
 
-/* What follows an exec belongs to another traced process, if to any. */
-static struct task *note_exec(struct tasks *tasks, struct task *before,
-                              const struct perf_record *record)
+struct kernel_task *tasks_note_exec(struct kernel_tasks *tasks, struct kernel_task *before,
+                                    const char *name, int64_t time)
 {
     bool same_thread = !before->ended; /* or another one has taken over the first one's tid */
-    if (same_thread)
-        end_life(tasks, before, record);
-    struct task *task = begin_life(tasks, record->task, record->time);
+    struct kernel_process *process = begin_process(tasks, before->id.pid);
+    struct kernel_task *task = begin_life(tasks, process, before->id.tid, time);
+    process->parent = before->process->parent;
+    tasks_set_role(tasks, process,
+                   before->process->role == ROLE_STRANGER ? ROLE_STRANGER : ROLE_WATCHED);
+    tasks_rename(tasks, task, name);
     task->watched_at = same_thread ? before->watched_at : 0;
-    memcpy(task->name, record->name, sizeof task->name);
-    hold(tasks, task, PERF_CAME, record);
     return task;
 }
 
-static void name_successor(struct tasks *tasks, struct context_switch *held, struct task_id id)
+struct task_label tasks_label(struct kernel_tasks *tasks, struct kernel_task *viewer,
+                              struct kernel_task *other)
 {
-    struct task *successor = tasks_meet(tasks, id);
-    if (!successor->name[0])
-        procfs_name(id.tid, successor->name);
-    if (!successor->name[0])
-        snprintf(successor->name, sizeof successor->name, "(unknown)");
-    held->by_tid = id.tid;
-    memcpy(held->by, successor->name, sizeof held->by);
-}
-
-static bool is_visible(struct task_id id)
-{
-    return id.pid > 0 && id.tid > 0;
-}
-
-struct task *tasks_apply(struct tasks *tasks, const struct perf_record *record)
-{
-    if (!is_visible(record->task))
-        return NULL;
-    if (record->news == PERF_BORN)
-        return note_birth(tasks, record);
-    struct task *task = tasks_meet(tasks, record->task);
-    if (task->ended && record->news != PERF_EXECUTED)
-        return NULL;
-    task->heard_at = record->time;
-    if (record->news == PERF_EXECUTED)
-        return note_exec(tasks, task, record);
-
-    if (record->news == PERF_RENAMED) {
-        memcpy(task->name, record->name, sizeof task->name);
-    } else if (record->news == PERF_EXITED) {
-        end_life(tasks, task, record);
-    } else {
-        struct context_switch *held = hold(tasks, task, record->news, record);
-        if (record->news != PERF_CAME && is_visible(record->other))
-            name_successor(tasks, held, record->other);
+    tasks_identify(tasks, other);
+    const struct kernel_process *ours = viewer->process, *its = other->process;
+    struct task_label label = {0};
+    if (ours == its || (!ours->nested && !its->nested) ||
+        (ours->pid_namespace && ours->pid_namespace == its->pid_namespace)) {
+        label.pid = (pid_t)its->journal.identity.pid;
+        label.tid = (pid_t)other->journal.identity.tid;
     }
-    return task;
+    const char *name = other->journal.identity.name;
+    snprintf(label.name, sizeof label.name, "%s", name[0] ? name : "(unknown)");
+    return label;
 }
 
-static void free_task(struct tasks *tasks, struct task *task)
+static void free_task(struct kernel_tasks *tasks, struct kernel_task *task)
 {
-    uint64_t pid = (uint64_t)task->id.pid, own_tid = (uint64_t)task->own_tid;
+    struct kernel_process *process = task->process;
+    uint64_t pid = (uint64_t)process->pid, own_tid = task->journal.identity.tid;
     if (map_get(&tasks->by_own_tid, pid, own_tid) == task)
         map_remove(&tasks->by_own_tid, pid, own_tid);
-    tasks_pass(tasks, task, task->switches.count);
-    free(task->thread);
+    journal_remove_thread(tasks->journal, &task->journal);
+    procfs_close(&task->proc);
     free(task);
+    if (--process->tasks > 0)
+        return;
+    if (map_get(&tasks->processes, pid, 0) == process)
+        map_remove(&tasks->processes, pid, 0);
+    address_space_free(&process->space);
+    journal_free_process(&process->journal);
+    free(process);
 }
 
 /* Returns whether the task is still of use. */
-static bool tidy_task(struct tasks *tasks, struct task *task, int64_t now)
+static bool tidy_task(struct kernel_tasks *tasks, struct kernel_task *task, int64_t now)
 {
     /* The record of its exit may have been lost. */
-    if (now >= tasks->probe_at && !task->ended && task->heard_at < now - PATIENCE)
-        task->ended = tgkill(task->id.pid, task->id.tid, 0) != 0 && errno == ESRCH;
-    if (tasks->keeps_history && is_traced(tasks, task))
-        return !task->ended || task->heard_at >= tasks->forgotten_until;
-    size_t unclaimed = task->thread ? 0 : count_before(task, now - PATIENCE);
-    if (unclaimed > 0) {
-        tasks_pass(tasks, task, unclaimed);
-        task->passed = 0; /* it was not a traced thread then, so nothing is lost */
-    }
-    return !task->ended || task->heard_at >= now - PATIENCE || task->switches.count > 0;
+    if (now >= tasks->probe_at && !task->ended && task->heard_at < now - JOURNAL_PATIENCE &&
+        tgkill(task->id.pid, task->id.tid, 0) != 0 && errno == ESRCH)
+        tasks_note_exit(tasks, task, now);
+    bool has_events = journal_trim(tasks->journal, &task->journal, now);
+    if (!task->ended || task->heard_at >= now - JOURNAL_PATIENCE)
+        return true;
+    if (task->process->living_tasks == 0)
+        address_space_free(&task->process->space);
+    return has_events && task->heard_at >= tasks->forgotten_until;
 }
 
-struct census {
-    ARRAY(struct task *) useless;
-    size_t ended;
-    int64_t first_end;
-};
-
-static void take_census(struct tasks *tasks, struct census *census, int64_t now)
+static void forget(struct kernel_tasks *tasks, struct kernel_task *task)
 {
-    map_for_each (entry, &tasks->latest) {
-        for (struct task *task = entry->value; task; task = task->earlier) {
-            if (!tidy_task(tasks, task, now)) {
-                *array_push(&census->useless) = task;
-            } else if (task->ended) {
-                census->ended++;
-                if (task->heard_at < census->first_end)
-                    census->first_end = task->heard_at;
-            }
-        }
-    }
-}
-
-static void forget(struct tasks *tasks, struct task *task)
-{
-    struct task *later = latest(tasks, task->id.tid);
+    struct kernel_task *later = tasks_latest(tasks, task->id.tid);
     while (later != task && later->earlier != task)
         later = later->earlier;
     if (later != task)
@@ -276,28 +247,43 @@ static void forget(struct tasks *tasks, struct task *task)
     free_task(tasks, task);
 }
 
-void tasks_tidy(struct tasks *tasks, int64_t now)
+void tasks_tidy(struct kernel_tasks *tasks, int64_t now)
 {
-    struct census census = {.first_end = now};
-    take_census(tasks, &census, now);
-    for (size_t i = 0; i < census.useless.count; i++)
-        forget(tasks, census.useless.items[i]);
-    free(census.useless.items);
+    ARRAY(struct kernel_task *) useless = {0};
+    size_t ended = 0;
+    int64_t first_end = now;
+    map_for_each (entry, &tasks->latest) {
+        for (struct kernel_task *task = entry->value; task; task = task->earlier) {
+            if (!tidy_task(tasks, task, now)) {
+                *array_push(&useless) = task;
+            } else if (task->ended) {
+                ended++;
+                first_end = task->heard_at < first_end ? task->heard_at : first_end;
+            }
+        }
+    }
+    for (size_t i = 0; i < useless.count; i++)
+        forget(tasks, useless.items[i]);
+    free(useless.items);
+    images_tidy(&tasks->images, now);
     if (now >= tasks->probe_at)
         tasks->probe_at = now + PROBE_INTERVAL;
-    /* The living come first: the older half of the ended goes next time. */
-    if (census.ended > MOST_ENDED_IN_HISTORY || tasks->room > MOST_IN_ALL / 2)
-        tasks->forgotten_until = census.first_end / 2 + now / 2;
+    /* In a flight recorder the living come first: the older half of the ended goes next time. */
+    if (tasks->journal->settings->flight &&
+        (ended > MOST_ENDED_IN_HISTORY || journal_is_crowded(tasks->journal)))
+        tasks->forgotten_until = first_end / 2 + now / 2;
 }
 
-void tasks_free(struct tasks *tasks)
+void tasks_free(struct kernel_tasks *tasks)
 {
     map_for_each (entry, &tasks->latest) {
-        for (struct task *task = entry->value, *earlier; task; task = earlier) {
+        for (struct kernel_task *task = entry->value, *earlier; task; task = earlier) {
             earlier = task->earlier;
             free_task(tasks, task);
         }
     }
     map_free(&tasks->latest);
+    map_free(&tasks->processes);
     map_free(&tasks->by_own_tid);
+    images_free(&tasks->images);
 }

@@ -1,87 +1,154 @@
 /*
- * The tasks that perf reports on, each with its latest switches. These wait here until a ring has
- * shown which traced thread the task is, and in a flight recorder until a snapshot.
+ * The processes and threads that the observer knows, and what the segments call them.
+ *
+ * Ids are reused and an exec starts a new traced process, so each struct is one life of an id: from
+ * a clone or an exec, to an exec or an exit. A life stays for a while after its end, because a ring
+ * may only then show whose it was. With whole CPUs every task on the machine is known, but only
+ * watched processes are stored: the producers, `record`'s command, and all that descends from them.
  */
 #ifndef WRITERD_KERNEL_TASKS_H
 #define WRITERD_KERNEL_TASKS_H
 
-#include "common/kinds.h"
-#include "common/map.h"
-#include "writerd/kernel/perf.h"
+#include "writerd/kernel/address_space.h"
+#include "writerd/kernel/journal.h"
+#include "writerd/kernel/procfs.h"
 
 #define BEFORE_WE_LOOKED INT64_MIN
 
-struct context_switch {
-    int64_t time;
-    pid_t by_tid; /* 0 if unknown */
-    uint16_t cpu;
-    uint8_t news; /* PERF_CAME, PERF_BLOCKED or PERF_PREEMPTED */
-    char by[TASK_NAME_SIZE];
+enum process_role {
+    ROLE_STRANGER,
+    ROLE_LAUNCHER, /* `record` itself: only the programs that it runs are watched */
+    ROLE_WATCHED,
 };
 
-/* A thread as the segments know it. */
-struct traced_thread {
-    uint64_t process;
-    uint32_t pid, tid; /* its own */
-    uint32_t number;
-    int64_t seen_at;
-    char name[TBUS_THREAD_NAME_SIZE];
-    char process_name[64];
+struct kernel_process {
+    pid_t pid, parent;
+    enum process_role role;
+    size_t tasks, living_tasks;
+    bool identified; /* the next two are known */
+    bool nested;     /* it is in a PID namespace below ours */
+    uint64_t pid_namespace;
+    int64_t claimed_at; /* when the region that it is named after was opened */
+    struct address_space space;
+    uint64_t stack_start; /* shows an exec to the /proc tier */
+    uint64_t cgroup;      /* cgroups.c's key, or 0 */
+    int64_t cgroup_read_at;
+    struct journal_process journal;
 };
 
-/* One life of a tid: from a clone or an exec, to an exec or an exit. */
-struct task {
+enum run_state {
+    RUN_UNKNOWN,
+    RUN_ON_CPU,
+    RUN_BLOCKED,
+    RUN_QUEUED, /* it waits for a CPU */
+};
+
+/* What was seen of the wait that a thread is in, or has just left. */
+struct seen_wait {
+    int64_t at; /* 0 if it has not been seen */
+    enum evidence_wait kind;
+    pid_t holder;
+    int64_t queued;      /* the thread's counter of time waited for a CPU */
+    int64_t runnable_at; /* a look found that it had been woken; or 0 */
+};
+
+/* A wait that ended with no record of its wake-up, to be divided by the thread's counters. */
+struct ended_wait {
+    int64_t until; /* 0 if there is none */
+    struct seen_wait seen;
+    int64_t off_cpu;
+    uint32_t cpu;
+};
+
+struct kernel_task {
     struct task_id id;
-    struct task *earlier; /* the life before, while it is of use */
+    struct kernel_process *process;
+    struct kernel_task *earlier; /* the life before, while it is of use */
     int64_t born_at, heard_at;
     bool ended;
-    char name[TASK_NAME_SIZE]; /* empty until it is known */
+    bool identified; /* its name and its own tid are known */
 
-    int64_t watched_at;  /* 0 if it may not be watched on every CPU */
-    bool may_be_cloning; /* a clone that was under way by then inherits nothing */
+    int64_t watched_at;    /* 0 if it may not have its perf events on every CPU */
+    bool may_be_cloning;   /* a clone that was under way by then inherits nothing */
+    int sample_watches[2]; /* the latest that sampled it, by tag */
 
-    /* For a process's first thread. */
-    bool traced;
-    bool foreign; /* it is in another PID namespace */
+    enum run_state state;
+    int64_t state_since;
+    uint32_t cpu;     /* that it ran on last */
+    uint32_t wakeups; /* since the next */
+    int64_t wakeups_since;
+    int64_t off_cpu; /* in all its ended waits together */
+    bool was_woken;  /* it is queued after a wake-up, and not after a preemption */
+    int64_t look_at; /* when looks.c has it due, or 0 */
+    int64_t looked_at;
+    struct seen_wait seen;
+    struct ended_wait ended_wait;
 
-    pid_t own_tid;                /* if the process is foreign */
-    struct traced_thread *thread; /* NULL until it is known */
-    uint64_t passed;              /* switches before the first that is held */
-    uint64_t stored;              /* switches that have been stored, or reported lost */
-    ARRAY(struct context_switch) switches;
+    /* The /proc tier's last reading. */
+    int64_t polled_at;
+    struct proc_schedstat counters;
+    uint64_t minor_faults, major_faults;
+
+    struct proc_thread proc;
+    struct journal_thread journal;
 };
 
-/* Empty when zeroed. */
-struct tasks {
+struct kernel_tasks {
+    struct journal *journal;
     struct map latest;     /* by tid */
-    struct map by_own_tid; /* those of foreign processes, by pid and own tid */
-    size_t room;           /* for switches, in all tasks together */
-    bool keeps_history;
-    int64_t forgotten_until; /* history has no task that ended before */
+    struct map processes;  /* the latest, by pid */
+    struct map by_own_tid; /* those of nested processes, by pid and own tid */
+    struct elf_images images;
+    size_t spare_descriptors; /* for files in /proc */
+    int64_t forgotten_until;  /* history has no task that ended before */
     int64_t probe_at;
 };
 
+static inline bool task_is_watched(const struct kernel_task *task)
+{
+    return task->process->role == ROLE_WATCHED;
+}
+
+/* Or NULL. */
+struct kernel_task *tasks_latest(const struct kernel_tasks *tasks, pid_t tid);
+
 /* The latest task with this id, which is added if need be. */
-struct task *tasks_meet(struct tasks *tasks, struct task_id id);
+struct kernel_task *tasks_meet(struct kernel_tasks *tasks, struct task_id id);
 
 /* The task that had this id at that time, or NULL. */
-struct task *tasks_find(const struct tasks *tasks, struct task_id id, int64_t time);
+struct kernel_task *tasks_find(const struct kernel_tasks *tasks, struct task_id id, int64_t time);
 
-/* The ended task, of no known thread, that was on this CPU at that time; or NULL. */
-struct task *tasks_find_runner(const struct tasks *tasks, uint32_t cpu, int64_t time);
+/* The latest task that this process knows by that id, or NULL. */
+struct kernel_task *tasks_find_own(const struct kernel_tasks *tasks,
+                                   const struct kernel_process *process, pid_t own_tid);
 
-/* Learns which tid the task knows itself by. */
-void tasks_translate(struct tasks *tasks, struct task *task);
+/* Begins a life. A new process has its parent's role. `parent` is zero if it is not known. */
+struct kernel_task *tasks_note_birth(struct kernel_tasks *tasks, struct task_id id,
+                                     struct task_id parent, int64_t time);
+/* Ends the life of `before`, and returns the next one. */
+struct kernel_task *tasks_note_exec(struct kernel_tasks *tasks, struct kernel_task *before,
+                                    const char *name, int64_t time);
+void tasks_note_exit(struct kernel_tasks *tasks, struct kernel_task *task, int64_t time);
+void tasks_rename(struct kernel_tasks *tasks, struct kernel_task *task, const char *name);
+void tasks_set_role(struct kernel_tasks *tasks, struct kernel_process *process,
+                    enum process_role role);
 
-/* Takes in any record but a loss. Returns the task that it is about, or NULL. */
-struct task *tasks_apply(struct tasks *tasks, const struct perf_record *record);
+/* Asks /proc, once, for its name and for the ids that it knows itself by. */
+void tasks_identify(struct kernel_tasks *tasks, struct kernel_task *task);
 
-/* Drops a task's oldest switches. Those that were not stored will be reported lost. */
-void tasks_pass(struct tasks *tasks, struct task *task, size_t count);
+/* The fields with which evidence names a task. */
+struct task_label {
+    pid_t pid, tid;
+    char name[TASK_NAME_SIZE];
+};
 
-/* Forgets what no ring will claim any more. Every ring must have been looked at lately. */
-void tasks_tidy(struct tasks *tasks, int64_t now);
+/* How the evidence of `viewer` names `other`. */
+struct task_label tasks_label(struct kernel_tasks *tasks, struct kernel_task *viewer,
+                              struct kernel_task *other);
 
-void tasks_free(struct tasks *tasks);
+/* Forgets what is of no more use. The caller holds the journal's `storing`. */
+void tasks_tidy(struct kernel_tasks *tasks, int64_t now);
+
+void tasks_free(struct kernel_tasks *tasks);
 
 #endif

@@ -1,0 +1,421 @@
+/*
+ * For test_causes.py: a program with one span, "request", that stalls in the way its argument
+ * names. Whoever else takes part emits nothing. A stall lasts until a line comes on standard input,
+ * so a test can wait for writerd to have seen it. Before each stall it prints its pid.
+ */
+#include <alloca.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <tracebus/bus.h>
+#include <unistd.h>
+
+/* It keeps its frame: it is not inlined, and the barrier after its last call is no tail call. */
+#define FRAME __attribute__((noinline)) static void
+#define BARRIER() __asm__ volatile("" ::: "memory")
+
+#define MUST(condition)         \
+    do {                        \
+        if (!(condition)) {     \
+            perror(#condition); \
+            exit(1);            \
+        }                       \
+    } while (0)
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t condition = PTHREAD_COND_INITIALIZER;
+static pthread_rwlock_t rwlock = PTHREAD_RWLOCK_INITIALIZER;
+static sem_t semaphore, has_begun;
+static int ends[2];
+static atomic_bool is_over;
+
+/* What a file must never hold: it lies on the stack of every stall. */
+static const char secret[] = "Swordfish-on-the-stack";
+
+FRAME await_line(void)
+{
+    for (char byte = 0; byte != '\n' && read(STDIN_FILENO, &byte, 1) == 1;)
+        continue;
+    is_over = true;
+}
+
+FRAME write_manifest(void)
+{
+    sem_post(&has_begun);
+    await_line();
+    BARRIER();
+}
+
+static void *janitor(void *act)
+{
+    prctl(PR_SET_NAME, "janitor");
+    ((void (*)(void))act)();
+    return NULL;
+}
+
+static pthread_t start_janitor(void (*act)(void))
+{
+    pthread_t thread;
+    MUST(pthread_create(&thread, NULL, janitor, act) == 0);
+    sem_wait(&has_begun);
+    return thread;
+}
+
+static void hold_mutex(void)
+{
+    pthread_mutex_lock(&mutex);
+    write_manifest();
+    pthread_mutex_unlock(&mutex);
+}
+
+FRAME cache_get(void)
+{
+    pthread_mutex_lock(&mutex);
+    pthread_mutex_unlock(&mutex);
+    BARRIER();
+}
+
+static void hold_special_mutex(int robustness, int protocol)
+{
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setrobust(&attributes, robustness);
+    pthread_mutexattr_setprotocol(&attributes, protocol);
+    pthread_mutex_init(&mutex, &attributes);
+    hold_mutex();
+}
+
+static void hold_robust_mutex(void)
+{
+    hold_special_mutex(PTHREAD_MUTEX_ROBUST, PTHREAD_PRIO_NONE);
+}
+
+static void hold_inheriting_mutex(void)
+{
+    hold_special_mutex(PTHREAD_MUTEX_STALLED, PTHREAD_PRIO_INHERIT);
+}
+
+static void hold_rwlock(void)
+{
+    pthread_rwlock_wrlock(&rwlock);
+    write_manifest();
+    pthread_rwlock_unlock(&rwlock);
+}
+
+FRAME read_table(void)
+{
+    pthread_rwlock_rdlock(&rwlock);
+    pthread_rwlock_unlock(&rwlock);
+    BARRIER();
+}
+
+static void signal_condition(void)
+{
+    write_manifest();
+    pthread_mutex_lock(&mutex);
+    pthread_cond_signal(&condition);
+    pthread_mutex_unlock(&mutex);
+}
+
+FRAME await_condition(void)
+{
+    pthread_mutex_lock(&mutex);
+    while (!is_over)
+        pthread_cond_wait(&condition, &mutex);
+    pthread_mutex_unlock(&mutex);
+    BARRIER();
+}
+
+static void post_semaphore(void)
+{
+    write_manifest();
+    sem_post(&semaphore);
+}
+
+FRAME take_permit(void)
+{
+    sem_wait(&semaphore);
+    BARRIER();
+}
+
+static void answer(void)
+{
+    write_manifest();
+    MUST(write(ends[1], "", 1) == 1);
+}
+
+static void answer_on_pipe(void)
+{
+    MUST(pipe(ends) == 0);
+    answer();
+}
+
+static void answer_on_loopback(void)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    socklen_t size = sizeof address;
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    ends[0] = socket(AF_INET, SOCK_STREAM, 0);
+    MUST(bind(listener, (struct sockaddr *)&address, size) == 0 && listen(listener, 1) == 0);
+    MUST(getsockname(listener, (struct sockaddr *)&address, &size) == 0);
+    MUST(connect(ends[0], (struct sockaddr *)&address, size) == 0);
+    ends[1] = accept(listener, NULL, NULL);
+    answer();
+}
+
+FRAME read_reply(void)
+{
+    char byte;
+    MUST(read(ends[0], &byte, 1) == 1);
+}
+
+FRAME poll_reply(void)
+{
+    MUST(poll(&(struct pollfd){.fd = ends[0], .events = POLLIN}, 1, -1) == 1);
+}
+
+/* Its frame is larger than any copy of the stack. */
+FRAME read_into_large_buffer(void)
+{
+    char buffer[100000];
+    MUST(read(ends[0], buffer, sizeof buffer) == 1);
+}
+
+/* Only the frame pointer leads out of its frame, and /proc does not give that register. */
+FRAME read_into_alloca(void)
+{
+    static volatile size_t size = 1000;
+    MUST(read(ends[0], alloca(size), size) == 1);
+}
+
+FRAME back_off(void)
+{
+    while (!is_over)
+        usleep(30000);
+    BARRIER();
+}
+
+FRAME time_out(void)
+{
+    MUST(pipe(ends) == 0);
+    while (!is_over)
+        poll(&(struct pollfd){.fd = ends[0], .events = POLLIN}, 1, 30);
+    BARRIER();
+}
+
+FRAME join_worker(void)
+{
+    pthread_join(start_janitor(write_manifest), NULL);
+    BARRIER();
+}
+
+static pid_t start_child(const char *locked_file)
+{
+    char byte;
+    MUST(pipe(ends) == 0);
+    pid_t child = fork();
+    if (child == 0) {
+        prctl(PR_SET_NAME, "janitor");
+        MUST(!locked_file || flock(open(locked_file, O_RDONLY), LOCK_EX) == 0);
+        MUST(write(ends[1], "", 1) == 1);
+        write_manifest();
+        _exit(0);
+    }
+    MUST(read(ends[0], &byte, 1) == 1);
+    return child;
+}
+
+FRAME reap_child(void)
+{
+    start_child(NULL);
+    MUST(wait(NULL) > 0);
+}
+
+FRAME lock_file(void)
+{
+    char path[] = "/tmp/tracebus-lock-XXXXXX";
+    int fd = mkstemp(path);
+    pid_t child = start_child(path);
+    MUST(flock(fd, LOCK_EX) == 0 && unlink(path) == 0 && waitpid(child, NULL, 0) == child);
+}
+
+FRAME be_stopped(void)
+{
+    MUST(raise(SIGSTOP) == 0);
+}
+
+static int compare_keys(const void *a, const void *b)
+{
+    for (volatile int i = 0; i < 20000; i++)
+        continue;
+    return *(const int *)a - *(const int *)b;
+}
+
+FRAME sort_keys(void)
+{
+    for (int keys[] = {5, 3, 8, 1, 9, 2}; !is_over;)
+        qsort(keys, sizeof keys / sizeof *keys, sizeof *keys, compare_keys);
+    BARRIER();
+}
+
+static void sort_in_handler(int signal)
+{
+    sort_keys();
+    BARRIER();
+}
+
+FRAME take_signal(void)
+{
+    signal(SIGUSR1, sort_in_handler);
+    MUST(raise(SIGUSR1) == 0);
+}
+
+FRAME make_keys(void)
+{
+    static char keys[1 << 20];
+    while (!is_over)
+        MUST(getrandom(keys, sizeof keys, 0) > 0);
+}
+
+FRAME grow_arena(void)
+{
+    const size_t size = 8 << 20;
+    while (!is_over) {
+        volatile char *arena =
+            mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        madvise((void *)arena, size, MADV_NOHUGEPAGE);
+        for (size_t i = 0; i < size; i += 4096)
+            arena[i] = 1;
+        munmap((void *)arena, size);
+    }
+}
+
+static void *echo(void *pipes)
+{
+    for (char byte; read(((int *)pipes)[0], &byte, 1) == 1;)
+        MUST(write(((int *)pipes)[3], &byte, 1) == 1);
+    return NULL;
+}
+
+/* It switches as fast as it can, and then waits for a mutex. */
+FRAME chatter(void)
+{
+    static int pipes[4];
+    pthread_t partner;
+    MUST(pipe(pipes) == 0 && pipe(pipes + 2) == 0);
+    MUST(pthread_create(&partner, NULL, echo, pipes) == 0);
+    char byte = 0;
+    for (int i = 0; i < 10000; i++)
+        MUST(write(pipes[1], &byte, 1) == 1 && read(pipes[2], &byte, 1) == 1);
+    cache_get();
+    BARRIER();
+}
+
+static void *doze(void *unused)
+{
+    usleep(1500);
+    return NULL;
+}
+
+/* Threads whose stacks are unmapped as soon as they end, and children that exec or exit at once. */
+FRAME churn(void)
+{
+    const size_t size = 1 << 20;
+    for (int round = 0; !is_over; round++) {
+        void *stack = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        pthread_attr_t attributes;
+        pthread_t thread;
+        pthread_attr_init(&attributes);
+        pthread_attr_setstack(&attributes, stack, size);
+        MUST(pthread_create(&thread, &attributes, doze, NULL) == 0);
+        pthread_join(thread, NULL);
+        pthread_attr_destroy(&attributes);
+        munmap(stack, size);
+        pid_t child = fork();
+        if (child == 0) {
+            doze(NULL);
+            if (round % 2)
+                execlp("sleep", "sleep", "0.001", (char *)NULL);
+            _exit(0);
+        }
+        MUST(waitpid(child, NULL, 0) == child);
+    }
+}
+
+static const struct stall {
+    const char *name;
+    void (*stall)(void);
+    void (*janitor)(void);
+} stalls[] = {
+    {"mutex", cache_get, hold_mutex},
+    {"robust", cache_get, hold_robust_mutex},
+    {"inheriting", cache_get, hold_inheriting_mutex},
+    {"rwlock", read_table, hold_rwlock},
+    {"condition", await_condition, signal_condition},
+    {"semaphore", take_permit, post_semaphore},
+    {"pipe", read_reply, answer_on_pipe},
+    {"socket", read_reply, answer_on_loopback},
+    {"poll", poll_reply, answer_on_pipe},
+    {"large", read_into_large_buffer, answer_on_pipe},
+    {"alloca", read_into_alloca, answer_on_pipe},
+    {"sleep", back_off, write_manifest},
+    {"timeout", time_out, write_manifest},
+    {"join", join_worker},
+    {"child", reap_child},
+    {"flock", lock_file},
+    {"stop", be_stopped},
+    {"compute", sort_keys, write_manifest},
+    {"handler", take_signal, write_manifest},
+    {"syscall", make_keys, write_manifest},
+    {"faults", grow_arena, write_manifest},
+    {"chatter", chatter, hold_mutex},
+    {"churn", churn, write_manifest},
+};
+
+FRAME serve(const struct stall *stall)
+{
+    volatile char on_stack[sizeof secret];
+    for (size_t i = 0; i < sizeof secret; i++)
+        on_stack[i] = secret[i];
+    TBUS_SCOPE("request", TBUS_STR("stall", stall->name));
+    stall->stall();
+    (void)on_stack[0];
+}
+
+int main(int argc, char **argv)
+{
+    MUST(tbus_open(NULL) == 0);
+    sem_init(&semaphore, 0, 0);
+    sem_init(&has_begun, 0, 0);
+    for (int i = 1; i < argc; i++) {
+        const struct stall *stall = stalls;
+        while (strcmp(stall->name, argv[i]) != 0)
+            MUST(++stall < stalls + sizeof stalls / sizeof *stalls);
+        is_over = false;
+        pthread_mutex_init(&mutex, NULL);
+        pthread_t thread = stall->janitor ? start_janitor(stall->janitor) : 0;
+        printf("%d\n", getpid());
+        fflush(stdout);
+        serve(stall);
+        if (stall->janitor)
+            pthread_join(thread, NULL);
+    }
+    TBUS_TRIGGER("done");
+    return 0;
+}

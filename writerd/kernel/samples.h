@@ -1,0 +1,22 @@
+/* The stacks of running threads: at a steady rate of CPU time, and at page faults. */
+#ifndef WRITERD_KERNEL_SAMPLES_H
+#define WRITERD_KERNEL_SAMPLES_H
+
+#include "writerd/kernel/kallsyms.h"
+#include "writerd/kernel/tasks.h"
+
+struct samples {
+    struct kernel_tasks *tasks;
+    struct kallsyms *kallsyms;
+    int64_t period;
+    bool sees_kernel;
+};
+
+/* Samples the thread, and whatever it starts from now on. Returns 0 or -errno. */
+int samples_watch(const struct samples *samples, struct perf *perf, pid_t tid);
+
+/* Takes a sample with TAG_CLOCK or TAG_FAULT. */
+void samples_take(const struct samples *samples, struct kernel_task *task,
+                  const struct perf_record *record);
+
+#endif
