@@ -25,21 +25,33 @@ static void point_into_text(struct field_list *list)
     }
 }
 
+/* Returns whether it added text, which the value does not point to yet. */
+static bool add_value(struct field_list *list, const struct tbus_field_value *value)
+{
+    if (field_list_find(list, value->name))
+        return false;
+    *array_push(&list->values) = *value;
+    if (value->data)
+        buffer_append(&list->text, value->data, value->size);
+    return value->data;
+}
+
 void field_list_add(struct field_list *list, const struct tbus_event *event)
 {
     bool added_text = false;
     for (uint32_t i = 0; event && i < event->site->field_count; i++) {
         struct tbus_field_value value = tbus_event_field(event, i);
-        if (field_list_find(list, value.name))
-            continue;
-        *array_push(&list->values) = value;
-        if (value.data) {
-            buffer_append(&list->text, value.data, value.size);
-            added_text = true;
-        }
+        added_text |= add_value(list, &value);
     }
     if (added_text)
         point_into_text(list);
+}
+
+void field_list_merge(struct field_list *list, const struct field_list *more)
+{
+    for (size_t i = 0; i < more->values.count; i++)
+        add_value(list, &more->values.items[i]);
+    point_into_text(list);
 }
 
 void field_list_clear(struct field_list *list)
@@ -55,17 +67,19 @@ void field_list_free(struct field_list *list)
     *list = (struct field_list){0};
 }
 
-/* Decimal, or hexadecimal after 0x. A leading zero does not mean octal. */
+/* Decimal, or hexadecimal after 0x or x. A leading zero does not mean octal. */
 static bool parse_integer(const char *text, __int128 *integer)
 {
     bool negative = *text == '-';
     text += negative || *text == '+';
     char *end;
     errno = 0;
-    *integer = strtoull(text, &end, strncasecmp(text, "0x", 2) == 0 ? 16 : 10);
+    bool hex = *text == 'x' || strncasecmp(text, "0x", 2) == 0;
+    text += *text == 'x';
+    *integer = strtoull(text, &end, hex ? 16 : 10);
     if (negative)
         *integer = -*integer;
-    return isdigit((unsigned char)*text) && !*end && !errno;
+    return isxdigit((unsigned char)*text) && !*end && !errno;
 }
 
 struct field_condition field_condition_of(const char *name, const char *value)

@@ -13,6 +13,7 @@ struct field_list {
 
 /* Copies the fields of an event, which may be NULL. Of two with one name, the earlier stays. */
 void field_list_add(struct field_list *list, const struct tbus_event *event);
+void field_list_merge(struct field_list *list, const struct field_list *more);
 
 /* NULL if there is none of that name. */
 const struct tbus_field_value *field_list_find(const struct field_list *list, const char *name);

@@ -214,6 +214,17 @@ int input_new(struct input **result, const struct input_config *config)
     return 0;
 }
 
+int input_again(struct input **input, const struct input *first, const struct input_config *config)
+{
+    struct input_config silent = *config;
+    silent.report = NULL;
+    silent.progress = NULL;
+    int error = input_new(input, &silent);
+    if (!error && (first->from > INT64_MIN || first->to < INT64_MAX))
+        input_set_window(*input, first->from, first->to);
+    return error;
+}
+
 const struct input_config *input_config(const struct input *input)
 {
     return &input->config;

@@ -48,11 +48,14 @@ struct input;
 int input_new(struct input **input, const struct input_config *config);
 void input_free(struct input *input);
 
-/*
- * For another pass over the same files: copy this, change it, and call input_new(). Sites, threads
- * and their indexes belong to one input. Process ids and thread numbers hold for all.
- */
 const struct input_config *input_config(const struct input *input);
+
+/*
+ * Opens another pass over the files and the window of `first`, with a changed copy of its config,
+ * whose callbacks are left out. Sites, threads and their indexes belong to one input. Process ids
+ * and thread numbers hold for all.
+ */
+int input_again(struct input **input, const struct input *first, const struct input_config *config);
 
 /* Limits the input to from <= ts <= to. Call it before the first event. */
 void input_set_window(struct input *input, int64_t from, int64_t to);

@@ -163,7 +163,7 @@ static inline bool knows_switches(const struct span_stack *stack, const struct s
 {
     if (!stack->task)
         return stack->thread && status_knows_switches(stack->thread, span->start);
-    return stack->process->has_switches && !span->holds_loss &&
+    return stack->process->has_exact_switches && !span->holds_loss &&
            stack->switches_unknown_until < span->start &&
            (!stack->thread ||
             status_knows_switches(stack->thread, at_least(stack->moved_at, span->start)));
@@ -319,7 +319,7 @@ static inline struct open_span *push_span(struct span_run *run, struct thread_mo
     open->namesake = find_name(run, stack, name);
     span->recurs_in = open->namesake && !open->namesake->crossed ? &open->namesake->span : NULL;
     span->user = NULL;
-    span->user_time = 0;
+    memset(span->user_numbers, 0, sizeof span->user_numbers);
     span->suspended = stack->suspended;
     span->flaws = 0;
     span->interleaved = false;

@@ -18,7 +18,7 @@
 #include "libanalysis/spans.h"
 
 struct process_model {
-    bool has_switches;
+    bool has_switches, has_exact_switches;
     bool stamps_indexed;  /* its open spans are all in `by_stamp` */
     uint64_t task_losses; /* on threads that run tasks, and so perhaps in any task */
 };
@@ -186,7 +186,7 @@ static inline void status_note_running(struct span_run *run, struct thread_model
 
 static inline bool status_knows_switches(const struct thread_model *thread, int64_t since)
 {
-    return thread->process->has_switches && thread->status.switches_unknown_until < since;
+    return thread->process->has_exact_switches && thread->status.switches_unknown_until < since;
 }
 
 static inline bool run_selects(const struct span_run *run, const struct tbus_event *event)

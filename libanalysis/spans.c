@@ -211,8 +211,10 @@ static void note_loss(struct span_run *run, struct thread_model *thread,
 static void pass_on(struct span_run *run, const struct thread_model *thread,
                     const struct tbus_event *event)
 {
-    if (run->consumer.event && !run->early &&
-        (event->kind == TBUS_KIND_LOST || run_selects(run, event)))
+    if (!run->consumer.event || run->early)
+        return;
+    if (run_selects(run, event) || event->kind == TBUS_KIND_LOST ||
+        (event->site->evidence && run->consumer.hears_all_evidence))
         run->consumer.event(run->consumer.context, event, thread->stack->inside);
 }
 

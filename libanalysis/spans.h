@@ -43,7 +43,7 @@ struct span {
     const struct span *parent;            /* the innermost of those that is still open, or NULL */
     struct span *recurs_in;               /* the innermost of those that has its name, or NULL */
     void *user;                           /* these two are the consumer's, and start as zero */
-    int64_t user_time;
+    int64_t user_numbers[3];
 
     /* Known when it closes; for a backdated span, when it is opened. */
     int64_t end;
@@ -97,6 +97,7 @@ struct span_consumer {
      * complete, and the spans that a thread leaves open are closed only at the end of the input.
      */
     bool spans_outlive_threads;
+    bool hears_all_evidence; /* whatever names the filter selects */
     /* If set, it points to the run while that lasts, for the functions below. */
     struct span_run **run;
 };

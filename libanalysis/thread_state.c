@@ -327,6 +327,10 @@ void status_note_switch(struct span_run *run, struct thread_model *thread,
         switch_out(run, thread, event);
     if (run->consumer.interval || event->site->evidence)
         evidence_read_switch(&status->current, event);
+    if (is_estimate(event))
+        status->switches_unknown_until = event->ts;
+    else
+        thread->process->has_exact_switches = true;
     status->has_switched = true;
     status->last_seen = status->last_switch = event->ts;
 }

@@ -9,7 +9,6 @@
 #include "tools/moment.h"
 #include "tools/values.h"
 
-#define LONGEST_UPTIME (1000000000 * SECOND) /* 31 years: a later time is on the wall clock */
 #define PROGRESS_DELAY (500 * MILLISECOND)
 #define PROGRESS_INTERVAL (100 * MILLISECOND)
 
@@ -62,14 +61,6 @@ static void show_progress(void *context, const struct tbus_reader_totals *totals
     say_progress(line);
 }
 
-static int64_t add_clamped(int64_t a, int64_t b)
-{
-    int64_t sum;
-    if (__builtin_add_overflow(a, b, &sum))
-        return b < 0 ? INT64_MIN : INT64_MAX;
-    return sum;
-}
-
 static bool looks_like_seconds(const struct tbus_reader_totals *totals, int64_t time)
 {
     return time > 0 && time < totals->first && time >= totals->first / SECOND &&
@@ -84,21 +75,23 @@ static int64_t resolve_time(const struct command_input *command, const char *tex
     struct moment moment;
     if (!text || !parse_moment(text, &moment))
         return otherwise;
-    switch (moment.base) {
-    case MOMENT_START:
-        return add_clamped(totals->first, moment.nanoseconds);
-    case MOMENT_END:
-        return add_clamped(totals->last, moment.nanoseconds);
-    case MOMENT_WALL:
+    struct covered_time covered = {totals->first, totals->last,
+                                   timeline_to_wall(reader, totals->first),
+                                   timeline_to_wall(reader, totals->last)};
+    const char *remedy = resolve_moment(&moment, &covered);
+    if (remedy)
+        die(STATUS_USAGE, "cannot use the time '%s': %s", text, remedy);
+    if (moment.base == MOMENT_WALL)
         return timeline_from_wall(reader, moment.nanoseconds);
-    case MOMENT_CLOCK:
-        break;
-    }
-    if (moment.nanoseconds > LONGEST_UPTIME)
-        return timeline_from_wall(reader, moment.nanoseconds);
-    if (!command->quiet && looks_like_seconds(totals, moment.nanoseconds))
+    if (!command->quiet && moment.doubt == DOUBT_UNIT &&
+        looks_like_seconds(totals, moment.nanoseconds))
         say("warning: the time %s counts nanoseconds; for seconds, write %s.0", text, text);
     return moment.nanoseconds;
+}
+
+int64_t input_time(const struct input *input, const char *text)
+{
+    return resolve_time(input_config(input)->context, text, INT64_MIN);
 }
 
 static void set_window(const struct command_input *command, const struct input_settings *settings)
@@ -107,7 +100,8 @@ static void set_window(const struct command_input *command, const struct input_s
     int64_t to = resolve_time(command, settings->to, INT64_MAX);
     if (settings->last) {
         int64_t end = settings->to ? to : tbus_reader_totals(input_reader(command->input))->last;
-        from = add_clamped(end, -settings->last);
+        if (__builtin_sub_overflow(end, settings->last, &from))
+            from = INT64_MIN;
     }
     if (from > to)
         die(STATUS_USAGE, "--from %s is later than --to %s; swap them", settings->from,
@@ -167,6 +161,14 @@ struct input *input_open(const struct input_settings *settings, char *const *pat
     return command->input;
 }
 
+void say_losses(const struct loss_summary *losses, enum tbus_timebase clock, const char *effect)
+{
+    if (losses->count > 0)
+        say("%s%s events were lost between %s and %s; %s", losses->unknown ? "more than " : "",
+            count_text(losses->events).text, time_text(losses->from, clock).text,
+            time_text(losses->to, clock).text, effect);
+}
+
 enum exit_status input_close(struct input *input)
 {
     struct command_input *command = input_config(input)->context;
@@ -175,7 +177,8 @@ enum exit_status input_close(struct input *input)
     bool damaged = totals->damaged_blocks > 0 || refused_loss;
     say_progress(NULL);
     if (refused_loss && !command->quiet)
-        say("--strict: %s%s events were lost; record with a larger --ring-size or --on-full wait",
+        say("--strict: %s%s events were lost; where dump says that the ring was full, record with "
+            "a larger --ring-size or --on-full wait",
             totals->unknown_losses ? "more than " : "", count_text(totals->lost).text);
     input_free(input);
     free(command);

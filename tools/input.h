@@ -6,6 +6,7 @@
 #include "common/options.h"
 #include "libanalysis/fields.h"
 #include "libanalysis/input.h"
+#include "libanalysis/losses.h"
 
 /* The options that reading commands share. Zero is the default. */
 struct input_settings {
@@ -26,11 +27,23 @@ struct input_settings {
 
 extern const struct option_spec input_options[];
 
+/* --kernel, for commands that leave the evidence out by default. It too sets input_settings. */
+extern const struct option_spec kernel_options[];
+
+/* Checks a time as --from takes it, and keeps the text for input_time(). */
+void option_moment(const struct option_spec *spec, const char *text, void *target);
+
 /* Adds FIELD=VALUE to a condition_list. */
 void option_where(const struct option_spec *spec, const char *text, void *target);
 
 /* Exits with a message if there is no path, or none can be read. Shows progress on a terminal. */
 struct input *input_open(const struct input_settings *settings, char *const *paths, int path_count);
+
+/* Such a time on the clock of an input from input_open(). Exits if it is ambiguous. */
+int64_t input_time(const struct input *input, const char *text);
+
+/* For a format that has no place for losses: says when there were any, and what follows. */
+void say_losses(const struct loss_summary *losses, enum tbus_timebase clock, const char *effect);
 
 /* Returns STATUS_DAMAGED if input was damaged or, with --strict, events were lost. */
 enum exit_status input_close(struct input *input);

@@ -9,12 +9,13 @@
 typedef __typeof__((struct input_settings){0}.offsets) offset_list;
 typedef __typeof__((struct input_settings){0}.symbol_folders) folder_list;
 
-static void option_moment(const struct option_spec *spec, const char *text, void *target)
+void option_moment(const struct option_spec *spec, const char *text, void *target)
 {
     if (!parse_moment(text, &(struct moment){0}))
         option_refuse(spec, text,
                       "give a time as dump prints it, +1.5s from the start, -1.5s from the end, "
-                      "or a date such as 2026-01-31T12:00:05Z");
+                      "or a date such as 2026-01-31T12:00:05Z, with the year first or the month by "
+                      "name, and a zone such as +01:00");
     *(const char **)target = text;
 }
 
@@ -96,5 +97,11 @@ const struct option_spec input_options[] = {
     {"symbols", "DIR", "also look here for binaries and debug files", option_folder,
      SETTING(symbol_folders)},
     {"strict", NULL, "exit with 3 also if events were lost", option_flag, SETTING(strict)},
+    {0},
+};
+
+const struct option_spec kernel_options[] = {
+    {"kernel", NULL, "also use the kernel's evidence: switches, samples, waits", option_flag,
+     SETTING(evidence)},
     {0},
 };

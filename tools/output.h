@@ -13,7 +13,6 @@
 
 #include "common/escape.h"
 #include "common/number.h"
-#include "tools/input.h"
 
 struct output {
     char *start, *at, *end;

@@ -1,6 +1,6 @@
 #include "tools/values.h"
 
-#include "common/kinds.h"
+#include "libanalysis/spans.h"
 
 #include <math.h>
 
@@ -19,6 +19,7 @@ static const struct loss_words {
     [TBUS_LOSS_UNKEPT] = {"unkept",
                           "context switches that are older than the history, or not in the input"},
     [TBUS_LOSS_DISK_FULL] = {"disk_full", "writerd left the rest of the disk free"},
+    [TBUS_LOSS_OMITTED] = {"omitted", "left out on purpose by --keep-slow"},
     [TBUS_LOSS_EVICTED] = {"evicted",
                            "its process died, and its memory was freed before writerd stored them"},
 };
@@ -26,6 +27,15 @@ static const struct loss_words {
 const char *kind_name(enum tbus_kind kind)
 {
     return tbus_kind_traits(kind)->name;
+}
+
+const char *flaw_name(unsigned flaws)
+{
+    if (flaws & SPAN_NO_BEGIN)
+        return flaws & SPAN_NO_END ? "no begin, no end" : "no begin";
+    if (flaws & SPAN_NO_END)
+        return "no end";
+    return flaws & SPAN_DOUBTFUL ? "may be halves of two spans" : "cut by the window";
 }
 
 const char *loss_name(enum tbus_loss reason)
@@ -117,11 +127,36 @@ char *put_json_f64(char *at, double value)
     return put_text(put_f64(put_text(at, "\""), value), "\"");
 }
 
+char *double_quotes(char *start, char *end)
+{
+    size_t quotes = 0;
+    for (const char *at = start; at < end; at++)
+        quotes += *at == '"';
+    char *new_end = end + quotes;
+    for (char *to = new_end; to > end;) {
+        *--to = *--end;
+        if (*end == '"')
+            *--to = '"';
+    }
+    return new_end;
+}
+
+char *put_id_key(char *at, uint64_t id)
+{
+    *at++ = 'x';
+    for (int shift = 60; shift >= 0; shift -= 4)
+        *at++ = "0123456789abcdef"[id >> shift & 15];
+    return at;
+}
+
 char *put_json_id(char *at, uint64_t id)
 {
     at = put_u64(put_text(at, ",\"id\":"), id);
+    if (!(id >> 53))
+        return at;
     /* Readers that turn numbers into doubles would confuse it with its neighbours. */
-    return id >> 53 ? put_text(put_u64(put_text(at, ",\"id_text\":\""), id), "\"") : at;
+    at = put_u64(put_text(at, ",\"id_text\":\""), id);
+    return put_text(put_id_key(put_text(at, "\",\"id_key\":\""), id), "\"");
 }
 
 char *put_process_id(char *at, const struct tbus_process *process)

@@ -12,6 +12,9 @@
 /* "mark", "flow_begin" */
 const char *kind_name(enum tbus_kind kind);
 
+/* The worst of a span's flaws, of which it must have one: "no end". */
+const char *flaw_name(unsigned flaws);
+
 /* One word for scripts, such as "full", and a phrase for people. */
 const char *loss_name(enum tbus_loss reason);
 const char *loss_description(enum tbus_loss reason);
@@ -44,7 +47,13 @@ char *spell_value(const struct tbus_field_value *value,
 /* A number, or a string for NaN and the infinities. */
 char *put_json_f64(char *at, double value);
 
-/* The members `id` and, if large, `id_text`, each after a comma. Needs 2 * NUMBER_ROOM. */
+/* Doubles the quotes in JSON, which is all that a quoted CSV cell needs. There must be room. */
+char *double_quotes(char *start, char *end);
+
+/* An id as text that no data tool takes for a number: "x00000000000004d2". */
+char *put_id_key(char *at, uint64_t id);
+
+/* `id` and, if it is large, `id_text` and `id_key`, each after a comma. Needs 3 * NUMBER_ROOM. */
 char *put_json_id(char *at, uint64_t id);
 
 /* The opaque ids, "9f2c" and "9f2c.2", without quotes. */

@@ -1,0 +1,30 @@
+/* What was lost in an input or a window, summed up. */
+#ifndef LIBANALYSIS_LOSSES_H
+#define LIBANALYSIS_LOSSES_H
+
+#include "libsegment/reader/timeline.h"
+
+/* Empty when zeroed. */
+struct loss_summary {
+    uint64_t events;   /* in the losses of known size */
+    uint64_t count;    /* of losses */
+    uint64_t unknown;  /* those of unknown size */
+    int64_t from, to;  /* from the start of the first to the end of the last */
+    uint64_t switches; /* and other evidence; they are in none of the above */
+};
+
+static inline void loss_summary_add(struct loss_summary *summary, const struct tbus_event *loss)
+{
+    bool counted = loss->as.lost.count != TBUS_COUNT_UNKNOWN;
+    if (timeline_loses_evidence(loss)) {
+        summary->switches += counted ? loss->as.lost.count : 1;
+        return;
+    }
+    if (summary->count++ == 0 || loss->as.lost.start < summary->from)
+        summary->from = loss->as.lost.start;
+    summary->to = loss->ts;
+    summary->events += counted ? loss->as.lost.count : 0;
+    summary->unknown += !counted;
+}
+
+#endif
