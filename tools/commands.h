@@ -9,6 +9,7 @@ int merge_main(int argc, char **argv);
 int verify_main(int argc, char **argv);
 
 int export_main(int argc, char **argv);
+int spans_main(int argc, char **argv);
 int stats_main(int argc, char **argv);
 int explain_main(int argc, char **argv);
 

@@ -16,9 +16,11 @@ static const struct command {
 } commands[] = {
     {"record", record_main, "run a command and record its events"},
     {"dump", dump_main, "print events as text, JSON lines or CSV"},
-    {"export", export_main, "write a trace for Perfetto, CTF readers or a flame graph"},
+    {"export", export_main,
+     "write a trace for Perfetto, OpenTelemetry, CTF readers or a flame graph"},
     {"merge", merge_main, "copy events into new segments"},
     {"verify", verify_main, "check segments, and count events, losses and damage"},
+    {"spans", spans_main, "list spans and flows, a row each"},
     {"stats", stats_main, "count and time spans and flows, with percentiles"},
     {"explain", explain_main, "say why the slowest spans or flows of a name were slow"},
     {"status", status_main, "show the daemon and the processes on a bus"},

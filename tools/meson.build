@@ -5,6 +5,7 @@ tool_sources = files(
   'moment.c',
   'output.c',
   'stack_text.c',
+  'thread_labels.c',
   'values.c',
   'verify.c',
 )
@@ -14,9 +15,10 @@ subdir('export')
 subdir('live')
 subdir('merge')
 subdir('record')
+subdir('spans')
 subdir('stats')
 
-tool_needs = [control, analysis]
+tool_needs = [threads, control, analysis]
 
 # All but main(), so that unit tests can link it too.
 tools = declare_dependency(

@@ -68,15 +68,17 @@ class Formats(DumpTest):
             ['counter', 'load', '-Infinity', {}],
             ['async_begin', 'io', 7, {}],
             ['async_end', 'io', 7, {}],
-            ['flow_begin', 'request', BIG_ID, str(BIG_ID), {}],
-            ['flow_step', 'request', BIG_ID, str(BIG_ID), {}],
-            ['flow_end', 'request', BIG_ID, str(BIG_ID), {}],
+            ['flow_begin', 'request', BIG_ID, str(BIG_ID), f'x{BIG_ID:016x}', {}],
+            ['flow_step', 'request', BIG_ID, str(BIG_ID), f'x{BIG_ID:016x}', {}],
+            ['flow_end', 'request', BIG_ID, str(BIG_ID), f'x{BIG_ID:016x}', {}],
         ])
 
     def test_csv_says_what_jsonl_says(self):
         self.record(SPECIMENS, 'kinds')
         for row, event in zip(self.rows(), self.events(*OWN), strict=True):
             self.assertEqual(parse_json(row.pop('fields')), event.pop('fields'))
+            if 'id' in event:
+                event['id_key'] = f'x{event["id"]:016x}'
             self.assertEqual({key: cell.lstrip("'") for key, cell in row.items() if cell != ''},
                              {key: str(value) for key, value in event.items() if key != 'id_text'})
 

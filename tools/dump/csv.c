@@ -1,42 +1,18 @@
-/* dump --format csv: the same columns for every kind, and the fields as JSON in the last one. */
-#include <inttypes.h>
-
+/* dump --format csv: the same columns for every kind, and the fields as JSON in one of them. */
 #include "tools/dump/dump.h"
 #include "tools/values.h"
 
 static void start(struct dump *dump)
 {
-    output_text(&dump->out, "ts,host,process,thread,pid,tid,process_name,thread_name,cpu,kind,name,"
-                            "start,dur,value,id,preempted,count,reason,trigger,frames,fields\n");
+    output_text(&dump->out,
+                "ts,host,process,thread,pid,tid,process_name,thread_name,cpu,kind,name,"
+                "start,dur,value,id,preempted,count,reason,trigger,frames,fields,id_key\n");
 }
 
 static void label_thread(struct dump *dump, const struct tbus_thread *thread,
                          struct thread_labels *labels)
 {
-    const struct tbus_process *process = thread->process;
-    label_printf(&labels->ids, ",");
-    label_escape(&labels->ids, put_csv, process->host);
-    label_printf(&labels->ids, ",%s,%s,%" PRIu32 ",%" PRIu32 ",", process_id_text(process).text,
-                 thread_id_text(thread).text, process->pid, thread->tid);
-    label_escape(&labels->names, put_csv, process->name);
-    label_printf(&labels->names, ",");
-    label_escape(&labels->names, put_csv, thread->name);
-    label_printf(&labels->names, ",");
-}
-
-/* Doubles the quotes in JSON, which is all that a quoted cell needs. The text must have room. */
-static char *double_quotes(char *start, char *end)
-{
-    size_t quotes = 0;
-    for (const char *at = start; at < end; at++)
-        quotes += *at == '"';
-    char *new_end = end + quotes;
-    for (char *to = new_end; to > end;) {
-        *--to = *--end;
-        if (*end == '"')
-            *--to = '"';
-    }
-    return new_end;
+    label_csv_thread(&labels->ids, thread);
 }
 
 static void label_site(struct dump *dump, const struct tbus_event *event,
@@ -59,7 +35,7 @@ static char *put_counter(char *at, const struct tbus_event *event)
 
 static char *put_loss(char *at, const struct tbus_event *event)
 {
-    at = put_text(at, ",,,,,");
+    at = put_text(put_i64(at, event->as.lost.start), ",,,,,");
     if (event->as.lost.count != TBUS_COUNT_UNKNOWN)
         at = put_u64(at, event->as.lost.count);
     return put_text(put_text(put_text(at, ","), loss_name(event->as.lost.reason)), ",");
@@ -99,7 +75,6 @@ static char *put_line(struct dump *dump, char *at, const struct line *line)
 {
     const struct tbus_event *event = line->event;
     at = put_label(put_i64(at, event->ts), &line->thread->ids);
-    at = put_label(at, &line->thread->names);
     if (event->cpu >= 0)
         at = put_u64(at, (uint64_t)event->cpu);
     at = put_operands(put_label(at, &line->site->title), event);
@@ -108,7 +83,10 @@ static char *put_line(struct dump *dump, char *at, const struct line *line)
     /* There is room to double the quotes: \"" is shorter than the longest escape. */
     char *fields = put_text(at, "\"");
     bool any_cut = false;
-    return put_text(double_quotes(fields, put_json_fields(fields, line, &any_cut)), "\"\n");
+    at = put_text(double_quotes(fields, put_json_fields(fields, line, &any_cut)), "\",");
+    if (tbus_kind_traits(event->kind)->operands == TBUS_OPERANDS_ID)
+        at = put_id_key(at, event->as.id);
+    return put_text(at, "\n");
 }
 
 const struct dump_format dump_csv = {

@@ -17,7 +17,7 @@ struct dump_settings {
     struct input_settings input;
 };
 
-struct known_thread {
+struct labelled_thread {
     struct thread_labels labels;
     size_t room;
     /* What the labels were made from: slots are reused, and names change. */
@@ -27,7 +27,7 @@ struct known_thread {
     char *name;
 };
 
-struct known_site {
+struct labelled_site {
     struct site_labels labels;
     size_t room; /* 0 until it has labels */
     uint32_t field_count;
@@ -36,8 +36,8 @@ struct known_site {
 struct printer {
     struct dump dump;
     const struct dump_format *format;
-    struct known_thread *threads; /* by slot */
-    struct known_site *sites;     /* by index */
+    struct labelled_thread *threads; /* by slot */
+    struct labelled_site *sites;     /* by index */
     size_t thread_capacity, site_capacity;
 };
 
@@ -60,19 +60,19 @@ static const struct usage usage = {
     .example = "tracebus dump --name 'db.*' --last 2s trace",
 };
 
-static void forget_thread(struct known_thread *known)
+static void forget_thread(struct labelled_thread *known)
 {
     label_free(&known->labels.ids);
     label_free(&known->labels.names);
     free(known->name);
 }
 
-__attribute__((noinline)) static const struct known_thread *
+__attribute__((noinline)) static const struct labelled_thread *
 learn_thread(struct printer *printer, const struct timeline_thread *thread)
 {
     printer->threads = array_reserve(printer->threads, &printer->thread_capacity, thread->slot + 1,
                                      sizeof *printer->threads);
-    struct known_thread *known = &printer->threads[thread->slot];
+    struct labelled_thread *known = &printer->threads[thread->slot];
     forget_thread(known);
     known->process = thread->info.process;
     known->process_name = thread->info.process->name;
@@ -83,25 +83,25 @@ learn_thread(struct printer *printer, const struct timeline_thread *thread)
     return known;
 }
 
-static const struct known_thread *find_thread(struct printer *printer,
-                                              const struct timeline_thread *thread)
+static const struct labelled_thread *find_thread(struct printer *printer,
+                                                 const struct timeline_thread *thread)
 {
     if (thread->slot >= printer->thread_capacity)
         return learn_thread(printer, thread);
-    const struct known_thread *known = &printer->threads[thread->slot];
+    const struct labelled_thread *known = &printer->threads[thread->slot];
     bool same = known->process == thread->info.process && known->number == thread->info.number &&
                 known->process_name == thread->info.process->name &&
                 strcmp(known->name, thread->info.name) == 0;
     return same ? known : learn_thread(printer, thread);
 }
 
-__attribute__((noinline)) static const struct known_site *learn_site(struct printer *printer,
-                                                                     const struct tbus_event *event)
+__attribute__((noinline)) static const struct labelled_site *
+learn_site(struct printer *printer, const struct tbus_event *event)
 {
     uint32_t index = timeline_site(event)->index;
     printer->sites =
         array_reserve(printer->sites, &printer->site_capacity, index + 1, sizeof *printer->sites);
-    struct known_site *known = &printer->sites[index];
+    struct labelled_site *known = &printer->sites[index];
     known->field_count = event->site->field_count;
     known->labels.keys = xcalloc(known->field_count + 1, sizeof *known->labels.keys);
     printer->format->label_site(&printer->dump, event, &known->labels);
@@ -112,7 +112,8 @@ __attribute__((noinline)) static const struct known_site *learn_site(struct prin
     return known;
 }
 
-static const struct known_site *find_site(struct printer *printer, const struct tbus_event *event)
+static const struct labelled_site *find_site(struct printer *printer,
+                                             const struct tbus_event *event)
 {
     uint32_t index = timeline_site(event)->index;
     if (index >= printer->site_capacity || printer->sites[index].room == 0)
@@ -123,8 +124,8 @@ static const struct known_site *find_site(struct printer *printer, const struct 
 static void print_event(struct printer *printer, struct input *input,
                         const struct tbus_event *event)
 {
-    const struct known_thread *thread = find_thread(printer, timeline_thread(event));
-    const struct known_site *site = find_site(printer, event);
+    const struct labelled_thread *thread = find_thread(printer, timeline_thread(event));
+    const struct labelled_site *site = find_site(printer, event);
     struct line line = {event, &thread->labels, &site->labels};
     struct output *out = &printer->dump.out;
     size_t room = thread->room + site->room + escape_room(timeline_event(event)->blob_size);
@@ -155,7 +156,7 @@ static void printer_close(struct printer *printer)
     for (size_t i = 0; i < printer->thread_capacity; i++)
         forget_thread(&printer->threads[i]);
     for (size_t i = 0; i < printer->site_capacity; i++) {
-        struct known_site *known = &printer->sites[i];
+        struct labelled_site *known = &printer->sites[i];
         for (uint32_t field = 0; field < known->field_count; field++)
             label_free(&known->labels.keys[field]);
         label_free(&known->labels.title);
@@ -168,8 +169,10 @@ static void printer_close(struct printer *printer)
 int dump_main(int argc, char **argv)
 {
     struct dump_settings settings = {.input.streams = true};
-    const struct option_group groups[] = {
-        {dump_options, &settings}, {input_options, &settings.input}, {0}};
+    const struct option_group groups[] = {{dump_options, &settings},
+                                          {kernel_options, &settings.input},
+                                          {input_options, &settings.input},
+                                          {0}};
     int path_count = options_parse(argc, argv, &usage, groups);
     if (settings.input.follow && settings.input.to)
         die(STATUS_USAGE, "--follow never ends and --to does; leave out one");

@@ -3,9 +3,9 @@
 #define TOOLS_DUMP_DUMP_H
 
 #include "libsegment/reader/timeline.h"
-#include "tools/label.h"
 #include "tools/output.h"
 #include "tools/stack_text.h"
+#include "tools/thread_labels.h"
 
 struct thread_labels {
     struct label ids, names;

@@ -1,22 +1,12 @@
 /* dump --format jsonl: an object a line. */
-#include <inttypes.h>
-
 #include "tools/dump/dump.h"
 #include "tools/values.h"
 
 static void label_thread(struct dump *dump, const struct tbus_thread *thread,
                          struct thread_labels *labels)
 {
-    const struct tbus_process *process = thread->process;
-    label_printf(&labels->ids, ",\"host\":");
-    label_escape(&labels->ids, put_json, process->host);
-    label_printf(
-        &labels->ids, ",\"process\":\"%s\",\"thread\":\"%s\",\"pid\":%" PRIu32 ",\"tid\":%" PRIu32,
-        process_id_text(process).text, thread_id_text(thread).text, process->pid, thread->tid);
-    label_printf(&labels->names, ",\"process_name\":");
-    label_escape(&labels->names, put_json, process->name);
-    label_printf(&labels->names, ",\"thread_name\":");
-    label_escape(&labels->names, put_json, thread->name);
+    label_json_ids(&labels->ids, thread);
+    label_json_names(&labels->names, thread);
     label_printf(&labels->names, "}\n");
 }
 
@@ -68,6 +58,7 @@ static char *put_cut_names(char *at, const struct tbus_event *event, bool stack_
 static char *put_loss(char *at, const struct tbus_event *event)
 {
     uint64_t count = event->as.lost.count;
+    at = put_i64(put_text(at, ",\"start\":"), event->as.lost.start);
     at = put_text(at, ",\"count\":");
     at = count == TBUS_COUNT_UNKNOWN ? put_text(at, "null") : put_u64(at, count);
     at = put_text(at, ",\"reason\":\"");

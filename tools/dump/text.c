@@ -84,16 +84,7 @@ static void label_thread(struct dump *dump, const struct tbus_thread *thread,
     struct text_state *state = dump->state;
     const struct timeline_process *process = (const struct timeline_process *)thread->process;
     add_style(dump, &labels->names, process_styles[process->index % ARRAY_SIZE(process_styles)]);
-    /* Only the wall clock can join several hosts. */
-    if (dump->totals->clock == TBUS_TIME_REAL) {
-        label_escape(&labels->names, put_visible, process->info.host);
-        label_printf(&labels->names, ":");
-    }
-    label_escape(&labels->names, put_visible, process->info.name);
-    if (*thread->name && strcmp(thread->name, process->info.name) != 0) {
-        label_printf(&labels->names, "/");
-        label_escape(&labels->names, put_visible, thread->name);
-    }
+    label_text_names(&labels->names, thread, dump->totals->clock);
     add_style(dump, &labels->names, STYLE_RESET STYLE_DIM);
     label_printf(&labels->ids, " %" PRIu32 "/%" PRIu32, process->info.pid, thread->tid);
     widen(&state->names_width, &labels->names);
@@ -164,12 +155,13 @@ static char *put_cpu_column(char *at, int32_t cpu)
     return digits_end > end ? digits_end : end;
 }
 
-static char *put_loss(char *at, const struct tbus_event *event)
+static char *put_loss(const struct dump *dump, char *at, const struct tbus_event *event)
 {
     uint64_t count = event->as.lost.count;
     at = count == TBUS_COUNT_UNKNOWN ? put_text(at, "an unknown number of") : put_count(at, count);
     at = put_text(at, count == 1 ? " event: " : " events: ");
-    return put_text(at, loss_description(event->as.lost.reason));
+    at = put_text(at, loss_description(event->as.lost.reason));
+    return put_time(put_text(at, "; since "), event->as.lost.start, dump->totals->clock);
 }
 
 static char *put_operands(struct dump *dump, char *at, const struct tbus_event *event)
@@ -204,7 +196,7 @@ static char *put_line(struct dump *dump, char *at, const struct line *line)
     char *title_end = at + line->site->title.size;
     char *details = put_column(at, &line->site->title, state->title_width);
     if (event->kind == TBUS_KIND_LOST)
-        return put_text(put_loss(title_end, event), "\n");
+        return put_text(put_loss(dump, title_end, event), "\n");
 
     at = put_operands(dump, details, event);
     for (uint32_t i = 0; i < event->site->field_count; i++) {

@@ -1,0 +1,1 @@
+tool_sources += files('rows.c', 'spans.c')
