@@ -37,11 +37,20 @@ def exact_spans(events):
     return found
 
 
+def time_covered(instances):
+    """A recursive span's time counts once."""
+    covered = until = 0
+    for start, duration, _ in sorted(instances):
+        covered += max(0, start + duration - max(start, until))
+        until = max(until, start + duration)
+    return covered
+
+
 class FigureTest(ScriptedTest):
-    def check_distribution(self, row, durations):
+    def check_distribution(self, row, durations, total=None):
         durations = sorted(durations)
         self.assertEqual([row[figure] for figure in ('count', 'total', 'min', 'max')],
-                         [len(durations), sum(durations), durations[0], durations[-1]])
+                         [len(durations), total or sum(durations), durations[0], durations[-1]])
         self.assertAlmostEqual(row['mean'], sum(durations) / len(durations), delta=0.5)
         for percent in PERCENTILES:
             exact = durations[math.ceil(Fraction(percent) / 100 * len(durations)) - 1]
@@ -66,7 +75,8 @@ class FigureTest(ScriptedTest):
         self.assertEqual(len(exact), 5)
         for (kind, name), instances in exact.items():
             row = next(row for row in stats[kind] if row['name'] == name)
-            self.check_distribution(row, [duration for _, duration, _ in instances])
+            self.check_distribution(row, [duration for _, duration, _ in instances],
+                                    time_covered(instances) if kind == 'spans' else None)
             self.assertIn((row['max_at'], row['max']), [instance[:2] for instance in instances])
             self.assertIsNone(row.get('off_cpu'))
             self.assertEqual(row.get('self', 0), sum(own for _, _, own in instances))

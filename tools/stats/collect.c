@@ -2,6 +2,7 @@
 #include <math.h>
 #include <xxhash.h>
 
+#include "libanalysis/coverage.h"
 #include "libanalysis/spans.h"
 #include "tools/stats/stats.h"
 #include "tools/values.h"
@@ -10,6 +11,10 @@
 enum {
     GROUP_NONE,
     GROUP_OTHERS
+};
+
+enum {
+    RECURSION_REACH = 256 /* outer levels that are searched for one of the same group */
 };
 
 struct name_cache {
@@ -22,9 +27,10 @@ struct collector {
     struct run *run;
     enum side side;
     enum grouping grouping;
-    ARRAY(struct name_cache) names;
-    ARRAY(uint8_t) field_places; /* by site: 0 if not looked up, else the field's index + 1 */
-    struct map labels;           /* by the hash of a process's or thread's label: its first row */
+    ARRAY(struct name_cache) names; /* by site */
+    ARRAY(struct map) calls;        /* by slot, then by tally: the coverage of backdated calls */
+    ARRAY(uint8_t) field_places;    /* by site: 0 if not looked up, else the field's index + 1 */
+    struct map labels; /* by the hash of a process's or thread's label: its first row */
 };
 
 /* What a row is for, beside its name: a thread, its process, a value, or nothing. */
@@ -98,13 +104,20 @@ static void label_row(struct collector *collector, struct row *row, const struct
     }
 }
 
+/* Two static functions may have one name. Two runs may have been built in different folders. */
+static uint64_t hash_name(const struct stats *stats, const struct timeline_site *site)
+{
+    const char *file = site->names_function && site->info.file ? site->info.file : "";
+    return hash_text(stats->compares ? basename(file) : file, hash_text(site->info.name, 0));
+}
+
 static struct tally *find_tally(struct collector *collector, const struct timeline_site *site,
                                 enum row_kind kind, struct group group)
 {
     struct stats *stats = collector->stats;
-    struct name_cache *name = array_at(&collector->names, site->name_index);
+    struct name_cache *name = array_at(&collector->names, site->index);
     if (!name->hash)
-        name->hash = hash_text(site->info.name, 0);
+        name->hash = hash_name(stats, site);
     struct row *row = map_get(&stats->index, name->hash + kind, group.key);
     if (!row && group.key > GROUP_OTHERS && stats->rows.count >= STATS_MAX_GROUPED_ROWS) {
         stats->too_many_groups = true;
@@ -114,6 +127,7 @@ static struct tally *find_tally(struct collector *collector, const struct timeli
         row = *array_push(&stats->rows) = xcalloc(1, sizeof *row);
         row->kind = kind;
         row->name = xstrdup(site->info.name);
+        row->file = xstrdup(site->names_function && site->info.file ? site->info.file : "");
         if (stats->by)
             label_row(collector, row, &group);
         map_put(&stats->index, name->hash + kind, group.key, row);
@@ -122,6 +136,8 @@ static struct tally *find_tally(struct collector *collector, const struct timeli
     if (!*tally) {
         *tally = xcalloc(1, sizeof **tally);
         (*tally)->run = collector->run;
+        if (stats->counts_bounds)
+            (*tally)->bounded = xcalloc(PROMETHEUS_BOUNDS + 1, sizeof(uint64_t));
     }
     return *tally;
 }
@@ -147,8 +163,9 @@ static uint64_t value_key(const struct tbus_field_value *value)
 }
 
 /* The tally for this event's value of the --by field, or NULL if it has none. */
-static struct tally *tally_by_field(struct collector *collector, const struct tbus_event *event,
-                                    enum row_kind kind)
+static struct tally *tally_by_field(struct collector *collector,
+                                    const struct timeline_site *row_site,
+                                    const struct tbus_event *event, enum row_kind kind)
 {
     if (!event)
         return NULL;
@@ -166,7 +183,7 @@ static struct tally *tally_by_field(struct collector *collector, const struct tb
     struct tbus_field_value value = tbus_event_field(event, *place - 1U);
     if (tbus_type_is_text(value.type) && !value.data && value.size == 0)
         value.data = "";
-    return find_tally(collector, timeline_site(event), kind,
+    return find_tally(collector, row_site, kind,
                       (struct group){value_key(&value), .value = &value});
 }
 
@@ -178,11 +195,11 @@ static struct tally *tally_slowly(struct collector *collector, const struct time
         return find_tally(collector, site, kind,
                           (struct group){thread_key(collector, thread), thread});
     struct tally *tally =
-        collector->grouping == BY_FIELD ? tally_by_field(collector, event, kind) : NULL;
+        collector->grouping == BY_FIELD ? tally_by_field(collector, site, event, kind) : NULL;
     if (!tally)
         tally = find_tally(collector, site, kind, (struct group){GROUP_NONE});
     if (collector->grouping == BY_NOTHING)
-        collector->names.items[site->name_index].ungrouped[kind] = tally;
+        collector->names.items[site->index].ungrouped[kind] = tally;
     return tally;
 }
 
@@ -190,8 +207,8 @@ static inline struct tally *tally_of(struct collector *collector, const struct t
                                      enum row_kind kind, const struct tbus_thread *thread,
                                      const struct tbus_event *event)
 {
-    struct tally *known = site->name_index < collector->names.count
-                              ? collector->names.items[site->name_index].ungrouped[kind]
+    struct tally *known = site->index < collector->names.count
+                              ? collector->names.items[site->index].ungrouped[kind]
                               : NULL;
     return known ? known : tally_slowly(collector, site, kind, thread, event);
 }
@@ -205,7 +222,7 @@ static enum row_kind kind_of(const struct span *span)
 static void look_for_field(void *context, struct span *span, const struct tbus_event *event)
 {
     if (!span->user)
-        span->user = tally_by_field(context, event, kind_of(span));
+        span->user = tally_by_field(context, span->site, event, kind_of(span));
 }
 
 static void count_flaw(struct run *run, unsigned flaws)
@@ -226,6 +243,75 @@ static inline void add_time(int64_t *total, int64_t time)
         *total = INT64_MAX;
 }
 
+/* What a span has counted for its row, with the spans of that row within it. */
+enum {
+    COUNTED_TOTAL,
+    COUNTED_ON_CPU,
+    COUNTED_OFF_CPU,
+    COUNTED_FIGURES
+};
+
+/* The nearest span round this one that goes into the same row, or NULL. */
+static struct span *outer_level(const struct span *span)
+{
+    struct span *outer = span->recurs_in;
+    for (int reach = 0; outer && reach < RECURSION_REACH; reach++, outer = outer->recurs_in)
+        if (outer->user == span->user && (outer->site == span->site || !span->site->names_function))
+            return outer;
+    return NULL;
+}
+
+/* Calls with a minimum duration are backdated, so only their times show that they recurse. */
+static void find_inner_calls(struct collector *collector, struct span *span,
+                             const struct tally *tally)
+{
+    struct map *calls = array_at(&collector->calls, span->thread->slot);
+    struct coverage *coverage = map_get(calls, (uintptr_t)tally, 0);
+    if (!coverage)
+        map_put(calls, (uintptr_t)tally, 0, coverage = xcalloc(1, sizeof *coverage));
+    int64_t inner = coverage_add(coverage, span->start, span->end).within;
+    int64_t *counted = span->user_numbers;
+    counted[COUNTED_TOTAL] = inner;
+    if (inner > 0 && span->off_cpu >= 0) {
+        counted[COUNTED_OFF_CPU] = (int64_t)((__int128)span->off_cpu * inner / span->duration);
+        counted[COUNTED_ON_CPU] = inner - counted[COUNTED_OFF_CPU];
+    }
+}
+
+static void forget_calls(void *context, const struct timeline_thread *thread)
+{
+    struct map *calls = array_at(&((struct collector *)context)->calls, thread->slot);
+    map_for_each (entry, calls) {
+        coverage_free(entry->value);
+        free(entry->value);
+    }
+    map_free(calls);
+}
+
+static inline void add_complete_span(struct tally *tally, struct span *span)
+{
+    int64_t *counted = span->user_numbers;
+    if (span->duration > tally->durations.max || tally->durations.count == 0)
+        tally->max_at = span->start;
+    distribution_add(&tally->durations, span->duration);
+    if (tally->bounded) {
+        size_t place = 0;
+        while (place < PROMETHEUS_BOUNDS && span->duration > prometheus_bounds[place])
+            place++;
+        tally->bounded[place]++;
+    }
+    add_time(&tally->self, span->self);
+    tally->repeated += counted[COUNTED_TOTAL];
+    counted[COUNTED_TOTAL] = span->duration;
+    if (span->off_cpu >= 0) {
+        tally->scheduled++;
+        add_time(&tally->off_cpu, span->off_cpu - counted[COUNTED_OFF_CPU]);
+        add_time(&tally->on_cpu, span->duration - span->off_cpu - counted[COUNTED_ON_CPU]);
+        counted[COUNTED_OFF_CPU] = span->off_cpu;
+        counted[COUNTED_ON_CPU] = span->duration - span->off_cpu;
+    }
+}
+
 static void add_span(void *context, struct span *span, const struct tbus_event *end)
 {
     struct collector *collector = context;
@@ -235,17 +321,14 @@ static void add_span(void *context, struct span *span, const struct tbus_event *
     if (span->flaws) {
         tally->incomplete++;
         count_flaw(collector->run, span->flaws);
-        return;
+    } else {
+        if (span->type == SPAN_BACKDATED && span->site->names_function)
+            find_inner_calls(collector, span, tally);
+        add_complete_span(tally, span);
     }
-    if (span->duration > tally->durations.max || tally->durations.count == 0)
-        tally->max_at = span->start;
-    distribution_add(&tally->durations, span->duration);
-    add_time(&tally->self, span->self);
-    if (span->off_cpu >= 0) {
-        tally->scheduled++;
-        add_time(&tally->off_cpu, span->off_cpu);
-        add_time(&tally->on_cpu, span->duration - span->off_cpu);
-    }
+    struct span *outer = span->recurs_in ? outer_level(span) : NULL;
+    for (int i = 0; outer && i < COUNTED_FIGURES; i++)
+        outer->user_numbers[i] += span->user_numbers[i];
 }
 
 static void add_value(struct tally *tally, const struct tbus_event *event)
@@ -270,38 +353,27 @@ static void add_value(struct tally *tally, const struct tbus_event *event)
     tally->values++;
 }
 
-static void add_loss(struct run *run, const struct tbus_event *loss)
-{
-    bool counted = loss->as.lost.count != TBUS_COUNT_UNKNOWN;
-    if (timeline_loses_evidence(loss)) {
-        run->lost_switches += counted ? loss->as.lost.count : 1;
-        return;
-    }
-    if (run->losses++ == 0)
-        run->first_loss = loss->ts;
-    run->lost += counted ? loss->as.lost.count : 0;
-    run->unknown_losses += !counted;
-}
-
 static void add_event(void *context, const struct tbus_event *event, const struct span *inside)
 {
     struct collector *collector = context;
     const struct timeline_site *site = timeline_site(event);
     if (event->kind == TBUS_KIND_LOST)
-        add_loss(collector->run, event);
-    else if (site->info.notice)
+        loss_summary_add(&collector->run->losses, event);
+    else if (site->info.notice || site->info.evidence)
         return;
     else if (event->kind == TBUS_KIND_COUNTER)
         add_value(tally_of(collector, site, ROW_COUNTER, event->thread, event), event);
     else if (event->kind == TBUS_KIND_MARK || event->kind == TBUS_KIND_STACK)
         tally_of(collector, site, ROW_MARK, event->thread, event)->events++;
+    if (collector->grouping == BY_FIELD && span_extended_by(event, inside))
+        look_for_field(collector, span_extended_by(event, inside), event);
 }
 
 void stats_collect(struct stats *stats, enum side side, struct input *input)
 {
     struct collector collector = {stats, &stats->runs[side], side, stats->grouping};
     struct span_consumer consumer = {&collector, .closed = add_span, .event = add_event,
-                                     .spans_outlive_threads = true};
+                                     .thread_ended = forget_calls, .spans_outlive_threads = true};
     if (collector.grouping == BY_FIELD)
         consumer.opened = consumer.stepped = look_for_field;
     else
@@ -310,8 +382,47 @@ void stats_collect(struct stats *stats, enum side side, struct input *input)
     input_window(input, &collector.run->from, &collector.run->to);
     collector.run->clock = tbus_reader_totals(input_reader(input))->clock;
     free(collector.names.items);
+    free(collector.calls.items);
     free(collector.field_places.items);
     map_free(&collector.labels);
+}
+
+/* How the files of the rows with one name differ. */
+enum file_clash {
+    OTHER_FILES,
+    SAME_FILE_NAMES,
+};
+
+void stats_name_rows(struct stats *stats)
+{
+    struct map firsts = {0}, clashes = {0}; /* by name; the first also by the file's name */
+    for (size_t i = 0; i < stats->rows.count; i++) {
+        struct row *row = stats->rows.items[i];
+        uint64_t name = hash_text(row->name, row->kind);
+        uint64_t keys[] = {
+            [OTHER_FILES] = 0, [SAME_FILE_NAMES] = hash_text(basename(row->file), 0)};
+        for (uintptr_t clash = OTHER_FILES; clash <= SAME_FILE_NAMES; clash++) {
+            const struct row *first = map_get(&firsts, name, keys[clash]);
+            if (!first)
+                map_put(&firsts, name, keys[clash], row);
+            else if (strcmp(first->file, row->file) != 0)
+                map_put(&clashes, name, clash, row);
+        }
+    }
+    for (size_t i = 0; i < stats->rows.count; i++) {
+        struct row *row = stats->rows.items[i];
+        uint64_t name = hash_text(row->name, row->kind);
+        if (!*row->file || !map_get(&clashes, name, OTHER_FILES)) {
+            free(row->file);
+            row->file = NULL;
+        }
+        bool needs_path = map_get(&clashes, name, SAME_FILE_NAMES);
+        row->title = row->file ? xasprintf("%s (%s)", row->name,
+                                           needs_path ? row->file : basename(row->file))
+                               : xstrdup(row->name);
+    }
+    map_free(&firsts);
+    map_free(&clashes);
 }
 
 void stats_free(struct stats *stats)
@@ -319,11 +430,15 @@ void stats_free(struct stats *stats)
     for (size_t i = 0; i < stats->rows.count; i++) {
         struct row *row = stats->rows.items[i];
         for (enum side side = 0; side < SIDES; side++) {
-            if (row->tally[side])
-                distribution_free(&row->tally[side]->durations);
+            if (!row->tally[side])
+                continue;
+            distribution_free(&row->tally[side]->durations);
+            free(row->tally[side]->bounded);
             free(row->tally[side]);
         }
         free(row->name);
+        free(row->file);
+        free(row->title);
         free(row->group);
         free(row->group_json);
         free(row);

@@ -7,9 +7,9 @@
 static const char *const kind_names[ROW_KINDS] = {"span", "async", "flow", "counter", "mark"};
 static const char *const list_names[ROW_KINDS] = {"spans", "async", "flows", "counters", "marks"};
 
-static bool is_shown(const struct stats_report *report, const struct row *row)
+const char *row_kind_name(enum row_kind kind)
 {
-    return !report->histogram || row_is_drawn(row, report->histogram);
+    return kind_names[kind];
 }
 
 static void json_histogram(struct output *out, const struct row *row, enum side side)
@@ -42,6 +42,10 @@ static void json_row(struct output *out, const struct stats_report *report, cons
 {
     output_text(out, "\n{\"name\":");
     output_json(out, row->name);
+    if (row->file) {
+        output_text(out, ",\"file\":");
+        output_json(out, row->file);
+    }
     if (row->group) {
         output_text(out, ",\"group\":");
         output_text(out, row->group_json);
@@ -69,8 +73,11 @@ static void json_run(struct output *out, const struct run *run)
     output_printf(out,
                   ",\"lost\":%" PRIu64 ",\"unknown_losses\":%" PRIu64 ",\"lost_switches\":%" PRIu64
                   ",\"incomplete\":%" PRIu64,
-                  run->lost, run->unknown_losses, run->lost_switches,
+                  run->losses.events, run->losses.unknown, run->losses.switches,
                   run->without_begin + run->without_end + run->cut_by_window + run->doubtful);
+    if (run->losses.count > 0)
+        output_printf(out, ",\"lost_from\":%" PRId64 ",\"lost_to\":%" PRId64, run->losses.from,
+                      run->losses.to);
 }
 
 static void json_rules(struct output *out, const struct stats_report *report)
@@ -98,7 +105,7 @@ void stats_print_json(struct output *out, const struct stats_report *report)
         const char *separator = "";
         output_printf(out, ",\n\"%s\":[", list_names[kind]);
         for (size_t i = 0; i < stats->rows.count; i++) {
-            if (stats->rows.items[i]->kind != kind || !is_shown(report, stats->rows.items[i]))
+            if (stats->rows.items[i]->kind != kind || !row_is_shown(report, stats->rows.items[i]))
                 continue;
             output_text(out, separator);
             json_row(out, report, stats->rows.items[i]);
@@ -113,7 +120,7 @@ void stats_print_json(struct output *out, const struct stats_report *report)
 static void csv_labels(struct output *out, const struct stats *stats, const struct row *row)
 {
     output_printf(out, "%s,", kind_names[row->kind]);
-    output_csv(out, row->name);
+    output_csv(out, row->title);
     if (!row->group)
         return;
     output_char(out, ',');
@@ -175,7 +182,7 @@ void stats_print_csv(struct output *out, const struct stats_report *report)
     output_char(out, '\n');
 
     for (size_t i = 0; i < stats->rows.count; i++)
-        if (is_shown(report, stats->rows.items[i]))
+        if (row_is_shown(report, stats->rows.items[i]))
             (report->histogram ? csv_histogram : csv_figures)(out, stats, stats->rows.items[i],
                                                               sides);
 }

@@ -2,6 +2,7 @@ tool_sources += files(
   'collect.c',
   'data.c',
   'metrics.c',
+  'prometheus.c',
   'rules.c',
   'stats.c',
   'text.c',

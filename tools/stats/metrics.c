@@ -57,7 +57,7 @@ static struct figure measure(const struct metric *metric, enum row_kind kind,
     case MEASURE_RATE:
         return measure_rate(tally);
     case MEASURE_TOTAL:
-        return duration_if(timed, (long double)durations->sum);
+        return duration_if(timed, (long double)(durations->sum - tally->repeated));
     case MEASURE_SELF:
         return duration_if(timed, tally->self);
     case MEASURE_ON_CPU:

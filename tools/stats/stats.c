@@ -8,7 +8,8 @@
 enum format {
     FORMAT_TEXT = 1,
     FORMAT_JSON,
-    FORMAT_CSV
+    FORMAT_CSV,
+    FORMAT_PROMETHEUS,
 };
 
 typedef ARRAY(struct rule) rule_list;
@@ -45,8 +46,8 @@ static void option_path(const struct option_spec *spec, const char *text, void *
 #define SETTING(member) offsetof(struct stats_settings, member)
 
 static const struct option_spec stats_options[] = {
-    {"format", "text|json|csv", "a table, or data in nanoseconds (text)", option_choice,
-     SETTING(format)},
+    {"format", "text|json|csv|prometheus", "a table, data in nanoseconds, or metrics (text)",
+     option_choice, SETTING(format)},
     {"sort", "FIGURE", "name, or the largest first: count, self, p99, max, ... (total)",
      option_sort, SETTING(sort)},
     {"by", "process|thread|host|FIELD", "a row for each of them, or each of its values",
@@ -74,7 +75,7 @@ static int compare_rows(const void *left, const void *right)
         return a->kind < b->kind ? -1 : 1;
     if (a->sort_key != b->sort_key)
         return a->sort_key > b->sort_key ? -1 : 1;
-    int order = strcmp(a->name, b->name);
+    int order = strcmp(a->title, b->title);
     return order != 0 || !a->group ? order : strverscmp(a->group, b->group);
 }
 
@@ -124,12 +125,13 @@ static void print_report(const struct stats *stats, const struct stats_settings 
         stats_print_json(&out, &report);
     else if (settings->format == FORMAT_CSV)
         stats_print_csv(&out, &report);
+    else if (settings->format == FORMAT_PROMETHEUS)
+        stats_print_prometheus(&out, &report);
     else
         stats_print_text(&out, &report);
     output_close(&out);
-    if (settings->format == FORMAT_CSV && run->losses > 0)
-        say("%s%s events were lost, and are in no figure", run->unknown_losses ? "more than " : "",
-            count_text(run->lost).text);
+    if (settings->format == FORMAT_CSV)
+        say_losses(&run->losses, run->clock, "they are in no figure");
 }
 
 static enum exit_status read_inputs(struct stats *stats, const struct input_settings *reading,
@@ -165,11 +167,16 @@ int stats_main(int argc, char **argv)
     struct stats_settings settings = {0};
     struct input_settings reading = {.pairs = true};
     metric_parse("total", &settings.sort);
-    int path_count = options_parse(
-        argc, argv, &usage,
-        (struct option_group[]){{stats_options, &settings}, {input_options, &reading}, {0}});
+    int path_count = options_parse(argc, argv, &usage,
+                                   (struct option_group[]){{stats_options, &settings},
+                                                           {kernel_options, &reading},
+                                                           {input_options, &reading},
+                                                           {0}});
     struct rule *rules = settings.rules.items;
-    struct stats stats = {.compares = settings.baseline.count > 0};
+    struct stats stats = {.compares = settings.baseline.count > 0,
+                          .counts_bounds = settings.format == FORMAT_PROMETHEUS};
+    if (stats.compares && settings.format == FORMAT_PROMETHEUS)
+        die(STATUS_USAGE, "--format prometheus shows one run; leave out --baseline");
     if (settings.by)
         set_grouping(&stats, settings.by);
     for (size_t i = 0; i < settings.rules.count; i++)
@@ -178,6 +185,7 @@ int stats_main(int argc, char **argv)
                 rules[i].text);
 
     enum exit_status status = read_inputs(&stats, &reading, argv, path_count, &settings.baseline);
+    stats_name_rows(&stats);
     check_results(&stats, settings.histogram);
     const struct metric *sorted_by = settings.sort.name ? &settings.sort : NULL;
     sort_rows(&stats, sorted_by);

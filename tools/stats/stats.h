@@ -11,6 +11,12 @@ enum {
     STATS_MAX_GROUPED_ROWS = 10000 /* with --by; later groups share one row for each name */
 };
 
+enum {
+    PROMETHEUS_BOUNDS = 25
+};
+
+extern const int64_t prometheus_bounds[PROMETHEUS_BOUNDS];
+
 enum row_kind {
     ROW_SPAN,
     ROW_ASYNC,
@@ -23,7 +29,10 @@ enum row_kind {
 /* What one run says of one name. A long double holds any counter's value exactly. */
 struct tally {
     struct distribution durations; /* of the complete spans */
+    __int128 repeated; /* of their sum: counted again by a recursive span's outer levels */
     int64_t self;
+    uint64_t
+        *bounded; /* if wanted: how many are over one of prometheus_bounds and up to the next */
     int64_t max_at;
     uint64_t incomplete;
     uint64_t scheduled; /* spans whose context switches are known; the next two cover only those */
@@ -53,6 +62,8 @@ enum grouping {
 struct row {
     enum row_kind kind;
     char *name;
+    char *file;                         /* of a traced function, if another row has its name */
+    char *title;                        /* the name, and that file */
     char *group, *group_json;           /* NULL without --by */
     struct number_text process, thread; /* the group's opaque ids, or empty */
     struct tally *tally[SIDES];         /* NULL if that run lacks the name */
@@ -63,14 +74,14 @@ struct row {
 struct run {
     int64_t from, to;
     enum tbus_timebase clock;
-    uint64_t lost, losses, unknown_losses, lost_switches;
-    int64_t first_loss;
+    struct loss_summary losses;
     uint64_t without_begin, without_end, cut_by_window, doubtful;
 };
 
 struct stats {
     const char *by; /* the option's word, or the field's name */
     enum grouping grouping;
+    bool counts_bounds;
     bool compares; /* there is a baseline */
     struct run runs[SIDES];
     ARRAY(struct row *) rows;
@@ -86,6 +97,8 @@ static inline bool stats_has_id(const struct stats *stats, enum grouping of)
 
 /* Reads all of an input that was opened with `pairs` set. */
 void stats_collect(struct stats *stats, enum side side, struct input *input);
+/* Gives the rows their titles, once all are there. */
+void stats_name_rows(struct stats *stats);
 void stats_free(struct stats *stats);
 
 enum unit {
@@ -189,6 +202,15 @@ struct stats_report {
     size_t rule_count;
 };
 
+/* "span", "async" */
+const char *row_kind_name(enum row_kind kind);
+
+static inline bool row_is_shown(const struct stats_report *report, const struct row *row)
+{
+    return !report->histogram || row_is_drawn(row, report->histogram);
+}
+
+void stats_print_prometheus(struct output *out, const struct stats_report *report);
 void stats_print_text(struct output *out, const struct stats_report *report);
 void stats_print_json(struct output *out, const struct stats_report *report);
 void stats_print_csv(struct output *out, const struct stats_report *report);

@@ -104,13 +104,13 @@ static void widen_label(size_t *width, const char *text)
         *width = columns;
 }
 
-static void lay_out(struct table *table, const struct metric *sorted_by)
+static void choose_columns(struct table *table, const struct metric *sorted_by)
 {
     enum row_kind kind = table->rows[0]->kind;
     widen_label(&table->name_width, titles[kind]);
     widen_label(&table->group_width, table->stats->by);
     for (size_t i = 0; i < table->row_count; i++) {
-        widen_label(&table->name_width, table->rows[i]->name);
+        widen_label(&table->name_width, table->rows[i]->title);
         widen_label(&table->group_width, table->rows[i]->group);
     }
     bool sort_shown = !sorted_by || !metric_suits(sorted_by, kind);
@@ -159,7 +159,7 @@ static void print_heading(struct output *out, const struct table *table)
 
 static void print_row(struct output *out, const struct table *table, const struct row *row)
 {
-    print_labels(out, table, row->name, row->group);
+    print_labels(out, table, row->title, row->group);
     for (size_t i = 0; i < table->column_count; i++) {
         const struct metric *metric = table->columns[i].metric;
         const int *widths = table->columns[i].widths;
@@ -180,7 +180,7 @@ static void print_table(struct output *out, const struct stats_report *report,
                         struct row *const *rows, size_t row_count)
 {
     struct table table = {report->stats, rows, row_count};
-    lay_out(&table, report->sorted_by);
+    choose_columns(&table, report->sorted_by);
     print_heading(out, &table);
     for (size_t i = 0; i < row_count; i++)
         print_row(out, &table, rows[i]);
@@ -246,15 +246,16 @@ static void print_run(struct output *out, const struct run *run, const char *tit
     print_flaw(out, &separator, run->doubtful, "perhaps mispaired");
     if (separator[0] == ',')
         output_char(out, '\n');
-    if (run->losses > 0)
-        output_printf(out, "  lost: %s%s events in %s %s %s\n",
-                      run->unknown_losses ? "more than " : "", count_text(run->lost).text,
-                      count_text(run->losses).text,
-                      run->losses == 1 ? "place, at" : "places, the first at",
-                      time_text(run->first_loss, run->clock).text);
-    if (run->lost_switches > 0)
+    if (run->losses.count > 0)
+        output_printf(out, "  lost: %s%s events in %s %s, between %s and %s\n",
+                      run->losses.unknown ? "more than " : "", count_text(run->losses.events).text,
+                      count_text(run->losses.count).text,
+                      run->losses.count == 1 ? "place" : "places",
+                      time_text(run->losses.from, run->clock).text,
+                      time_text(run->losses.to, run->clock).text);
+    if (run->losses.switches > 0)
         output_printf(out, "  lost: %s context switches, so on_cpu and off_cpu lack some spans\n",
-                      count_text(run->lost_switches).text);
+                      count_text(run->losses.switches).text);
     output_style(out, STYLE_RESET);
 }
 
