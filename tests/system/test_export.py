@@ -134,6 +134,9 @@ class ViewerChecks:
             elif kind.endswith('end') and kind != 'flow_end':
                 start = open_spans[key].pop()
                 expected[name, start, ts - start] += 1
+            elif kind == 'lost':
+                expected[name, ts, 0] += 1
+                expected['events lost', event['start'], ts - event['start']] += 1
             else:
                 expected[name, event.get('start', ts), event.get('dur', 0)] += 1
         shown = Counter(found[:3] for found in self.picture.slices.values())

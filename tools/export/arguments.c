@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "tools/stack_text.h"
+#include "tools/values.h"
 
 void arguments_add_number(struct arguments *list, const char *name, enum tbus_type type,
                           uint64_t bits)
@@ -47,15 +48,6 @@ static const char *end_name(struct arguments *list, const char *name)
     return longer;
 }
 
-static const char *worst_flaw(unsigned flaws)
-{
-    if (flaws & SPAN_NO_BEGIN)
-        return flaws & SPAN_NO_END ? "no begin, no end" : "no begin";
-    if (flaws & SPAN_NO_END)
-        return "no end";
-    return flaws & SPAN_DOUBTFUL ? "may be halves of two spans" : "cut by the window";
-}
-
 void arguments_add_ending(struct arguments *list, const struct span *span,
                           const struct tbus_event *end)
 {
@@ -67,7 +59,7 @@ void arguments_add_ending(struct arguments *list, const struct span *span,
         if (has_field(&span->site->info, list->items[i].name))
             list->items[i].name = end_name(list, list->items[i].name);
     if (span->flaws)
-        arguments_add_text(list, "tracebus.incomplete", worst_flaw(span->flaws));
+        arguments_add_text(list, "tracebus.incomplete", flaw_name(span->flaws));
     if (span->holds_loss)
         arguments_add_number(list, "tracebus.holds_loss", TBUS_TYPE_BOOL, true);
 }

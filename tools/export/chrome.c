@@ -49,7 +49,8 @@ static char *open_event(struct chrome *chrome, const struct figure *figure, char
     at = put_u64(put_text(at, "\",\"ts\":"), ts / MICROSECOND);
     at = put_digits(put_text(at, "."), (uint32_t)(ts % MICROSECOND), 3);
     at = put_owner(at, figure->track);
-    return phase == 'E' ? at : put_json(put_text(at, ",\"name\":"), figure->name, name_size);
+    /* speedscope ignores an end that lacks its begin's name. */
+    return put_json(put_text(at, ",\"name\":"), figure->name, name_size);
 }
 
 /* The separator before the next member, which opens "args" for the first. */
@@ -133,9 +134,10 @@ static void draw(struct viewer *viewer, const struct figure *figure)
         write_arrow(chrome, figure);
 }
 
-void export_chrome(struct input *input, struct output *out)
+void export_chrome(struct input *input, struct output *out, const struct export_choices *choices)
 {
-    struct chrome chrome = {.viewer = {describe, draw, NULL, out, .browser_limit = 256 << 20}};
+    struct chrome chrome = {
+        .viewer = {.describe = describe, .draw = draw, .out = out, .browser_limit = 256 << 20}};
     int64_t from, to;
     input_window(input, &from, &to);
     if (to >= EXACT_LIMIT)

@@ -158,6 +158,7 @@ static void add_operands(struct arguments *fields, const struct tbus_event *even
         if (event->as.lost.count != TBUS_COUNT_UNKNOWN)
             arguments_add_number(fields, "count", TBUS_TYPE_U64, event->as.lost.count);
         arguments_add_text(fields, "reason", loss_name(event->as.lost.reason));
+        arguments_add_number(fields, "start", TBUS_TYPE_I64, (uint64_t)event->as.lost.start);
     }
 }
 
@@ -183,7 +184,8 @@ static void write_event(struct ctf *ctf, const struct tbus_event *event, bool at
 /* Readers see a loss as a rise from one packet to the next, between the ends of the two. */
 static void write_loss(struct ctf *ctf, const struct tbus_event *loss)
 {
-    struct stream *stream = stream_at(ctf, timeline_thread(loss), loss->ts);
+    struct stream *stream =
+        stream_at(ctf, timeline_thread(loss), loss_start_in_window(ctf->input, loss));
     end_packet(stream);
     if (loss->as.lost.count != TBUS_COUNT_UNKNOWN && !timeline_loses_evidence(loss))
         stream->header.discarded += loss->as.lost.count;

@@ -83,15 +83,34 @@ static void write_literal(struct output *out, const char *text)
     free(visible);
 }
 
-static bool is_taken(const struct scope *scope, const char *identifier)
+/* The language's own words, and the types above. */
+static bool is_keyword(const char *identifier)
+{
+    static const char keywords[] =
+        " align callsite char clock const double enum env event float floating_point int integer "
+        "long short signed stream string struct trace typealias typedef unsigned variant void "
+        "_Bool _Complex _Imaginary u8 u32 u64 i32 i64 x8 x64 f64 boolean stamp kind ";
+    char word[IDENTIFIER_SIZE + 2];
+    sprintf(word, " %s ", identifier);
+    return strstr(keywords, word);
+}
+
+/* Whether a reader gives an earlier field this name. */
+static bool is_taken(const struct scope *scope, const char *name)
 {
     for (size_t i = 0; i < scope->count; i++)
-        if (strcmp(scope->taken[i], identifier) == 0)
+        if (strcmp(scope->taken[i] + (*scope->taken[i] == '_'), name) == 0)
             return true;
     return false;
 }
 
-/* Readers strip the leading underscore, which keeps a name clear of the language's keywords. */
+/* babeltrace2 also refuses an identifier that equals an earlier one without its underscore. */
+static bool is_refused(const struct scope *scope, const char *identifier)
+{
+    return is_keyword(identifier) || is_taken(scope, identifier);
+}
+
+/* Readers strip the leading underscore, which keeps most names clear of the language's keywords. */
 static const char *new_identifier(struct scope *scope, const char *name, const char *suffix)
 {
     char *identifier = scope->taken[scope->count];
@@ -99,8 +118,14 @@ static const char *new_identifier(struct scope *scope, const char *name, const c
     for (char *at = identifier; *at; at++)
         if (!isalnum((unsigned char)*at))
             *at = '_';
-    for (int number = 2; is_taken(scope, identifier); number++)
-        sprintf(identifier + size, "_%d", number);
+    const char *bare = identifier + 1;
+    if (is_refused(scope, identifier) && isalpha((unsigned char)*bare) &&
+        !is_refused(scope, bare)) {
+        memmove(identifier, bare, (size_t)size);
+    } else {
+        for (int number = 2; is_refused(scope, identifier) || is_taken(scope, bare); number++)
+            sprintf(identifier + size, "_%d", number);
+    }
     scope->count++;
     return identifier;
 }

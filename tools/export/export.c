@@ -9,9 +9,10 @@
 #include "tools/export/draft.h"
 #include "tools/export/formats.h"
 
-static const struct format {
+static const struct export_format {
     const char *suffixes[4];
-    void (*write)(struct input *input, struct output *out); /* NULL for CTF, which is a folder */
+    /* NULL for CTF, which is a folder. */
+    void (*write)(struct input *input, struct output *out, const struct export_choices *choices);
     bool binary;
 } formats[] = {
     /* In the order of --format. */
@@ -19,30 +20,36 @@ static const struct format {
     {{"*.json"}, export_chrome},
     {{"*.ctf", "*/"}},
     {{"*.folded"}, export_folded},
+    {{"*.otlp"}, export_otlp, true},
 };
 
-static const struct format folded_stacks = {.write = export_folded_stacks};
-
-struct settings {
+struct export_settings {
     int format;
-    bool stacks;
+    struct export_choices choices;
     const char *path;
 };
 
 static const struct option_spec export_options[] = {
     {"output", "OUT", "the file to write, - for stdout, or a folder for ctf", option_text,
-     offsetof(struct settings, path), 'o'},
-    {"format", "perfetto|chrome|ctf|folded", "by default from OUT: .pftrace, .json, .ctf, .folded",
-     option_choice, offsetof(struct settings, format)},
+     offsetof(struct export_settings, path), 'o'},
+    {"format", "perfetto|chrome|ctf|folded|otlp", "by default from the end of OUT", option_choice,
+     offsetof(struct export_settings, format)},
     {"stacks", NULL, "for folded: count stack events, even if there are spans", option_flag,
-     offsetof(struct settings, stacks)},
+     offsetof(struct export_settings, choices.stacks)},
+    {"on-cpu", NULL, "for folded: time on a CPU, from samples", option_flag,
+     offsetof(struct export_settings, choices.on_cpu)},
+    {"off-cpu", NULL, "for folded: time spent waiting, with the stacks of long waits", option_flag,
+     offsetof(struct export_settings, choices.off_cpu)},
+    {"no-causes", NULL, "for otlp: do not explain the slow spans", option_flag,
+     offsetof(struct export_settings, choices.no_causes)},
     {0},
 };
 
 static const struct usage usage = {
     .command = "tracebus export",
     .synopsis = "[OPTIONS] -o OUT PATH...",
-    .summary = "Writes a trace, or a piece of it, for Perfetto, CTF readers or a flame graph.",
+    .summary = "Writes a trace, or a piece of it, for Perfetto, OpenTelemetry, CTF readers or a "
+               "flame graph.",
     .example = "tracebus export --last 2s -o slow.pftrace trace",
 };
 
@@ -51,7 +58,7 @@ static bool matches(const char *pattern, const char *path)
     return pattern && fnmatch(pattern, path, FNM_CASEFOLD) == 0;
 }
 
-static const struct format *choose_format(const struct settings *settings)
+static const struct export_format *choose_format(const struct export_settings *settings)
 {
     if (settings->format)
         return &formats[settings->format - 1];
@@ -60,8 +67,9 @@ static const struct format *choose_format(const struct settings *settings)
             if (matches(formats[i].suffixes[j], settings->path))
                 return &formats[i];
     die(STATUS_USAGE,
-        "'%s' does not say which format to write; add --format perfetto|chrome|ctf|folded, or end "
-        "the name in .pftrace, .json, .ctf or .folded",
+        "'%s' does not say which format to write; add --format perfetto|chrome|ctf|folded|otlp, or "
+        "end "
+        "the name in .pftrace, .json, .ctf, .folded or .otlp",
         settings->path);
 }
 
@@ -115,7 +123,7 @@ static void write_folder(struct input *input, const char *path, const struct sta
 }
 
 static void write_file(struct input *input, const char *path, const struct stat *target,
-                       const struct format *format)
+                       const struct export_format *format, const struct export_choices *choices)
 {
     if (S_ISDIR(target->st_mode) || matches("*/", path))
         die(STATUS_USAGE, "%s is a folder; give -o the name of a file", path);
@@ -128,27 +136,41 @@ static void write_file(struct input *input, const char *path, const struct stat 
         output_open(&out, path);
     if (format->binary && isatty(out.fd))
         die(STATUS_USAGE, "this format is binary, and the output is a terminal; use -o FILE");
-    format->write(input, &out);
+    format->write(input, &out, choices);
     output_close(&out);
     if (drafted)
         draft_publish();
 }
 
+static void apply_choices(struct input_settings *reading, const struct export_format *format,
+                          const struct export_choices *choices)
+{
+    bool folded = format->write == export_folded, of_time = choices->on_cpu || choices->off_cpu;
+    if (choices->stacks && !folded)
+        die(STATUS_USAGE, "--stacks is for --format folded; the other formats always show stacks");
+    if (of_time && !folded)
+        die(STATUS_USAGE, "--on-cpu and --off-cpu are for flame graphs; add --format folded");
+    if (of_time && choices->stacks)
+        die(STATUS_USAGE,
+            "--stacks counts events, and --on-cpu and --off-cpu add up time; choose one");
+    if (choices->no_causes && format->write != export_otlp)
+        die(STATUS_USAGE, "--no-causes is for --format otlp; leave it out");
+    reading->pairs = !choices->stacks;
+    reading->nameless = choices->stacks;
+    reading->evidence |= of_time || format->write == export_perfetto;
+}
+
 int export_main(int argc, char **argv)
 {
-    struct settings settings = {0};
+    struct export_settings settings = {0};
     struct input_settings reading = {.pairs = true};
     const struct option_group groups[] = {
-        {export_options, &settings}, {input_options, &reading}, {0}};
+        {export_options, &settings}, {kernel_options, &reading}, {input_options, &reading}, {0}};
     int path_count = options_parse(argc, argv, &usage, groups);
     if (!settings.path || !*settings.path)
         die(STATUS_USAGE, "no output named; add -o trace.pftrace, or -o - for stdout");
-    const struct format *format = choose_format(&settings);
-    if (settings.stacks && format->write != export_folded)
-        die(STATUS_USAGE, "--stacks is for --format folded; the other formats always show stacks");
-    format = settings.stacks ? &folded_stacks : format;
-    reading.pairs = !settings.stacks;
-    reading.nameless = settings.stacks;
+    const struct export_format *format = choose_format(&settings);
+    apply_choices(&reading, format, &settings.choices);
 
     reading.streams = strcmp(settings.path, "-") == 0 || strcmp(settings.path, "/dev/stdout") == 0;
     if (reading.streams && !format->write)
@@ -161,7 +183,7 @@ int export_main(int argc, char **argv)
 
     struct input *input = input_open(&reading, argv, path_count);
     if (format->write)
-        write_file(input, reading.streams ? "-" : path, &target, format);
+        write_file(input, reading.streams ? "-" : path, &target, format, &settings.choices);
     else
         write_folder(input, path, &target);
     return (int)input_close(input);

@@ -19,6 +19,9 @@ struct flame {
 
 struct flame *flame_new(const char *name, uint64_t key, uint64_t weight);
 
+/* The child of that name, which is added if need be. Its key is the hash of its name. */
+struct flame *flame_child(struct flame *parent, const char *name);
+
 /* Each of these consumes the second tree. */
 void flame_merge(struct flame *into, struct flame *same_name);
 void flame_adopt(struct flame *parent, struct flame *child);

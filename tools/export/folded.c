@@ -16,15 +16,17 @@ static const struct flame events_lost = {"[events lost]", UINT64_MAX};
 static const struct flame no_begin = {"[no begin]", UINT64_MAX - 1};
 
 /* A span that has closed, and has no parent yet. */
-struct orphan {
+struct subtree {
     struct flame *flame;
     int64_t start, end;
     size_t spans; /* in its tree; 0 once it is no longer recent */
 };
 
 /* What has happened directly within an open span, or on a thread outside any. */
-struct brood {
-    ARRAY(struct orphan) orphans; /* in the order of closing */
+struct children {
+    ARRAY(struct subtree) subtrees; /* in the order of closing */
+    size_t older;                   /* how many of them, from the first, are no longer recent */
+    struct map firsts;              /* those, by name */
     size_t spans;
     bool lost;
 };
@@ -34,73 +36,76 @@ struct folded {
     struct flame *stacks; /* of stack events, in case there is no span */
     struct input *input;
     bool any_span, any_stack;
-    ARRAY(struct brood) threads; /* by slot */
+    ARRAY(struct children) threads; /* by slot */
 };
 
-static struct brood *brood_of(struct folded *folded, const struct span *parent,
-                              const struct timeline_thread *thread)
+static struct children *children_of(struct folded *folded, const struct span *parent,
+                                    const struct timeline_thread *thread)
 {
     return parent ? parent->user : array_at(&folded->threads, thread->slot);
 }
 
-/* Bounds the memory: each older orphan joins the first of its name, and will share its parent. */
-static void merge_older_orphans(struct brood *brood)
+/* Bounds the memory: each older subtree joins the first of its name, and will share its parent. */
+static void merge_older_subtrees(struct children *children)
 {
-    struct map firsts = {0};
-    size_t kept = 0;
-    for (size_t i = 0; i < brood->orphans.count; i++) {
-        struct orphan orphan = brood->orphans.items[i];
-        if (brood->spans > RECENT_SPANS) {
-            brood->spans -= orphan.spans;
-            orphan.spans = 0;
-            struct flame *first = map_get(&firsts, orphan.flame->key, 0);
+    size_t kept = children->older;
+    for (size_t i = kept; i < children->subtrees.count; i++) {
+        struct subtree subtree = children->subtrees.items[i];
+        if (children->spans > RECENT_SPANS) {
+            children->spans -= subtree.spans;
+            subtree.spans = 0;
+            struct flame *first = map_get(&children->firsts, subtree.flame->key, 0);
             if (first) {
-                flame_merge(first, orphan.flame);
+                flame_merge(first, subtree.flame);
                 continue;
             }
-            map_put(&firsts, orphan.flame->key, 0, orphan.flame);
+            map_put(&children->firsts, subtree.flame->key, 0, subtree.flame);
+            children->older++;
         }
-        brood->orphans.items[kept++] = orphan;
+        children->subtrees.items[kept++] = subtree;
     }
-    brood->orphans.count = kept;
-    map_free(&firsts);
+    children->subtrees.count = kept;
 }
 
-static void add_orphan(struct brood *brood, struct orphan orphan)
+static void add_subtree(struct children *children, struct subtree subtree)
 {
-    if (brood->spans > 2 * RECENT_SPANS)
-        merge_older_orphans(brood);
-    *array_push(&brood->orphans) = orphan;
-    brood->spans += orphan.spans;
+    if (children->spans > 2 * RECENT_SPANS)
+        merge_older_subtrees(children);
+    *array_push(&children->subtrees) = subtree;
+    children->spans += subtree.spans;
 }
 
-static bool can_adopt(const struct orphan *orphan)
+static bool can_adopt(const struct subtree *subtree)
 {
-    return orphan->flame->height < FLAME_MAX_HEIGHT;
+    return subtree->flame->height < FLAME_MAX_HEIGHT;
 }
 
-static void adopt(struct orphan *parent, const struct orphan *child)
+static void adopt(struct subtree *parent, const struct subtree *child)
 {
     flame_adopt(parent->flame, child->flame);
     parent->spans += child->spans;
 }
 
-static void adopt_those_within(struct orphan *parent, struct brood *brood)
+static void adopt_those_within(struct subtree *parent, struct children *children)
 {
-    struct orphan *orphans = brood->orphans.items;
-    size_t kept = brood->orphans.count;
-    while (kept > 0 && orphans[kept - 1].end > parent->start)
+    struct subtree *subtrees = children->subtrees.items;
+    size_t kept = children->subtrees.count;
+    while (kept > 0 && subtrees[kept - 1].end > parent->start)
         kept--;
-    for (size_t i = kept; i < brood->orphans.count; i++) {
-        if (orphans[i].start >= parent->start && orphans[i].end <= parent->end &&
-            can_adopt(&orphans[i])) {
-            brood->spans -= orphans[i].spans;
-            adopt(parent, &orphans[i]);
+    for (size_t i = kept, older = children->older; i < children->subtrees.count; i++) {
+        if (subtrees[i].start >= parent->start && subtrees[i].end <= parent->end &&
+            can_adopt(&subtrees[i])) {
+            children->spans -= subtrees[i].spans;
+            if (i < older) {
+                map_remove(&children->firsts, subtrees[i].flame->key, 0);
+                children->older--;
+            }
+            adopt(parent, &subtrees[i]);
         } else {
-            orphans[kept++] = orphans[i];
+            subtrees[kept++] = subtrees[i];
         }
     }
-    brood->orphans.count = kept;
+    children->subtrees.count = kept;
 }
 
 static void move_weight_below(struct flame *flame, const struct flame *doubt)
@@ -109,24 +114,25 @@ static void move_weight_below(struct flame *flame, const struct flame *doubt)
     flame->weight = 0;
 }
 
-static void adopt_all(struct orphan *parent, struct brood *own, struct brood *siblings)
+static void adopt_all(struct subtree *parent, struct children *own, struct children *siblings)
 {
-    for (size_t i = 0; i < own->orphans.count; i++) {
-        if (can_adopt(&own->orphans.items[i]))
-            adopt(parent, &own->orphans.items[i]);
+    for (size_t i = 0; i < own->subtrees.count; i++) {
+        if (can_adopt(&own->subtrees.items[i]))
+            adopt(parent, &own->subtrees.items[i]);
         else
-            add_orphan(siblings, own->orphans.items[i]);
+            add_subtree(siblings, own->subtrees.items[i]);
     }
     if (own->lost)
         move_weight_below(parent->flame, &events_lost);
-    free(own->orphans.items);
+    free(own->subtrees.items);
+    map_free(&own->firsts);
     free(own);
 }
 
 static void opened(void *context, struct span *span, const struct tbus_event *begin)
 {
     if (span->type == SPAN_NESTED)
-        span->user = xcalloc(1, sizeof(struct brood));
+        span->user = xcalloc(1, sizeof(struct children));
 }
 
 static struct flame *process_flame(const struct timeline_thread *thread)
@@ -136,16 +142,17 @@ static struct flame *process_flame(const struct timeline_thread *thread)
 }
 
 static void adopt_rest(struct folded *folded, const struct timeline_thread *thread,
-                       struct brood *brood)
+                       struct children *children)
 {
     struct flame *process = process_flame(thread);
-    for (size_t i = 0; i < brood->orphans.count; i++)
-        flame_adopt(process, brood->orphans.items[i].flame);
-    if (brood->lost)
+    for (size_t i = 0; i < children->subtrees.count; i++)
+        flame_adopt(process, children->subtrees.items[i].flame);
+    if (children->lost)
         move_weight_below(process, &events_lost);
     flame_adopt(folded->root, process);
-    free(brood->orphans.items);
-    *brood = (struct brood){0};
+    free(children->subtrees.items);
+    map_free(&children->firsts);
+    *children = (struct children){0};
 }
 
 static void closed(void *context, struct span *span, const struct tbus_event *end)
@@ -155,18 +162,19 @@ static void closed(void *context, struct span *span, const struct tbus_event *en
     const struct timeline_site *site = span->site;
     ((struct folded *)context)->any_span = true;
     /* A task's outermost span may close when the thread that began it is gone. */
-    struct brood of_task = {0};
+    struct children of_task = {0};
     bool tops_task = span->task && !span->parent;
-    struct brood *siblings = tops_task ? &of_task : brood_of(context, span->parent, span->thread);
-    struct orphan orphan = {flame_new(site->info.name, site->name_index, (uint64_t)span->self),
-                            span->start, span->end, .spans = 1};
+    struct children *siblings =
+        tops_task ? &of_task : children_of(context, span->parent, span->thread);
+    struct subtree subtree = {flame_new(site->info.name, site->name_index, (uint64_t)span->self),
+                              span->start, span->end, .spans = 1};
     if (span->type == SPAN_NESTED)
-        adopt_all(&orphan, span->user, siblings);
+        adopt_all(&subtree, span->user, siblings);
     else
-        adopt_those_within(&orphan, siblings);
+        adopt_those_within(&subtree, siblings);
     if (span->flaws & SPAN_NO_BEGIN)
-        move_weight_below(orphan.flame, &no_begin);
-    add_orphan(siblings, orphan);
+        move_weight_below(subtree.flame, &no_begin);
+    add_subtree(siblings, subtree);
     if (tops_task)
         adopt_rest(context, span->thread, &of_task);
 }
@@ -179,16 +187,16 @@ static void note_event(void *context, const struct tbus_event *event, const stru
     if (event->kind == TBUS_KIND_STACK && !folded->any_span)
         fold_stack(folded->stacks, folded->input, event);
     if (event->kind == TBUS_KIND_LOST && !timeline_loses_evidence(event))
-        brood_of(context, inside, timeline_thread(event))->lost = true;
+        children_of(context, inside, timeline_thread(event))->lost = true;
 }
 
 static void thread_ended(void *context, const struct timeline_thread *thread)
 {
     struct folded *folded = context;
-    adopt_rest(folded, thread, brood_of(folded, NULL, thread));
+    adopt_rest(folded, thread, children_of(folded, NULL, thread));
 }
 
-void export_folded(struct input *input, struct output *out)
+static void fold_spans(struct input *input, struct output *out)
 {
     struct folded folded = {flame_new("", 0, 0), flame_new("", 0, 0), input};
     spans_run(input,
@@ -202,4 +210,14 @@ void export_folded(struct input *input, struct output *out)
     else if (folded.any_stack && folded.any_span)
         say("folded the spans; add --stacks to fold the stack events instead");
     free(folded.threads.items);
+}
+
+void export_folded(struct input *input, struct output *out, const struct export_choices *choices)
+{
+    if (choices->on_cpu || choices->off_cpu)
+        export_folded_time(input, out, choices->on_cpu, choices->off_cpu);
+    else if (choices->stacks)
+        export_folded_stacks(input, out);
+    else
+        fold_spans(input, out);
 }

@@ -1,9 +1,12 @@
 /* Perfetto's protobuf trace: one sequence of packets, with interned names and relative times. */
+#include <xxhash.h>
+
 #include "common/map.h"
 #include "tools/export/formats.h"
 #include "tools/export/perfetto_fields.h"
 #include "tools/export/protobuf.h"
 #include "tools/export/viewer.h"
+#include "tools/stack_text.h"
 #include "tools/values.h"
 
 enum {
@@ -19,19 +22,9 @@ struct perfetto {
     struct viewer viewer; /* first, so that its address converts */
     enum perfetto_clock clock;
     int64_t now;         /* on DELTA_CLOCK */
-    struct map interned; /* (table, address) to iid */
+    struct map interned; /* (address or hash, table) to iid */
+    ARRAY(uint64_t) frames;
 };
-
-static char *pb_text(char *at, uint32_t field, const char *text)
-{
-    char *body = pb_open(at, field);
-    return pb_close(body, put_utf8(body, text, strlen(text)));
-}
-
-static size_t text_room(const char *text)
-{
-    return text ? escape_room(strlen(text)) : 0;
-}
 
 static char *open_packet(struct perfetto *perfetto, size_t room)
 {
@@ -78,7 +71,7 @@ static uint64_t define(struct perfetto *perfetto, uint32_t table, const void *ke
     uintptr_t iid = perfetto->interned.count + 1;
     map_put(&perfetto->interned, (uintptr_t)key, table, (void *)iid);
 
-    char *packet = open_packet(perfetto, text_room(text));
+    char *packet = open_packet(perfetto, pb_text_room(text));
     char *data = pb_open(packet, PACKET_INTERNED_DATA);
     char *entry = pb_open(data, table);
     char *at = pb_text(pb_integer(entry, ENTRY_IID, iid), ENTRY_TEXT, text);
@@ -124,7 +117,7 @@ static char *put_identity(char *at, const struct track *track, const char *name)
 static void describe(struct viewer *viewer, const struct track *track, const char *name)
 {
     struct perfetto *perfetto = (struct perfetto *)viewer;
-    char *packet = open_packet(perfetto, text_room(name));
+    char *packet = open_packet(perfetto, pb_text_room(name));
     char *descriptor = pb_open(packet, PACKET_TRACK_DESCRIPTOR);
     char *at = put_identity(pb_integer(descriptor, DESCRIPTOR_UUID, track->uuid), track, name);
     close_packet(perfetto, packet, pb_close(descriptor, at));
@@ -223,7 +216,7 @@ static void switched(struct viewer *viewer, const struct cpu_switch *change)
     };
     struct perfetto *perfetto = (struct perfetto *)viewer;
     bool comes = change->type == CPU_ENTERED;
-    char *packet = open_packet(perfetto, text_room(change->thread_name));
+    char *packet = open_packet(perfetto, pb_text_room(change->thread_name));
     char *bundle = pb_open(packet, PACKET_FTRACE_EVENTS);
     char *event = pb_open(pb_integer(bundle, BUNDLE_CPU, change->cpu), BUNDLE_EVENT);
     char *at = pb_integer(event, FTRACE_TIMESTAMP, (uint64_t)change->ts);
@@ -238,7 +231,80 @@ static void switched(struct viewer *viewer, const struct cpu_switch *change)
     close_packet(perfetto, packet, pb_close(bundle, pb_close(event, pb_close(body, at))));
 }
 
-void export_perfetto(struct input *input, struct output *out)
+static void woke(struct viewer *viewer, const struct tbus_event *wakeup, const struct track *woken,
+                 const struct track *waker)
+{
+    struct perfetto *perfetto = (struct perfetto *)viewer;
+    char *packet = open_packet(perfetto, pb_text_room(wakeup->thread->name));
+    char *bundle = pb_open(packet, PACKET_FTRACE_EVENTS);
+    char *event = pb_open(pb_integer(bundle, BUNDLE_CPU, 0), BUNDLE_EVENT);
+    char *at = pb_integer(event, FTRACE_TIMESTAMP, (uint64_t)wakeup->ts);
+    char *body =
+        pb_open(pb_integer(at, FTRACE_PID, waker ? waker->tid : IDLE_TID), FTRACE_SCHED_WAKING);
+    at = pb_integer(pb_text(body, WAKING_COMM, wakeup->thread->name), WAKING_PID, woken->tid);
+    at = pb_integer(at, WAKING_PRIO, USUAL_PRIORITY);
+    close_packet(perfetto, packet, pb_close(bundle, pb_close(event, pb_close(body, at))));
+}
+
+/* Interns an entry that consists of numbers. `fields` has the field of each, or of all if it has
+ * one. */
+static uint64_t intern_numbers(struct perfetto *perfetto, uint32_t table, const uint32_t *fields,
+                               size_t field_count, const uint64_t *numbers, size_t count)
+{
+    uint64_t hash = XXH3_64bits(numbers, count * sizeof *numbers);
+    uintptr_t iid = (uintptr_t)map_get(&perfetto->interned, hash, table);
+    if (iid)
+        return iid;
+    iid = perfetto->interned.count + 1;
+    map_put(&perfetto->interned, hash, table, (void *)iid);
+
+    char *packet = open_packet(perfetto, count * ARGUMENT_ROOM);
+    char *data = pb_open(packet, PACKET_INTERNED_DATA);
+    char *entry = pb_open(data, table);
+    char *at = pb_integer(entry, ENTRY_IID, iid);
+    for (size_t i = 0; i < count; i++)
+        at = pb_integer(at, fields[i % field_count], numbers[i]);
+    close_packet(perfetto, packet, pb_close(data, pb_close(entry, at)));
+    return iid;
+}
+
+/* Perfetto tells frames apart by their addresses, so the name's iid stands in for one. */
+static uint64_t intern_frame(struct perfetto *perfetto, const char *function, const char *module)
+{
+    static const uint32_t fields[] = {FRAME_FUNCTION_NAME_IID, FRAME_MAPPING_IID,
+                                      FRAME_RELATIVE_PC};
+    uint64_t path =
+        intern_name(perfetto, INTERNED_MAPPING_PATH, module ? module + (*module == '/') : "none");
+    uint64_t name = intern_name(perfetto, INTERNED_FUNCTION_NAME, function);
+    uint64_t mapping =
+        intern_numbers(perfetto, INTERNED_MAPPING, &(uint32_t){MAPPING_PATH_IID}, 1, &path, 1);
+    return intern_numbers(perfetto, INTERNED_FRAME, fields, ARRAY_SIZE(fields),
+                          (uint64_t[]){name, mapping, name}, ARRAY_SIZE(fields));
+}
+
+static void sampled(struct viewer *viewer, const struct tbus_event *sample,
+                    const struct track *track, const struct stack *stack)
+{
+    struct perfetto *perfetto = (struct perfetto *)viewer;
+    perfetto->frames.count = 0;
+    if (stack->cut || stack->frames.count == 0)
+        *array_push(&perfetto->frames) = intern_frame(perfetto, STACK_CUT_FRAME, NULL);
+    for (size_t i = stack->frames.count; i-- > 0;)
+        *array_push(&perfetto->frames) =
+            intern_frame(perfetto, stack->frames.items[i].function, stack->frames.items[i].module);
+    uint64_t callstack =
+        intern_numbers(perfetto, INTERNED_CALLSTACK, &(uint32_t){CALLSTACK_FRAME_IID}, 1,
+                       perfetto->frames.items, perfetto->frames.count);
+
+    char *packet = open_packet(perfetto, 0);
+    char *body = pb_open(put_timestamp(perfetto, packet, sample->ts), PACKET_PERF_SAMPLE);
+    char *at = pb_integer(body, PERF_SAMPLE_CPU, sample->cpu > 0 ? (uint64_t)sample->cpu : 0);
+    at = pb_integer(pb_integer(at, PERF_SAMPLE_PID, track->pid), PERF_SAMPLE_TID, track->tid);
+    close_packet(perfetto, packet,
+                 pb_close(body, pb_integer(at, PERF_SAMPLE_CALLSTACK_IID, callstack)));
+}
+
+void export_perfetto(struct input *input, struct output *out, const struct export_choices *choices)
 {
     static const enum perfetto_clock clocks[] = {
         [TBUS_TIME_MONOTONIC] = PERFETTO_MONOTONIC,
@@ -248,11 +314,18 @@ void export_perfetto(struct input *input, struct output *out)
     };
     const struct tbus_reader *reader = input_reader(input);
     struct perfetto perfetto = {
-        .viewer = {describe, draw, switched, out, .browser_limit = 256 << 20},
+        .viewer = {.describe = describe,
+                   .draw = draw,
+                   .switched = switched,
+                   .woke = woke,
+                   .sampled = sampled,
+                   .out = out,
+                   .browser_limit = 256 << 20},
         .clock = clocks[tbus_reader_totals(reader)->clock],
         .now = export_start(input),
     };
     start_sequence(&perfetto, timeline_to_wall(reader, perfetto.now));
     viewer_run(&perfetto.viewer, input);
     map_free(&perfetto.interned);
+    free(perfetto.frames.items);
 }

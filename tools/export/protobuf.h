@@ -5,6 +5,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "common/escape.h"
+
 enum wire_type {
     WIRE_VARINT = 0,
     WIRE_FIXED64 = 1,
@@ -53,6 +55,23 @@ static inline char *pb_close(char *body, char *end)
     memmove(body + extra, body, size);
     pb_varint(body - 1, size);
     return end + extra;
+}
+
+static inline char *pb_bytes(char *at, uint32_t field, const void *data, size_t size)
+{
+    return mempcpy(pb_varint(pb_tag(at, field, WIRE_SIZED), size), data, size);
+}
+
+/* A string must be UTF-8, so other bytes are escaped. It needs pb_text_room(). */
+static inline char *pb_text(char *at, uint32_t field, const char *text)
+{
+    char *body = pb_open(at, field);
+    return pb_close(body, put_utf8(body, text, strlen(text)));
+}
+
+static inline size_t pb_text_room(const char *text)
+{
+    return text ? escape_room(strlen(text)) : 0;
 }
 
 #endif

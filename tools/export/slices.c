@@ -4,8 +4,8 @@
  * span ends beneath others, their slices are cut there. If such a span does end later, it is drawn
  * again, whole, on a lane.
  *
- * Until a span closes, its `user` is its slice_stack or its lane. Its `user_time` is the CPU that
- * it began on plus one, or one of the values below.
+ * Until a span closes, its `user` is its slice_stack or its lane. Its first user number is the CPU
+ * that it began on plus one, or one of the values below.
  */
 #include "tools/export/layout.h"
 
@@ -46,7 +46,7 @@ static struct track *take_process_lane(struct layout *layout, const struct span 
     struct tracks *tracks = &layout->tracks;
     const struct tbus_process *process = span->thread->info.process;
     return lane_take(tracks, process_lanes(tracks, process), process_track(tracks, process),
-                     span->site, from);
+                     span->site->info.name, from);
 }
 
 static struct slice_stack *task_slices(struct layout *layout, const struct span *span)
@@ -81,7 +81,7 @@ static void open_nested(struct layout *layout, struct span *span, const struct t
     struct slice_stack *slices = span->user = slices_for(layout, span);
     const struct track *track = tier_at(layout, slices, slices->open.count);
     *array_push(&slices->open) = span;
-    span->user_time = begin ? begin->cpu + 1 : 0;
+    span->user_numbers[0] = begin ? begin->cpu + 1 : 0;
     draw_begin(layout, track, nesting_begin(&slices->nesting, span->start), span, begin);
 }
 
@@ -96,7 +96,7 @@ static int64_t pop_slice(struct layout *layout, struct slice_stack *slices, int6
 
 static void cut_off_slice(struct layout *layout, struct slice_stack *slices, int64_t ts)
 {
-    slices->open.items[slices->open.count - 1]->user_time = CUT_OFF;
+    slices->open.items[slices->open.count - 1]->user_numbers[0] = CUT_OFF;
     arguments_add_text(&layout->arguments, "tracebus.incomplete", "no end");
     pop_slice(layout, slices, ts);
 }
@@ -106,7 +106,7 @@ static void close_nested(struct layout *layout, struct span *span, const struct 
     struct slice_stack *slices = span->user;
     while (slices->open.items[slices->open.count - 1] != span)
         cut_off_slice(layout, slices, span->end);
-    int64_t first_cpu = span->user_time - 1;
+    int64_t first_cpu = span->user_numbers[0] - 1;
     if (end && end->cpu != first_cpu && end->cpu >= 0 && first_cpu >= 0) {
         arguments_add_number(&layout->arguments, "tracebus.began_on_cpu", TBUS_TYPE_I64,
                              (uint64_t)first_cpu);
@@ -137,8 +137,8 @@ static void draw_backdated(struct layout *layout, struct span *span, const struc
     bool nests = span->end <= event->ts && nesting_insert(&slices->nesting, span->start, span->end);
     struct track *track = slices->tiers.items;
     if (!nests)
-        track = lane_take(&layout->tracks, &thread->lanes, thread->slices.tiers.items, span->site,
-                          span->start);
+        track = lane_take(&layout->tracks, &thread->lanes, thread->slices.tiers.items,
+                          span->site->info.name, span->start);
     draw_begin(layout, track, span->start, span, event);
     arguments_add_ending(&layout->arguments, span, NULL);
     draw_end(layout, track, span->end, span);
@@ -146,17 +146,28 @@ static void draw_backdated(struct layout *layout, struct span *span, const struc
         lane_give_back(track, span->end);
 }
 
+void slices_draw_period(struct layout *layout, const struct timeline_thread *thread,
+                        const struct named_period *period)
+{
+    struct thread_tracks *own = layout_thread(layout, thread);
+    struct track *lane = lane_take(&layout->tracks, &own->lanes, own->slices.tiers.items,
+                                   period->lane, period->start);
+    layout_draw(layout, &(struct figure){FIGURE_BEGIN, period->start, lane, period->name});
+    layout_draw(layout, &(struct figure){FIGURE_END, period->end, lane, period->name});
+    lane_give_back(lane, period->end);
+}
+
 void slices_open(struct layout *layout, struct span *span, const struct tbus_event *begin)
 {
     if (span->interleaved) {
-        span->user_time = CUT_OFF;
+        span->user_numbers[0] = CUT_OFF;
     } else if (span->type == SPAN_NESTED) {
         open_nested(layout, span, begin);
     } else if (span->type == SPAN_BACKDATED) {
         draw_backdated(layout, span, begin);
     } else {
         span->user = take_process_lane(layout, span, span->start);
-        span->user_time = ON_LANE;
+        span->user_numbers[0] = ON_LANE;
         arguments_add_number(&layout->arguments, "tracebus.async_id", TBUS_TYPE_U64, span->id);
         draw_begin(layout, span->user, span->start, span, begin);
     }
@@ -164,14 +175,14 @@ void slices_open(struct layout *layout, struct span *span, const struct tbus_eve
 
 void slices_close(struct layout *layout, struct span *span, const struct tbus_event *end)
 {
-    if (span->user_time == CUT_OFF && end) {
+    if (span->user_numbers[0] == CUT_OFF && end) {
         span->user = take_process_lane(layout, span, span->start);
-        span->user_time = ON_LANE;
+        span->user_numbers[0] = ON_LANE;
         arguments_add_number(&layout->arguments, "tracebus.interleaved", TBUS_TYPE_BOOL, true);
         draw_begin(layout, span->user, span->start, span, NULL);
     }
-    if (span->user_time == ON_LANE)
+    if (span->user_numbers[0] == ON_LANE)
         close_on_lane(layout, span, end);
-    else if (span->type == SPAN_NESTED && span->user_time != CUT_OFF)
+    else if (span->type == SPAN_NESTED && span->user_numbers[0] != CUT_OFF)
         close_nested(layout, span, end);
 }

@@ -1,6 +1,7 @@
 #include "tools/export/tracks.h"
 
 #include <limits.h>
+#include <xxhash.h>
 
 enum {
     ID_LIMIT = 1 << 22, /* Linux gives no pid or tid this large */
@@ -144,18 +145,19 @@ static struct lane *remove_lane(struct pool *pool, size_t index)
 
 /* Of the lanes that are free in time, the last to become so: that leaves room for long spans. */
 struct track *lane_take(struct tracks *tracks, struct lanes *lanes, const struct track *parent,
-                        const struct timeline_site *site, int64_t start)
+                        const char *name, int64_t start)
 {
-    struct pool *pool = map_get(&lanes->pools, site->name_index, 0);
+    uint64_t key = XXH3_64bits(name, strlen(name));
+    struct pool *pool = map_get(&lanes->pools, key, 0);
     if (!pool) {
         pool = xcalloc(1, sizeof *pool);
-        map_put(&lanes->pools, site->name_index, 0, pool);
+        map_put(&lanes->pools, key, 0, pool);
     }
     size_t usable = count_free_by(pool, start);
     if (usable > 0)
         return &remove_lane(pool, usable - 1)->track;
     struct lane *lane = xcalloc(1, sizeof *lane);
-    *lane = (struct lane){lane_track(tracks, parent, site->info.name), pool};
+    *lane = (struct lane){lane_track(tracks, parent, name), pool};
     return &lane->track;
 }
 

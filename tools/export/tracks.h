@@ -33,7 +33,7 @@ struct track lane_track(struct tracks *tracks, const struct track *parent, const
 
 /* A lane for spans of that name that is free from `start` on. Give it back when the span ends. */
 struct track *lane_take(struct tracks *tracks, struct lanes *lanes, const struct track *parent,
-                        const struct timeline_site *site, int64_t start);
+                        const char *name, int64_t start);
 void lane_give_back(struct track *track, int64_t end);
 void lanes_free(struct lanes *lanes);
 

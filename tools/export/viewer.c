@@ -12,6 +12,7 @@ struct thread_tracks *layout_thread(struct layout *layout, const struct timeline
         struct track track = thread_track(&layout->tracks, &thread->info);
         *own = xcalloc(1, sizeof **own);
         *array_push(&(*own)->slices.tiers) = track;
+        kernel_note_thread(layout, &thread->info, *own);
     }
     return *own;
 }
@@ -116,6 +117,12 @@ static void draw_loss(struct layout *layout, const struct tbus_event *loss)
         arguments_add_number(&layout->arguments, "count", TBUS_TYPE_U64, loss->as.lost.count);
     arguments_add_text(&layout->arguments, "reason", loss_name(loss->as.lost.reason));
     draw_mark(layout, loss, LOSS_EVENT_NAME);
+    const char *name = timeline_loses_evidence(loss) ? "switches lost" : "events lost";
+    slices_draw_period(layout, timeline_thread(loss),
+                       &(struct named_period){.name = name,
+                                              .lane = name,
+                                              .start = loss_start_in_window(layout->input, loss),
+                                              .end = loss->ts});
 }
 
 static void draw_cpu_change(void *context, const struct cpu_change *change)
@@ -152,7 +159,8 @@ static void draw_event(void *context, const struct tbus_event *event, const stru
         break;
     case TBUS_FAMILY_MARK:
     case TBUS_FAMILY_STACK:
-        draw_mark(layout, event, event->site->name);
+        if (!event->site->evidence || !kernel_draw_event(layout, event))
+            draw_mark(layout, event, event->site->name);
         break;
     case TBUS_FAMILY_NESTED:
     case TBUS_FAMILY_BACKDATED:
@@ -170,6 +178,7 @@ static void thread_ended(void *context, const struct timeline_thread *thread)
     if (!own)
         return;
     name_thread_track(&layout->tracks, own->slices.tiers.items, &thread->info);
+    kernel_forget_thread(layout, &thread->info, own);
     slice_stack_free(&own->slices);
     lanes_free(&own->lanes);
     free(own);
@@ -186,6 +195,7 @@ void viewer_run(struct viewer *viewer, struct input *input)
                          .closed = closed,
                          .event = draw_event,
                          .thread_ended = thread_ended,
+                         .interval = kernel_shows_waits(input) ? kernel_draw_interval : NULL,
                          .cpu_changed = viewer->switched ? draw_cpu_change : NULL,
                      });
 
@@ -193,5 +203,9 @@ void viewer_run(struct viewer *viewer, struct input *input)
     tracks_finish(&layout.tracks);
     arguments_free(&layout.arguments);
     map_free(&layout.tasks);
+    map_free(&layout.by_tid);
+    sample_reader_free(&layout.sample);
+    for (size_t i = 0; i < WAIT_COUNT; i++)
+        free(layout.wait_names[i]);
     free(layout.threads.items);
 }

@@ -66,7 +66,12 @@ struct viewer {
      * and at last with one, as both may be renamed. */
     void (*describe)(struct viewer *viewer, const struct track *track, const char *name);
     void (*draw)(struct viewer *viewer, const struct figure *figure);
-    void (*switched)(struct viewer *viewer, const struct cpu_switch *change); /* may be NULL */
+    /* These three may be NULL. `waker` is NULL unless a thread that has a track woke it. */
+    void (*switched)(struct viewer *viewer, const struct cpu_switch *change);
+    void (*woke)(struct viewer *viewer, const struct tbus_event *wakeup, const struct track *woken,
+                 const struct track *waker);
+    void (*sampled)(struct viewer *viewer, const struct tbus_event *sample,
+                    const struct track *track, const struct stack *stack);
     struct output *out;
     uint64_t browser_limit; /* a longer output is warned of */
 };
