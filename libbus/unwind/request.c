@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "libbus/state.h"
+#include "libbus/unload.h"
 #include "libbus/unwind/stack.h"
 
 static void answer_request(int number, siginfo_t *details, void *context)
@@ -33,4 +34,17 @@ int tbus_request_stack(int tid, int signal_number)
         error = -errno;
     errno = saved_errno;
     return error;
+}
+
+/* The handler must not outlive a plugin. Ignoring a signal first discards a request that is
+ * pending. */
+__attribute__((destructor(101))) static void remove_handlers(void)
+{
+    struct sigaction action;
+    for (int number = 1; tbus_is_unloading() && number < NSIG; number++) {
+        if (sigaction(number, NULL, &action) == 0 && action.sa_sigaction == answer_request) {
+            signal(number, SIG_IGN);
+            signal(number, SIG_DFL);
+        }
+    }
 }

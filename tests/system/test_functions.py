@@ -65,10 +65,13 @@ class Adapter:
         return parse_json(done.stdout)['events']
 
     def test_tracing_goes_on_after_jumps_out_of_a_handler(self):
-        self.record(self.program(), 'timeouts')
+        self.record(self.program(), 'timeouts', flags=['--on-full', 'wait'])
         self.assertEqual(self.verify_name('roomy'), 2)
         folded = self.tracebus('export', '--format', 'folded', '-o', '-', self.dir).stdout
         self.assertRegex(folded, r'(?m)^calls;main;(timeouts;)?roomy ')
+
+    def test_two_jumps_out_of_a_handler_with_no_call_in_between(self):
+        self.check('two_timeouts', 'time_out{time_out!}! roomy')
 
     def test_threads_and_children_have_whole_calls_of_their_own(self):
         threads = collections.defaultdict(list)

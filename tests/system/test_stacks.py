@@ -12,9 +12,9 @@ def functions(event):
     return [frame['function'] for frame in event['frames']]
 
 
-def own_functions(event):
+def own_functions(event, source='stacks.c'):
     return [frame['function'] for frame in event['frames']
-            if (frame['file'] or '').endswith('/stacks.c')]
+            if (frame['file'] or '').endswith(f'/{source}')]
 
 
 class Walks:
@@ -111,3 +111,22 @@ class Gcc(Walks, BusTest):
         self.assertIn(';run_generated;second "name";innermost;inlined 2\n',
                       self.tracebus(*command, '--stacks').stdout)
         self.tracebus('export', '--stacks', '-o', self.tmp / 'a.json', self.dir, status=2)
+
+
+class Plugins(BusTest):
+    def stacks(self, package, *flags):
+        plugins = [compiled('gcc', 'stack_plugin.c', package, '-shared', '-fPIC',
+                            f'-DFRAME_SIZE={size}', *flags) for size in (1000, 3000)]
+        self.record(compiled('gcc', 'calls.c', None), 'plugins', 2, *plugins)
+        stacks = [event for event in self.events() if event['kind'] == 'stack']
+        for event in stacks:
+            self.assertEqual((own_functions(event, 'calls.c'), event.get('cut')),
+                             (['plugins', 'main'], None))
+        return [event['name'] for event in stacks]
+
+    def test_a_plugin_is_not_walked_by_the_rules_of_the_one_before_it(self):
+        self.assertEqual(self.stacks('libbus'), ['here'] * 4)
+
+    def test_a_plugin_takes_its_signal_handler_with_it(self):
+        names = self.stacks('static libbus', '-DREQUEST')
+        self.assertEqual(names, ['here', 'stack.requested'] * 4)

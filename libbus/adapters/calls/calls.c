@@ -90,8 +90,9 @@ static const struct tbus_call *find_caller(const struct tbus_call_stack *stack,
                                            const struct tbus_call_entry *entry)
 {
     const struct tbus_call *call = stack->top, *caller = call;
+    /* A handler may be on any stack, and may have interrupted a hook. It cuts nothing short. */
     if (tbus_returns_from_signal(entry->return_address))
-        return NULL;
+        return caller;
     for (;; call--) {
         if (call == caller && was_abandoned(stack, call)) {
             caller--;
@@ -99,8 +100,7 @@ static const struct tbus_call *find_caller(const struct tbus_call_stack *stack,
         }
         if (tbus_call_is_above(call, entry->cfa))
             return caller;
-        bool may_be_host = call->return_address == entry->return_address &&
-                           call->hook_site != entry->hook_site &&
+        bool may_be_host = tbus_call_may_be_host(call, entry) &&
                            (call->cfa == entry->cfa || call->flags & TBUS_CALL_INEXACT);
         caller = may_be_host ? caller : call - 1;
         if (!(call->flags & TBUS_CALL_CHANGES_STACK) && call - 1 != stack->slots)

@@ -66,10 +66,21 @@ TBUS_HOT bool tbus_calls_have_room(const struct tbus_call_stack *stack)
     return stack->top < stack->slots + TBUS_MAX_CALL_DEPTH;
 }
 
-/* Whether a call with this CFA can be pushed as it is. */
-TBUS_HOT bool tbus_calls_would_nest(const struct tbus_call_stack *stack, uintptr_t cfa)
+/* Whether the new call may have been inlined into the frame of this one. */
+TBUS_HOT bool tbus_call_may_be_host(const struct tbus_call *call,
+                                    const struct tbus_call_entry *entry)
 {
-    return tbus_calls_have_room(stack) && tbus_call_is_above(stack->top, cfa);
+    return call->return_address == entry->return_address && call->hook_site != entry->hook_site;
+}
+
+/* Whether the new call can be pushed as it is. */
+TBUS_HOT bool tbus_calls_would_nest(const struct tbus_call_stack *stack,
+                                    const struct tbus_call_entry *entry)
+{
+    const struct tbus_call *call = stack->top;
+    while (call->cfa == entry->cfa && tbus_call_may_be_host(call, entry))
+        call--;
+    return tbus_calls_have_room(stack) && tbus_call_is_above(call, entry->cfa);
 }
 
 /* Returns the function's id, or 0 if the filter is against it. */

@@ -8,10 +8,9 @@
  */
 #include "libbus/adapters/calls/stacks.h"
 
+#include <dlfcn.h>
 #include <errno.h>
-#include <link.h>
 #include <pthread.h>
-#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -26,6 +25,10 @@ static struct tbus_call_stack *_Atomic all_stacks;
 static _Atomic bool started;
 static pthread_key_t key;
 static void (*on_thread_end)(struct tbus_call_stack *stack);
+
+/* libc's own, because a hook would never return from a library's traced wrappers of them. */
+static void *(*get_specific)(pthread_key_t key);
+static int (*set_specific)(pthread_key_t key, const void *value);
 
 /* Stands in while a thread's stack is made or given up, and for good if it could not get one. */
 static struct tbus_call_stack untraced;
@@ -56,7 +59,7 @@ static bool is_thread_local(void)
 static void set_stack(struct tbus_call_stack *stack)
 {
     if (!is_thread_local()) {
-        pthread_setspecific(key, stack);
+        set_specific(key, stack);
         return;
     }
     own_stacks()->usable = stack == &untraced ? NULL : stack;
@@ -82,13 +85,12 @@ static struct tbus_call_stack *claim_stack(void)
     return stack;
 }
 
-struct tbus_call_stack *tbus_call_stack_find(bool make)
+TBUS_EARLY struct tbus_call_stack *tbus_call_stack_find(bool make)
 {
     /* Acquire: the partner is the release in tbus_call_stacks_start(). */
     if (!atomic_load_explicit(&started, memory_order_acquire))
         return NULL;
-    struct tbus_call_stack *stack =
-        is_thread_local() ? own_stacks()->current : pthread_getspecific(key);
+    struct tbus_call_stack *stack = is_thread_local() ? own_stacks()->current : get_specific(key);
     if (!stack && make) {
         set_stack(&untraced);
         int saved_errno = errno;
@@ -120,8 +122,7 @@ static bool can_be_thread_local(void)
 #ifdef TBUS_SHARED_LIBRARY
     return true;
 #else
-    extern const ElfW(Ehdr) __ehdr_start __attribute__((visibility("hidden")));
-    return (uintptr_t)&__ehdr_start + __ehdr_start.e_phoff == getauxval(AT_PHDR);
+    return tbus_is_in_executable();
 #endif
 }
 
@@ -131,10 +132,15 @@ bool tbus_call_stacks_start(void (*thread_ends)(struct tbus_call_stack *stack))
     if (pthread_key_create(&key, give_up_stack) != 0)
         return false;
     /* Release: the partners are the acquires in tbus_call_stack_at_hand() and _find(). */
-    if (can_be_thread_local())
+    if (can_be_thread_local()) {
         atomic_store_explicit(&tbus_call_stack_offset,
                               (intptr_t)own_stacks() - (intptr_t)__builtin_thread_pointer(),
                               memory_order_release);
+    } else {
+        get_specific = (void *(*)(pthread_key_t))dlsym(RTLD_NEXT, "pthread_getspecific");
+        set_specific =
+            (int (*)(pthread_key_t, const void *))dlsym(RTLD_NEXT, "pthread_setspecific");
+    }
     atomic_store_explicit(&started, true, memory_order_release);
     return true;
 }

@@ -10,6 +10,9 @@
 
 #define TBUS_HOT static inline __attribute__((always_inline))
 
+/* For what may run before libc is ready, and so before a sanitizer's runtime is. */
+#define TBUS_EARLY __attribute__((no_sanitize("address", "thread")))
+
 enum {
     TBUS_MAX_CALL_DEPTH = 32768
 };
@@ -53,7 +56,10 @@ TBUS_HOT struct tbus_call_stack *tbus_call_stack_at_hand(void)
     if (__builtin_expect(offset == 0, 0))
         return 0;
 #if defined(__x86_64__)
-    return *(struct tbus_call_stack * __seg_fs *)offset; /* which no compiler reads too early */
+    /* Volatile, because a compiler would feel free to read the thread pointer before the test. */
+    struct tbus_call_stack *stack;
+    __asm__ volatile("mov %%fs:(%1), %0" : "=r"(stack) : "r"(offset));
+    return stack;
 #else
     return *(struct tbus_call_stack **)((char *)__builtin_thread_pointer() + offset);
 #endif

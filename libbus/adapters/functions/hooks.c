@@ -10,9 +10,9 @@
 
 /* A plugin with the static adapter must call its own hooks, and not the empty ones of glibc. */
 #ifdef TBUS_SHARED_LIBRARY
-#define HOOK __attribute__((visibility("default"), no_instrument_function))
+#define HOOK TBUS_EARLY __attribute__((visibility("default"), no_instrument_function))
 #else
-#define HOOK __attribute__((visibility("protected"), no_instrument_function))
+#define HOOK TBUS_EARLY __attribute__((visibility("protected"), no_instrument_function))
 #endif
 
 HOOK void __cyg_profile_func_enter(void *function, void *return_address);
@@ -89,7 +89,7 @@ void __cyg_profile_func_enter(void *function, void *return_address)
         .hook_site = (uint32_t)at.pc,
         .flags = rule & RULE_INEXACT,
     };
-    if (__builtin_expect(tbus_calls_would_nest(stack, entry.cfa), 1)) {
+    if (__builtin_expect(tbus_calls_would_nest(stack, &entry), 1)) {
         tbus_calls_push(stack, &entry, 0);
     } else {
         struct tbus_call_entry copy = entry; /* so that the one above can stay in registers */
@@ -97,8 +97,8 @@ void __cyg_profile_func_enter(void *function, void *return_address)
     }
 }
 
-__attribute__((noinline)) static void leave_slowly(uintptr_t function, uintptr_t return_address,
-                                                   uintptr_t pc, uintptr_t sp, uintptr_t fp)
+TBUS_EARLY __attribute__((noinline)) static void
+leave_slowly(uintptr_t function, uintptr_t return_address, uintptr_t pc, uintptr_t sp, uintptr_t fp)
 {
     struct tbus_call_stack *stack = tbus_call_stack_find(false);
     if (!stack)

@@ -38,5 +38,6 @@ pkgconfig.generate(
   description: 'Trace every function call onto a tracebus bus, through -finstrument-functions',
   extra_cflags: '-finstrument-functions',
   libraries: [functions_link_arguments, libbus_functions],
+  libraries_private: '-ldl',
   requires: 'libbus',
 )

@@ -20,7 +20,7 @@ TBUS_HOT void enter(struct tbus_call_stack *stack, uintptr_t function, uintptr_t
         .return_address = ((const uintptr_t *)cfa)[-1],
         .argument = argument,
     };
-    if (__builtin_expect(tbus_calls_would_nest(stack, cfa), 1))
+    if (__builtin_expect(tbus_calls_would_nest(stack, &entry), 1))
         tbus_calls_push(stack, &entry, 0);
     else
         tbus_calls_enter(stack, &entry);

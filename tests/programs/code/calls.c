@@ -194,6 +194,24 @@ TRACED void timeouts(void)
     roomy();
 }
 
+UNTRACED __attribute__((noinline)) void raise_from_far_below(void)
+{
+    volatile char room[8192];
+    room[0] = 0;
+    raise(SIGALRM + room[0]);
+    sink += room[0];
+}
+
+/* The second handler comes before any traced call has shown that the first is over. */
+TRACED void two_timeouts(void)
+{
+    signal(SIGALRM, time_out);
+    for (volatile int round = 0; round < 2; round++)
+        if (!sigsetjmp(target, 1))
+            raise_from_far_below();
+    roomy();
+}
+
 TRACED void nap(void)
 {
     usleep(30000);
@@ -323,7 +341,7 @@ static const struct {
     /* clang-format off */
     CASE(recursion) CASE(abyss) CASE(inlining) CASE(jumping) CASE(jumping_in_recursion)
     CASE(signalling) CASE(storm) CASE(timeouts) CASE(durations) CASE(offspring) CASE(tail_calls)
-    CASE(interactive) CASE(plugins) CASE(exiting) CASE(odd_frames)
+    CASE(interactive) CASE(plugins) CASE(exiting) CASE(odd_frames) CASE(two_timeouts)
 #ifdef __AVX__
     CASE(vectors)
 #endif
