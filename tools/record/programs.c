@@ -11,8 +11,7 @@ enum {
     SCRIPT_SIZE = 8 << 10, /* how much of a script is read */
 };
 
-/* Returns the file that a shell would run, or else that of this name here; or NULL. Free it. */
-static char *find_file(const char *word)
+char *find_program(const char *word)
 {
     struct stat file;
     const char *folders = strchr(word, '/') ? NULL : getenv("PATH");
@@ -40,7 +39,7 @@ static void read_start(const char *path, char *text, size_t size)
 static void add_word(struct command_line *programs, const char *word)
 {
     char magic[SELFMAG + 1];
-    char *path = programs->words.count < MOST_PROGRAMS ? find_file(word) : NULL;
+    char *path = programs->words.count < MOST_PROGRAMS ? find_program(word) : NULL;
     read_start(path, magic, sizeof magic);
     bool is_new = strcmp(magic, ELFMAG) == 0;
     for (size_t i = 0; is_new && i < programs->words.count; i++)
@@ -64,7 +63,7 @@ void add_named_programs(struct command_line *writerd, char *const *argv)
     for (char *const *argument = argv; *argument; argument++) {
         add_word(&programs, *argument);
         add_words_of(&programs, *argument);
-        char script[SCRIPT_SIZE], *path = find_file(*argument);
+        char script[SCRIPT_SIZE], *path = find_program(*argument);
         read_start(path, script, sizeof script);
         if (strncmp(script, "#!", 2) == 0)
             add_words_of(&programs, script);

@@ -4,6 +4,9 @@
 
 #include "tools/record/child.h"
 
+/* Returns the file that a shell would run, or else that of this name here; or NULL. Free it. */
+char *find_program(const char *word);
+
 /*
  * Adds --span-in for each ELF file that the command names: itself, and any in its arguments or in
  * its script, as with `taskset 1 ./server` or `sh -c './server &'`.

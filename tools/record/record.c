@@ -145,12 +145,19 @@ static void complete_writerd_line(struct recording *recording, char *const *comm
         add_named_programs(line, command);
 }
 
-/* If the first writerd has gone, a second one stores what it left in the rings. */
+/* If the first writerd has gone, a second one stores what it left in the rings, and cleans up. */
 static bool finish_trace(struct recording *recording)
 {
     if (recording->writerd_pid)
         return stop_writerd(recording->writerd_pid);
-    pid_t successor = start_writerd(&recording->writerd);
+    struct command_line line = {0};
+    for (size_t i = 0; i < recording->writerd.words.count; i++) {
+        const char *word = recording->writerd.words.items[i];
+        if (strncmp(word, "--span", 6) != 0 && strncmp(word, "--attach", 8) != 0)
+            command_line_add(&line, "%s", word);
+    }
+    pid_t successor = start_writerd(&line);
+    command_line_free(&line);
     if (successor > 0)
         stop_writerd(successor);
     return false;
@@ -188,7 +195,8 @@ int record_main(int argc, char **argv)
     bool started = true;
     int status = STATUS_OK;
     if (recording.attach)
-        supervise_attached(attached, recording.duration, &recording.writerd_pid);
+        supervise_attached((pid_t)recording.attach, attached, recording.duration,
+                           &recording.writerd_pid);
     else
         status = supervise_command(argv, &recording.writerd_pid, &started);
     if (!finish_trace(&recording) && status == STATUS_OK)

@@ -118,7 +118,7 @@ int supervise_command(char *const *argv, pid_t *writerd, bool *started)
     return 126;
 }
 
-void supervise_attached(int pidfd, int64_t duration, pid_t *writerd)
+void supervise_attached(pid_t pid, int pidfd, int64_t duration, pid_t *writerd)
 {
     sigset_t awaited, all;
     sigemptyset(&awaited);
@@ -129,6 +129,7 @@ void supervise_attached(int pidfd, int64_t duration, pid_t *writerd)
     int signals = signalfd(-1, &awaited, SFD_CLOEXEC | SFD_NONBLOCK);
     struct pollfd watched[] = {{.fd = pidfd, .events = POLLIN}, {.fd = signals, .events = POLLIN}};
 
+    say("recording process %d; Ctrl-C stops%s", pid, duration ? " early" : "");
     int64_t began = tbus_monotonic_ns();
     struct signalfd_siginfo signal = {.ssi_signo = SIGCHLD};
     while (signal.ssi_signo == SIGCHLD && !watched[0].revents) {

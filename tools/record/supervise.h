@@ -15,6 +15,6 @@
 int supervise_command(char *const *argv, pid_t *writerd, bool *started);
 
 /* Returns when the process or writerd ends, a signal asks for it, or any `duration` has passed. */
-void supervise_attached(int pidfd, int64_t duration, pid_t *writerd);
+void supervise_attached(pid_t pid, int pidfd, int64_t duration, pid_t *writerd);
 
 #endif

@@ -1,0 +1,19 @@
+# `tracebus probes` uses these too.
+probe_lookup_sources = files(
+  'elf_file.c',
+  'lookup.c',
+  'program.c',
+)
+
+writerd_sources += probe_lookup_sources + files(
+  'arguments.c',
+  'calls.c',
+  'exits.c',
+  'placement.c',
+  'probes.c',
+  'resolve.c',
+  'spec.c',
+  'uprobes.c',
+)
+
+zydis = meson.get_compiler('c').find_library('Zydis', has_headers: 'Zydis/Zydis.h')
