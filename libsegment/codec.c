@@ -356,7 +356,7 @@ bool decode_batch_header(struct decoder *in, struct batch *batch)
     batch->closes = decode_up_to(&header, BATCH_MAX_BODY);
     batch->opens = decode_up_to(&header, BATCH_MAX_BODY);
     batch->slot_count = decode_up_to(&header, BATCH_MAX_SLOTS);
-    batch->word_count = decode_up_to(&header, BATCH_MAX_WORDS);
+    batch->word_count = decode_up_to(&header, GROUP_MAX_WORDS);
     batch->body_size = decode_up_to(&header, BATCH_MAX_BODY);
     const char *name = decode_name(&header, sizeof batch->thread_name - 1);
     memcpy(batch->thread_name, name, strlen(name) + 1);
@@ -374,8 +374,9 @@ bool decode_batch(struct decoder *in, struct batch *batch)
 {
     if (!decode_batch_header(in, batch))
         return false;
-    /* An event takes at least a byte. */
-    bool possible = batch->loss || batch->to.written - batch->from.written <= batch->body_size;
+    /* By row, an event takes at least a byte. */
+    uint64_t most = batch->flags & BATCH_COLUMNS ? BATCH_MAX_EVENTS : batch->body_size;
+    bool possible = batch->loss || batch->to.written - batch->from.written <= most;
     bool whole = batch->flags & BATCH_ZSTD || (size_t)(in->end - in->at) == batch->body_size;
     return possible && whole;
 }

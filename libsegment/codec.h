@@ -14,6 +14,11 @@ struct decoder {
     bool failed;
 };
 
+enum {
+    /* Events are read first and checked afterwards, so this much must follow a body in memory. */
+    UNPACK_PADDING = (TBUS_MAX_WORDS + 4) * 9
+};
+
 void encode_number(struct buffer *out, uint64_t value);
 uint64_t decode_number(struct decoder *in);
 

@@ -59,9 +59,11 @@ struct block_frame {
 
 enum {
     BLOCK_MAX_SIZE = 1 << 20,
-    BATCH_MAX_BODY = 128 << 10, /* packed events, before compression */
+    BATCH_MAX_BODY = 320 << 10, /* packed events, before compression */
     BATCH_MAX_SLOTS = 2048,
-    BATCH_MAX_WORDS = 4096, /* over all slots */
+    BATCH_MAX_EVENTS = 1 << 16, /* if packed by column */
+    GROUP_MAX_EVENTS = 2048,
+    GROUP_MAX_WORDS = 6400,
     INDEX_STRIDE = 256 << 10,
 };
 
@@ -158,7 +160,7 @@ struct batch {
     uint32_t closes; /* ends in the body that close spans begun before it */
     uint32_t opens;  /* begins in the body that are still open after it */
     uint32_t slot_count;
-    uint32_t word_count;
+    uint32_t word_count;    /* the most that a reader must hold at once */
     uint32_t body_size;     /* before compression */
     uint64_t stalled_ticks; /* that its thread waited for writerd, just before its first event */
     uint64_t reach_ticks; /* no back-dated span in it starts more than this before `first_ticks` */
@@ -168,6 +170,12 @@ struct batch {
 static inline enum clock_column batch_column(const struct batch *batch)
 {
     return batch->flags & BATCH_MONOTONIC ? COLUMN_MONOTONIC : COLUMN_TICKS;
+}
+
+/* What an event counts towards `word_count`, in a body that is packed by column. */
+static inline uint32_t batch_row_words(uint32_t shape)
+{
+    return tbus_shape_words(shape) + !!(shape & TBUS_SHAPE_BLOB);
 }
 
 /* Batches of version 1 do not say how far back their spans reach. */

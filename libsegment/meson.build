@@ -3,13 +3,17 @@ segment_needs = [common, dependency('libxxhash'), dependency('libzstd')]
 segment_sources = files(
   'clockmap.c',
   'codec.c',
+  'column.c',
   'composer.c',
   'nesting.c',
   'outline.c',
   'pack.c',
+  'pack_group.c',
   'unpack.c',
+  'unpack_rows.c',
   'reader/catalog.c',
   'reader/cursor.c',
+  'reader/decode.c',
   'reader/follow.c',
   'reader/found.c',
   'reader/inventory.c',
@@ -26,6 +30,7 @@ segment_sources = files(
 )
 
 libsegment = static_library('segment', segment_sources,
+  c_args: '-ftree-vectorize',
   dependencies: segment_needs,
   gnu_symbol_visibility: 'hidden',
 )

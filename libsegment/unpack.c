@@ -1,89 +1,232 @@
 #include "libsegment/unpack.h"
 
+static size_t most_events_in_group(const struct batch *batch)
+{
+    uint64_t count = batch->to.written - batch->from.written;
+    return count < GROUP_MAX_EVENTS ? count : GROUP_MAX_EVENTS;
+}
+
 size_t unpacker_size(const struct batch *batch)
 {
-    return (batch->slot_count + 1) * sizeof(struct unpack_slot) +
-           batch->word_count * sizeof(struct pack_word) + batch->body_size + UNPACK_PADDING;
+    return batch->slot_count * sizeof(struct unpack_slot) + batch->word_count * sizeof(uint64_t) +
+           most_events_in_group(batch) * sizeof(struct unpack_event) + batch->body_size +
+           UNPACK_PADDING;
 }
 
 uint8_t *unpacker_start(struct unpacker *unpacker, const struct batch *batch, void *memory)
 {
     struct unpack_slot *slots = memory;
-    struct pack_word *words = (struct pack_word *)&slots[batch->slot_count + 1];
-    uint8_t *body = (uint8_t *)&words[batch->word_count];
-    slots[0] = (struct unpack_slot){0};
+    uint64_t *rows = (uint64_t *)&slots[batch->slot_count];
+    struct unpack_event *events = (struct unpack_event *)&rows[batch->word_count];
+    uint8_t *body = (uint8_t *)&events[most_events_in_group(batch)];
     memset(body + batch->body_size, 0, UNPACK_PADDING);
-    *unpacker = (struct unpacker){.state = {body, slots, batch->first_ticks},
-                                  .end = body + batch->body_size,
-                                  .cpu = -1,
+    *unpacker = (struct unpacker){.in = {body, body + batch->body_size},
+                                  .ticks = batch->first_ticks,
+                                  .left = batch->to.written - batch->from.written,
                                   .slot_limit = batch->slot_count,
+                                  .word_limit = batch->word_count,
                                   .slots = slots,
-                                  .free_words = words,
-                                  .words_end = words + batch->word_count};
+                                  .events = events,
+                                  .rows = rows};
     return body;
 }
 
-static bool add_slot(struct unpacker *unpacker, uint64_t shape, const uint8_t **at)
+void unpacker_free(struct unpacker *unpacker)
 {
-    uint32_t count = tbus_shape_words((uint32_t)shape);
-    bool keyed = shape & TBUS_SHAPE_KEYED;
-    if (shape > UINT32_MAX || count > TBUS_MAX_WORDS || (keyed && count == 0) ||
-        unpacker->slot_count == unpacker->slot_limit ||
-        count > (size_t)(unpacker->words_end - unpacker->free_words))
-        return false;
+    free(unpacker->blobs.items);
+}
 
-    struct unpack_slot *slot = &unpacker->slots[++unpacker->slot_count];
-    *slot = (struct unpack_slot){.next = slot,
-                                 .words = unpacker->free_words,
-                                 .blob = *at,
-                                 .word_count = count,
-                                 .shape = (uint32_t)shape};
-    memset(slot->words, 0, count * sizeof *slot->words);
-    unpacker->free_words += count;
-    if (keyed)
-        slot->words[0].value = varint_get(at);
+static bool read_new_slots(struct unpacker *unpacker)
+{
+    struct decoder *in = &unpacker->in;
+    uint64_t count = decode_number(in);
+    if (count > unpacker->slot_limit - unpacker->slot_count)
+        return false;
+    for (; count > 0; count--) {
+        uint64_t shape = decode_number(in);
+        uint32_t words = tbus_shape_words((uint32_t)shape);
+        bool keyed = shape & TBUS_SHAPE_KEYED;
+        if (shape > UINT32_MAX || words > TBUS_MAX_WORDS || (keyed && words == 0))
+            return false;
+        unpacker->slots[unpacker->slot_count] = (struct unpack_slot){
+            .key = keyed ? decode_number(in) : 0,
+            .shape = (uint32_t)shape,
+            .successor = (uint16_t)unpacker->slot_count,
+            .row_words = (uint8_t)batch_row_words((uint32_t)shape),
+        };
+        unpacker->slot_count++;
+    }
+    return unpacker->slot_count > 0;
+}
+
+static bool read_cpus(struct unpacker *unpacker)
+{
+    struct decoder *in = &unpacker->in;
+    struct unpack_event *event = unpacker->events, *end = event + unpacker->event_count;
+    uint64_t changes = decode_number(in);
+    if (changes > unpacker->event_count)
+        return false;
+    for (;; changes--) {
+        uint64_t run = changes > 0 ? decode_number(in) : (uint64_t)(end - event);
+        if (run > (uint64_t)(end - event))
+            return false;
+        for (const uint16_t cpu = unpacker->cpu; run > 0; run--)
+            event++->cpu = cpu;
+        if (changes == 0)
+            return true;
+        unpacker->cpu = (uint16_t)decode_number(in);
+    }
+}
+
+/* Turns guesses into slots. */
+static bool follow_successors(struct unpacker *unpacker, uint64_t *order)
+{
+    struct unpack_slot *slots = unpacker->slots;
+    for (size_t i = 0, last = 0, count = unpacker->event_count; i < count; i++) {
+        if (order[i] > unpacker->slot_count)
+            return false;
+        if (order[i] > 0)
+            slots[last].successor = (uint16_t)(order[i] - 1);
+        order[i] = last = slots[last].successor;
+    }
     return true;
 }
 
-const uint8_t *unpacker_prefixes(struct unpacker *unpacker, const uint8_t *at)
+static bool read_order(struct unpacker *unpacker, uint64_t *order)
 {
-    while (at < unpacker->end) {
-        const uint8_t *start = at;
-        uint64_t code = varint_get(&at);
-        if (!pack_code_is_prefix(code))
-            return start;
-        uint64_t operand = varint_get(&at);
-        if (code >> 1 == PACK_CPU)
-            unpacker->cpu = (uint16_t)operand - 1;
-        else if (!add_slot(unpacker, operand, &at))
-            return NULL;
+    struct unpack_slot *slots = unpacker->slots;
+    const size_t count = unpacker->event_count, slot_count = unpacker->slot_count;
+    if (slot_count == 1) {
+        slots[0].in_group = (uint16_t)count;
+        memset(order, 0, count * sizeof *order);
+        return true;
     }
-    return NULL;
+    uint64_t guessed = decode_number(&unpacker->in);
+    if (guessed > 1 || !column_get_values(&unpacker->in, order, count) ||
+        (guessed && !follow_successors(unpacker, order)))
+        return false;
+    for (size_t i = 0; i < slot_count; i++)
+        slots[i].in_group = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (order[i] >= slot_count)
+            return false;
+        slots[order[i]].in_group++;
+    }
+    return true;
 }
 
-const uint8_t *unpacker_blob(const struct unpacker *unpacker, struct unpack_slot *slot,
-                             const uint8_t *at)
+static bool read_new_blobs(struct unpacker *unpacker)
 {
-    const uint8_t *start = at;
-    uint64_t code = varint_get_small(&at);
-    if (at > unpacker->end)
-        return NULL;
-    if (code == 0)
-        return at;
-
-    const uint8_t *bytes = at;
-    bool spelt_here = code & 1;
-    if (!spelt_here) {
-        const uint8_t *body = (const uint8_t *)unpacker->words_end;
-        if (code >> 1 >= (size_t)(start - body))
-            return NULL;
-        bytes = body + (code >> 1);
-        code = varint_get(&bytes);
+    struct decoder *in = &unpacker->in;
+    for (uint64_t code; (code = decode_number(in)) > 0; in->at += code - 1) {
+        if (code - 1 > TBUS_MAX_BLOB || code - 1 > (size_t)(in->end - in->at) ||
+            unpacker->blobs.count == BATCH_MAX_EVENTS)
+            return false;
+        *array_push(&unpacker->blobs) = (struct unpack_blob){in->at, (uint32_t)(code - 1)};
     }
-    uint64_t size = code >> 1;
-    if (!(code & 1) || size > TBUS_MAX_BLOB || bytes + size > unpacker->end)
-        return NULL;
-    slot->blob = bytes;
-    slot->blob_size = (uint32_t)size;
-    return spelt_here ? bytes + size : at;
+    return !in->failed;
+}
+
+bool unpacker_read_events(struct unpacker *unpacker)
+{
+    uint64_t order[GROUP_MAX_EVENTS], gaps[GROUP_MAX_EVENTS];
+    uint64_t count = decode_number(&unpacker->in);
+    if (count == 0 || count > GROUP_MAX_EVENTS || count > unpacker->left)
+        return false;
+    unpacker->at_start = unpacker->slot_count == 0;
+    unpacker->event_count = (uint32_t)count;
+    unpacker->left -= count;
+    if (!read_new_slots(unpacker) || !read_cpus(unpacker) || !read_order(unpacker, order) ||
+        !column_get_values(&unpacker->in, gaps, count) || !read_new_blobs(unpacker))
+        return false;
+
+    struct unpack_event *events = unpacker->events;
+    uint64_t ticks = unpacker->ticks;
+    for (size_t i = 0; i < count; i++) {
+        events[i].ticks = ticks += gaps[i];
+        events[i].slot = (uint16_t)order[i];
+    }
+    unpacker->ticks = ticks;
+    return true;
+}
+
+static bool are_below(const uint64_t *values, size_t count, uint64_t limit)
+{
+    bool beyond = false;
+    for (size_t i = 0; i < count; i++)
+        beyond |= values[i] >= limit;
+    return !beyond;
+}
+
+/* Passes over the slot's columns unless `decodes`, and fills its rows if `keeps`. */
+static bool read_slot(struct unpacker *unpacker, struct unpack_slot *slot, bool decodes, bool keeps)
+{
+    uint64_t room[GROUP_MAX_EVENTS], *row = slot->row;
+    const size_t count = slot->in_group, width = slot->row_words;
+    size_t word = 0;
+    if (slot->shape & TBUS_SHAPE_KEYED) {
+        for (size_t i = 0; keeps && i < count; i++)
+            row[i * width] = slot->key;
+        word++;
+    }
+    for (; word < width; word++) {
+        uint64_t *column = width == 1 ? row : room;
+        if (!column_get_words(&unpacker->in, decodes ? column : NULL, count))
+            return false;
+        bool names_blobs = word == tbus_shape_words(slot->shape);
+        if (decodes && names_blobs && !are_below(column, count, unpacker->blobs.count))
+            return false;
+        for (size_t i = 0; keeps && width > 1 && i < count; i++)
+            row[i * width + word] = column[i];
+    }
+    return true;
+}
+
+static void drop_unwanted_events(struct unpacker *unpacker, bool any_wanted)
+{
+    struct unpack_event *events = unpacker->events;
+    struct unpack_slot *slots = unpacker->slots;
+    size_t first = unpacker->at_start, end = unpacker->event_count, kept = first;
+    bool keeps_last = unpacker->left == 0 && end > first;
+    end -= keeps_last;
+    for (size_t i = first; any_wanted && i < end; i++) {
+        bool wanted = slots[events[i].slot].wanted;
+        events[kept] = events[i];
+        kept += wanted;
+    }
+    if (keeps_last) {
+        struct unpack_slot *slot = &slots[events[end].slot];
+        size_t width = slot->row_words, rows_before = first && events[0].slot == events[end].slot;
+        if (!slot->wanted)
+            memmove(slot->row + rows_before * width, slot->row + (slot->in_group - 1U) * width,
+                    width * sizeof *slot->row);
+        slot->in_group -= !slot->wanted;
+        events[kept++] = events[end];
+    }
+    if (first && !slots[events[0].slot].wanted)
+        slots[events[0].slot].in_group--;
+    unpacker->dropped = unpacker->event_count - (uint32_t)kept;
+    unpacker->event_count = (uint32_t)kept;
+}
+
+bool unpacker_read_words(struct unpacker *unpacker, bool check_all)
+{
+    const struct unpack_event *first = unpacker->events, *last = first + unpacker->event_count - 1;
+    size_t words = 0, wanted_events = 0;
+    for (size_t i = 0; i < unpacker->slot_count; i++) {
+        struct unpack_slot *slot = &unpacker->slots[i];
+        if (slot->in_group == 0)
+            continue;
+        slot->row = unpacker->rows + words;
+        words += (size_t)slot->in_group * slot->row_words;
+        wanted_events += slot->wanted ? slot->in_group : 0;
+        bool keeps = slot->wanted || (unpacker->at_start && i == first->slot) ||
+                     (unpacker->left == 0 && i == last->slot);
+        if (words > unpacker->word_limit || !read_slot(unpacker, slot, keeps || check_all, keeps))
+            return false;
+    }
+    unpacker->dropped = 0;
+    if (wanted_events < unpacker->event_count)
+        drop_unwanted_events(unpacker, wanted_events > 0);
+    return !unpacker->in.failed;
 }

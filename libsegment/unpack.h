@@ -1,38 +1,51 @@
-/* The inverse of pack.h, for a body that nobody vouches for. */
+/*
+ * The inverse of pack.h, for a body that nobody vouches for. It decodes a group at a time, in two
+ * steps. Between them the caller says which slots it wants, and the others' columns are passed
+ * over.
+ */
 #ifndef LIBSEGMENT_UNPACK_H
 #define LIBSEGMENT_UNPACK_H
 
-#include "libsegment/pack.h"
-
-enum {
-    /* An event is read first and checked afterwards, so this much must follow the body. */
-    UNPACK_PADDING = (TBUS_MAX_WORDS + 4) * VARINT_MAX
-};
+#include "libsegment/column.h"
 
 struct unpack_slot {
-    struct unpack_slot *next;
-    struct pack_word *words;
     const void *user; /* the caller's; NULL at first */
-    const uint8_t *blob;
-    uint32_t blob_size;
-    uint32_t word_count;
+    /* The words of its next event, and then its blob's number. Add `row_words` after each event. */
+    uint64_t *row;
+    uint64_t key;
     uint32_t shape;
+    uint16_t in_group; /* its events; for an unwanted slot at last, how many were dropped */
+    uint16_t successor;
+    uint8_t row_words;
+    bool wanted; /* the caller's */
 };
 
-/* What changes with every event. A hot loop keeps a copy of it in registers. */
-struct unpack_state {
-    const uint8_t *at;
-    struct unpack_slot *last;
-    uint64_t ticks;
+struct unpack_blob {
+    const uint8_t *bytes;
+    uint32_t size;
 };
+
+/* An event of the group. */
+struct unpack_event {
+    uint64_t ticks;
+    uint16_t slot;
+    uint16_t cpu; /* + 1, and 0 if unknown */
+} __attribute__((packed, aligned(4)));
 
 struct unpacker {
-    struct unpack_state state;
-    const uint8_t *end;
-    int32_t cpu; /* -1 if unknown */
+    struct decoder in;
+    uint64_t ticks;
+    uint64_t left; /* events in the groups to come */
+    uint32_t event_count;
+    uint32_t dropped; /* from the group */
     uint32_t slot_count, slot_limit;
-    struct unpack_slot *slots;                /* the first stands before the first event */
-    struct pack_word *free_words, *words_end; /* the body follows the words */
+    uint32_t word_limit;
+    uint16_t cpu;
+    bool at_start; /* the group is the first */
+    struct unpack_slot *slots;
+    struct unpack_event *events;
+    uint64_t *rows;
+    ARRAY(struct unpack_blob) blobs;
 };
 
 /* The memory, aligned for a pointer, that unpacker_start() needs. */
@@ -41,53 +54,24 @@ size_t unpacker_size(const struct batch *batch);
 /* Returns where in `memory` the caller must put the body, uncompressed. */
 uint8_t *unpacker_start(struct unpacker *unpacker, const struct batch *batch, void *memory);
 
-/* The rare parts of unpacker_next(). Each returns where it stopped, or NULL. */
-const uint8_t *unpacker_prefixes(struct unpacker *unpacker, const uint8_t *at);
-const uint8_t *unpacker_blob(const struct unpacker *unpacker, struct unpack_slot *slot,
-                             const uint8_t *at);
-
-static inline bool pack_code_is_prefix(uint64_t code)
-{
-    return !(code & 1) && code >> 1 < PACK_EVENT;
-}
+/* Reads the next group, which the batch must have, as far as its slots and its events' ticks. */
+bool unpacker_read_events(struct unpacker *unpacker);
 
 /*
- * Reads the next event, which the batch must have, and copies its words to `words`. Returns its
- * slot, or NULL if the body is malformed.
+ * Reads the words of the wanted slots, and drops the events of the others, except for the batch's
+ * first and last. With `check_all` it decodes the others' words too, to see that they are sound.
  */
-static inline __attribute__((always_inline)) struct unpack_slot *
-unpacker_next(struct unpacker *unpacker, struct unpack_state *state, uint64_t *words)
+bool unpacker_read_words(struct unpacker *unpacker, bool check_all);
+
+void unpacker_free(struct unpacker *unpacker);
+
+/* The blob of the event at the slot's `row`. */
+static inline struct unpack_blob unpacker_blob(const struct unpacker *unpacker,
+                                               const struct unpack_slot *slot)
 {
-    const uint8_t *at = state->at;
-    uint64_t code = varint_get_small(&at);
-    if (__builtin_expect(pack_code_is_prefix(code), 0)) {
-        if (!(at = unpacker_prefixes(unpacker, state->at)))
-            return NULL;
-        code = varint_get(&at);
-    }
-
-    struct unpack_slot *slot = state->last->next;
-    uint64_t gap = code >> 1;
-    if (!(code & 1)) {
-        uint64_t choice = (code >> 1) - PACK_EVENT;
-        if (choice / 2 >= unpacker->slot_count)
-            return NULL;
-        slot = state->last->next = &unpacker->slots[1 + choice / 2];
-        gap = varint_get(&at);
-        if (choice % 2 == 0)
-            for (uint32_t i = !!(slot->shape & TBUS_SHAPE_KEYED); i < slot->word_count; i++)
-                slot->words[i].stride = unzigzag(varint_get(&at));
-    }
-    if (__builtin_expect(!slot || at > unpacker->end, 0))
-        return NULL;
-    if (slot->shape & TBUS_SHAPE_BLOB && !(at = unpacker_blob(unpacker, slot, at)))
-        return NULL;
-
-    struct pack_word *known = slot->words;
-    for (size_t i = 0, count = slot->word_count; i < count; i++)
-        words[i] = known[i].value += known[i].stride;
-    *state = (struct unpack_state){at, slot, state->ticks + gap};
-    return slot;
+    if (!(slot->shape & TBUS_SHAPE_BLOB))
+        return (struct unpack_blob){unpacker->in.end, 0};
+    return unpacker->blobs.items[slot->row[slot->row_words - 1]];
 }
 
 #endif

@@ -29,20 +29,36 @@ static const struct usage usage = {
     .example = "tracebus verify --strict trace",
 };
 
+static bool wants_no_site(void *context, const struct timeline_site *site)
+{
+    return false;
+}
+
 /* The reader's own totals know nothing of the filters. */
 static struct tbus_reader_totals count_selected(struct input *input)
 {
     struct tbus_reader_totals selected = {0};
-    const struct tbus_reader_totals *all = tbus_reader_totals(input_reader(input));
-    for (const struct tbus_event *event; (event = input_next(input));) {
+    for (const struct tbus_event *event; (event = input_next(input));)
         timeline_count(&selected, event);
-        uint64_t before = all->events;
-        input_skip_run(input);
-        selected.events += all->events - before;
-    }
+    const struct tbus_reader_totals *all = tbus_reader_totals(input_reader(input));
     selected.segments = all->segments;
     selected.damaged_blocks = all->damaged_blocks;
     return selected;
+}
+
+static struct tbus_reader_totals count_all(struct input *input)
+{
+    struct tbus_reader *reader = input_reader(input);
+    timeline_select(reader,
+                    &(struct timeline_selection){.site = wants_no_site, .checks_all = true});
+    while (input_next(input))
+        continue;
+    return *tbus_reader_totals(reader);
+}
+
+static bool has_filter(const struct input_settings *settings)
+{
+    return settings->names || settings->hosts || settings->pids.count || settings->tids.count;
 }
 
 static void print_json(const struct tbus_reader_totals *totals)
@@ -70,13 +86,14 @@ static void print_text(const struct tbus_reader_totals *totals)
 
 int verify_main(int argc, char **argv)
 {
-    struct verify_settings settings = {.input.nameless = true};
+    struct verify_settings settings = {.input = {.nameless = true, .evidence = true}};
     const struct option_group groups[] = {
         {verify_options, &settings}, {input_options, &settings.input}, {0}};
     int path_count = options_parse(argc, argv, &usage, groups);
 
     struct input *input = input_open(&settings.input, argv, path_count);
-    struct tbus_reader_totals totals = count_selected(input);
+    struct tbus_reader_totals totals =
+        has_filter(&settings.input) ? count_selected(input) : count_all(input);
     if (settings.format == VERIFY_JSON)
         print_json(&totals);
     else

@@ -4,12 +4,27 @@
 
 #include "libsegment/reader/found.h"
 #include "libsegment/unpack.h"
+#include "libsegment/unpack_rows.h"
+
+enum {
+    MAX_AHEAD = 48,
+    WORDS_AHEAD = 2 * MAX_AHEAD, /* decoding by row stops once it has passed this many */
+};
+
+/* Where a batch lies with respect to the window, which decides the events that may be left out. */
+enum cursor_zone {
+    ZONE_UNSURE, /* none may be */
+    ZONE_LONG_BEFORE,
+    ZONE_BEFORE,
+    ZONE_WITHIN,
+    ZONE_AFTER,
+};
 
 struct decoded {
     struct timeline_event event;
     int64_t time; /* CLOCK_MONOTONIC; it never falls */
     uint64_t tie; /* orders events of different streams that have the same time */
-    const struct unpack_slot *slot;
+    uint32_t shape;
 };
 
 /* The time of the entry after the last that has been decoded. */
@@ -28,11 +43,16 @@ struct cursor {
 
     struct found_batch *found;
     const struct tbus_thread *thread;
-    struct unpacker unpacker;
+    enum cursor_zone zone;
+    uint32_t next_in_group;
+    union {
+        struct unpacker columns;
+        struct row_unpacker rows;
+    };
     struct clock_line to_monotonic, to_reader;
     int64_t time; /* of the last event decoded */
-    int64_t
-        loss_end; /* on the reader's clock; earlier than `ts` for a loss that was learned of late */
+    /* On the reader's clock. It is earlier than `ts` for a loss that was learned of late. */
+    int64_t loss_end;
     int64_t steady_offset;
     uint64_t tie;
     size_t size;
@@ -43,9 +63,10 @@ struct cursor {
 
 /*
  * A cursor before the batch's first event, or NULL if the body cannot be had. No event of it will
- * be earlier than `floor`. The batch stays the caller's, and must outlive it.
+ * be earlier than `floor`. The batch stays the caller's, and must outlive it. It is `whole` if none
+ * of its events is a duplicate.
  */
-struct cursor *cursor_new(struct found_batch *found, const struct known_thread *thread,
+struct cursor *cursor_new(struct found_batch *found, const struct known_thread *thread, bool whole,
                           int64_t floor, int64_t steady_offset);
 void cursor_free(struct cursor *cursor);
 

@@ -36,6 +36,17 @@ struct known_site {
     struct tbus_field fields[]; /* operands included; the text follows */
 };
 
+/* Whether its events, from before a window, tell what is open or what a thread does at its start.
+ */
+static inline bool site_bears_on_open_spans(const struct timeline_site *site, bool recent)
+{
+    const struct tbus_kind_traits *traits = tbus_kind_traits(site->kind);
+    if (traits->family == TBUS_FAMILY_SWITCH || site->info.evidence)
+        return recent;
+    return traits->edge == TBUS_EDGE_BEGIN || traits->edge == TBUS_EDGE_END ||
+           traits->family == TBUS_FAMILY_TASK || traits->family == TBUS_FAMILY_LOSS;
+}
+
 struct known_process {
     struct timeline_process process;
     ARRAY(struct annotation) annotations;

@@ -120,19 +120,6 @@ static __attribute__((noinline)) struct cursor *change_lane(struct tbus_reader *
     }
 }
 
-/* Whether an event from before the window tells what is open, or what a thread does, at its start.
- */
-static bool bears_on_open_spans(const struct tbus_reader *reader,
-                                const struct timeline_event *event)
-{
-    const struct tbus_kind_traits *traits = tbus_kind_traits(event->info.kind);
-    if (traits->family == TBUS_FAMILY_SWITCH || event->info.site->evidence)
-        return event->info.ts >= reader->reading.from;
-    return traits->edge == TBUS_EDGE_BEGIN || traits->edge == TBUS_EDGE_END ||
-           traits->family == TBUS_FAMILY_TASK || traits->family == TBUS_FAMILY_LOSS ||
-           event->lost_ends || event->lost_begins;
-}
-
 static bool overlaps_window(const struct tbus_reader *reader, const struct tbus_event *event)
 {
     return event->kind == TBUS_KIND_SPAN && event->as.span.start <= reader->reading.window_to &&
@@ -158,7 +145,9 @@ static bool is_wanted_outside(const struct tbus_reader *reader, struct cursor *c
     }
     if (cursor->found->recalled)
         return cursor_is_at_open_begin(cursor);
-    return reader->reading.wants_open_spans && bears_on_open_spans(reader, &cursor->at->event);
+    return reader->reading.wants_open_spans &&
+           (site_bears_on_open_spans(timeline_site(event), event->ts >= reader->reading.from) ||
+            cursor->at->event.lost_ends || cursor->at->event.lost_begins);
 }
 
 static __attribute__((noinline)) const struct tbus_event *next_in_merge(struct tbus_reader *reader)
@@ -266,6 +255,11 @@ void timeline_on_thread_end(struct tbus_reader *reader,
     reader->reading.names.context = context;
 }
 
+void timeline_select(struct tbus_reader *reader, const struct timeline_selection *selection)
+{
+    reader->reading.selection = *selection;
+}
+
 void timeline_include_open_spans(struct tbus_reader *reader)
 {
     reader->reading.wants_open_spans = true;
@@ -297,7 +291,7 @@ struct timeline_stored timeline_stored(const struct tbus_reader *reader)
                                      batch->from.written};
     if (!batch->loss) {
         stored.written = batch->to.written - cursor_left(cursor) - 1;
-        stored.shape = cursor->at->slot->shape;
+        stored.shape = cursor->at->shape;
     }
     return stored;
 }
@@ -306,7 +300,7 @@ const struct timeline_site *timeline_stored_site(const struct tbus_reader *reade
 {
     const struct cursor *cursor = reader->lane->head;
     return map_get(&cursor->found->catalog->sites, cursor->found->batch.source,
-                   cursor->at->slot->shape & TBUS_SHAPE_SITE_MASK);
+                   cursor->at->shape & TBUS_SHAPE_SITE_MASK);
 }
 
 /* The wall clock less the reader's, in the segment nearest to `time` on that clock. */

@@ -25,6 +25,7 @@ struct reading {
     int64_t from, to;               /* the time to decode, on the reader's clock */
     int64_t window_from, window_to; /* the caller's, which lies within that */
     bool wants_open_spans;
+    struct timeline_selection selection;
     struct names names;
 
     struct segment *with_descriptor[READING_MAX_DESCRIPTORS];

@@ -38,7 +38,7 @@ static void advance_to(struct stream_place *place, struct stream_place to)
 struct stream *stream_new(void)
 {
     struct stream *stream = xcalloc(1, sizeof *stream);
-    stream->time = -TIME_LIMIT;
+    stream->time = stream->heard = -TIME_LIMIT;
     return stream;
 }
 
@@ -106,6 +106,7 @@ static void drop_cursor(struct stream *stream)
         advance_to(&stream->place,
                    (struct stream_place){found->batch.to.written - cursor_left(cursor)});
         stream->contents |= cursor->contents;
+        stream->heard = cursor->time;
     }
     stream->time = cursor->time;
     stream->cursor = NULL;
@@ -159,12 +160,15 @@ struct turn {
     struct period bounds; /* of a loss: when it can have happened, on CLOCK_MONOTONIC */
 };
 
-static struct turn loss_turn(const struct stream *stream, struct found_batch *loss)
+static struct turn loss_turn(struct stream *stream, struct found_batch *loss)
 {
-    int64_t last_heard =
-        stream->time > -TIME_LIMIT ? stream->time : loss->catalog->segment->boot_start;
-    return (struct turn){loss, distance(loss->batch.from, loss->batch.to),
-                         catalog_loss_period(loss->catalog, &loss->batch, last_heard)};
+    int64_t earliest =
+        stream->heard > -TIME_LIMIT ? stream->heard : loss->catalog->segment->boot_start;
+    struct turn turn = {loss, distance(loss->batch.from, loss->batch.to),
+                        catalog_loss_period(loss->catalog, &loss->batch, earliest)};
+    if (turn.news > 0)
+        stream->heard = time_max(stream->heard, turn.bounds.last);
+    return turn;
 }
 
 /*
@@ -205,7 +209,7 @@ static void catch_up(struct stream *stream, const struct found_batch *found)
         return;
     stream->place.written = written;
     if (written == stream->skipped.written)
-        stream->time = time_max(stream->time, stream->skipped.time);
+        stream->heard = time_max(stream->heard, stream->skipped.time);
     if (stream->decoding && stream->thread)
         stream->thread->outlives_window = true;
 }
@@ -288,10 +292,28 @@ static bool seek(struct cursor *cursor, const struct turn *turn)
     return true;
 }
 
-static bool is_wanted_loss(const struct turn *turn)
+static bool is_wanted(const struct turn *turn)
 {
-    const struct catalog *catalog = turn->found->catalog;
-    return segment_wants(catalog->segment, catalog_reader_period(catalog, turn->bounds));
+    struct catalog *catalog = turn->found->catalog;
+    const struct batch *batch = &turn->found->batch;
+    const struct timeline_selection *selection = &catalog->segment->reading->selection;
+    if (batch->loss &&
+        !segment_wants(catalog->segment, catalog_reader_period(catalog, turn->bounds)))
+        return false;
+    return !selection->thread ||
+           selection->thread(selection->context, &catalog_process(catalog, batch->source)->process,
+                             batch->tid);
+}
+
+static void pass_over(struct stream *stream, const struct turn *turn)
+{
+    const struct found_batch *found = turn->found;
+    if (found->batch.loss)
+        return;
+    stream->heard =
+        time_max(stream->heard, catalog_batch_period(found->catalog, &found->batch).last);
+    advance_to(&stream->place, (struct stream_place){found->batch.to.written});
+    stream_end_thread(stream, &found_batch_reading(found)->names, true);
 }
 
 struct cursor *stream_continue(struct stream *stream, int64_t floor, int64_t steady_offset)
@@ -304,12 +326,14 @@ struct cursor *stream_continue(struct stream *stream, int64_t floor, int64_t ste
             return NULL;
 
         struct turn turn = take_next(stream);
-        if (turn.news > 0 && turn.found->batch.loss && !is_wanted_loss(&turn)) {
-            stream->time = time_max(stream->time, turn.bounds.last);
+        if (turn.news > 0 && !is_wanted(&turn)) {
+            pass_over(stream, &turn);
         } else if (turn.news > 0) {
+            const struct batch *batch = &turn.found->batch;
+            bool whole = turn.news == batch->to.written - batch->from.written;
             serve_thread(stream, turn.found);
-            stream->cursor = cursor_new(turn.found, stream->thread, time_max(floor, stream->time),
-                                        steady_offset);
+            stream->cursor = cursor_new(turn.found, stream->thread, whole,
+                                        time_max(floor, stream->time), steady_offset);
         }
         if (!stream->cursor)
             finish_batch(stream, turn.found);

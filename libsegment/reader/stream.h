@@ -13,7 +13,8 @@ struct stream {
     struct stream_place place; /* all before it has been read, or counted lost */
     struct stream_place first; /* and nothing before this */
     int64_t first_time;
-    int64_t time; /* of its latest event */
+    int64_t time;  /* of the latest event that it yielded */
+    int64_t heard; /* when what lies just before `place` happened */
     struct {
         uint64_t written;
         int64_t time;

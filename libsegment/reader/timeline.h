@@ -93,6 +93,22 @@ static inline void timeline_count(struct tbus_reader_totals *totals, const struc
         *sum = UINT64_MAX;
 }
 
+/* What a caller has a use for. Each function may be NULL, for everything. */
+struct timeline_selection {
+    /*
+     * The reader may leave out the events of a site that this refuses, and still counts them in its
+     * totals. Some come all the same, among them each that follows a loss or is its thread's last.
+     */
+    bool (*site)(void *context, const struct timeline_site *site);
+    /* The events and losses of a thread that this refuses are left out, and not counted. */
+    bool (*thread)(void *context, const struct timeline_process *process, uint32_t tid);
+    void *context;
+    bool checks_all; /* decode the refused sites' events too, to see that they are sound */
+};
+
+/* Call it before the first event. */
+void timeline_select(struct tbus_reader *reader, const struct timeline_selection *selection);
+
 /* Counts and passes over the decoded events that come next on one thread. None is a loss. */
 void timeline_skip_run(struct tbus_reader *reader);
 

@@ -210,12 +210,24 @@ bool fabric_unpack(const struct batch *batch, const uint8_t *body,
     struct unpacker unpacker;
     void *memory = xcalloc(1, unpacker_size(batch));
     memcpy(unpacker_start(&unpacker, batch, memory), body, batch->body_size);
-    uint64_t left = batch->to.written - batch->from.written, words[TBUS_MAX_WORDS];
-    for (const struct unpack_slot *slot;
-         left > 0 && (slot = unpacker_next(&unpacker, &unpacker.state, words)); left--)
-        each(context,
-             &(struct pack_event){unpacker.state.ticks, slot->shape, (uint16_t)unpacker.cpu, words,
-                                  slot->blob, slot->blob_size});
+    bool sound = true;
+    while (unpacker.left > 0 && (sound = unpacker_read_events(&unpacker))) {
+        for (uint32_t i = 0; i < unpacker.slot_count; i++)
+            unpacker.slots[i].wanted = true;
+        if (!(sound = unpacker_read_words(&unpacker, true)))
+            break;
+        for (uint32_t i = 0; i < unpacker.event_count; i++) {
+            const struct unpack_event *event = &unpacker.events[i];
+            struct unpack_slot *slot = &unpacker.slots[event->slot];
+            struct unpack_blob blob = unpacker_blob(&unpacker, slot);
+            each(context,
+                 &(struct pack_event){event->ticks, slot->shape, (uint16_t)(event->cpu - 1),
+                                      slot->row, blob.bytes, blob.size});
+            slot->row += slot->row_words;
+        }
+    }
+    sound = sound && unpacker.in.at == unpacker.in.end;
+    unpacker_free(&unpacker);
     free(memory);
-    return left == 0;
+    return sound;
 }

@@ -112,14 +112,20 @@ static void write_code(struct fabric *fabric, struct batch *batch, uint64_t tick
     fabric_events(fabric, batch, events, ARRAY_SIZE(events));
 }
 
+/* A second sample, a little off the line. */
+static void add_drift(struct fabric *fabric)
+{
+    clockmap_add(&fabric->clock,
+                 &(struct clock_sample){{4 * SECOND + 777, 2 * SECOND, 2 * SECOND + 9, 3 * SECOND,
+                                         FABRIC_WALL + 2 * SECOND}});
+}
+
 /* What tests/compat holds. Add to it in a new segment, so that the old one stays as it is. */
 static void write_specimen(struct fabric *fabric, const char *folder, uint64_t count,
                            uint32_t threads)
 {
     struct batch first = fabric_stream(41, 0, 1), second = fabric_stream(42, 0, 1);
-    clockmap_add(&fabric->clock,
-                 &(struct clock_sample){{4 * SECOND + 777, 2 * SECOND, 2 * SECOND + 9, 3 * SECOND,
-                                         FABRIC_WALL + 2 * SECOND}});
+    add_drift(fabric);
     fabric->compress = true;
     fabric_open(fabric, "%s/specimen.tbs", folder);
     write_every_kind(fabric, &first);
@@ -147,6 +153,53 @@ static void write_specimen(struct fabric *fabric, const char *folder, uint64_t c
 
     struct batch third = fabric_stream(43, 0, 1);
     write_code(fabric, &third, 3 * SECOND + 20000);
+    fabric_close(fabric, true);
+}
+
+/* Both sorts of order, every mode of column, exceptions and changes of CPU. */
+static void write_columns(struct fabric *fabric, struct batch *batch, uint64_t ticks)
+{
+    static const char texts[3][12] = {"GET /", "POST /order", ""};
+    static struct pack_event events[320];
+    static uint64_t words[ARRAY_SIZE(events)][7];
+    for (uint64_t i = 0, noise = 1; i < ARRAY_SIZE(events); i++) {
+        noise = noise * 6364136223846793005U + 1442695040888963407U;
+        uint64_t dice = noise >> 33, *word = words[i];
+        uint32_t site = i < 200 ? (i % 2 ? TBUS_KIND_MARK : SITE_EVERY_TYPE)
+                                : (dice % 2 ? TBUS_KIND_MARK : TBUS_KIND_COUNTER);
+        const char *text = texts[dice % 3];
+        word[0] = site == TBUS_KIND_MARK ? dice >> (dice % 8 ? 26 : dice % 23) : 1000 + 3 * i;
+        word[1] = noise;
+        word[2] = bits_of(0.5);
+        word[4] = 0x7f0000001000 + 16 * (dice % 64);
+        word[5] = text_word(strlen(text), 0);
+        ticks += i % 50 == 49 ? 900000 : 40 + dice % 32;
+        events[i] = (struct pack_event){ticks, fabric_shape(site),    (uint32_t)i / 150, word,
+                                        text,  (uint32_t)strlen(text)};
+    }
+    fabric_events(fabric, batch, events, 200);
+    fabric_events(fabric, batch, events + 200, ARRAY_SIZE(events) - 200);
+}
+
+/* The specimen of version 2, which tests/compat holds too. */
+static void write_second_specimen(struct fabric *fabric, const char *folder, uint64_t count,
+                                  uint32_t threads)
+{
+    struct batch first = fabric_stream(51, 0, 1), second = fabric_stream(51, 1, 2);
+    struct batch evidence = {51, 2, BATCH_EVIDENCE, .tid = first.tid};
+    uint64_t ticks = 3 * SECOND;
+    add_drift(fabric);
+    fabric_open(fabric, "%s/specimen-2.tbs", folder);
+    write_every_kind(fabric, &first);
+    fabric_event(fabric, &second, ticks, fabric_shape(SITE_TASK), 7);
+    fabric_event(fabric, &second, ticks + 100, fabric_shape(TBUS_KIND_BEGIN), 1);
+    first.stalled_ticks = 60;
+    fabric_event(fabric, &first, ticks + 200, fabric_named_end(TBUS_KIND_BEGIN), ticks + 100);
+    fabric_event(fabric, &evidence, ticks + 300, fabric_shape(TBUS_KIND_MARK), 9);
+    for (enum tbus_loss reason = TBUS_LOSS_UNKEPT; reason <= TBUS_LOSS_OMITTED; reason++)
+        fabric_loss_between(fabric, &second, ticks + 1000 * reason - 500, ticks + 1000 * reason,
+                            reason, (struct stream_place){reason});
+    write_columns(fabric, &first, ticks + 20000);
     fabric_close(fabric, true);
 }
 
@@ -218,9 +271,8 @@ int main(int argc, char **argv)
         const char *name;
         void (*write)(struct fabric *fabric, const char *folder, uint64_t count, uint32_t threads);
     } recipes[] = {
-        {"specimen", write_specimen},
-        {"busy", write_busy},
-        {"segments", write_segments},
+        {"specimen", write_specimen}, {"specimen-2", write_second_specimen},
+        {"busy", write_busy},         {"segments", write_segments},
         {"hosts", write_hosts},
     };
     for (size_t i = 0; argc >= 3 && i < ARRAY_SIZE(recipes); i++) {
@@ -232,5 +284,5 @@ int main(int argc, char **argv)
         fabric_free(fabric);
         return 0;
     }
-    errx(2, "usage: fabricate specimen|busy|segments|hosts FOLDER [COUNT [THREADS]]");
+    errx(2, "usage: fabricate specimen|specimen-2|busy|segments|hosts FOLDER [COUNT [THREADS]]");
 }

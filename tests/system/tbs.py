@@ -1,14 +1,17 @@
 """A reader of one sound segment that follows docs/format.md, and shares no code of libsegment."""
 import bisect
+import collections
 import ctypes
+import itertools
 import struct
 
 MASK = 2**64 - 1
 KINDS = [None, 'mark', 'begin', 'end', 'span', 'counter', 'async_begin', 'async_end', 'flow_begin',
-         'flow_step', 'flow_end', 'stack', 'mark', 'switch_in', 'switch_out']
+         'flow_step', 'flow_end', 'stack', 'mark', 'switch_in', 'switch_out', None, 'task']
 BATCH = ('flags source stream thread tid written dropped more_written more_dropped loss ticks '
          'length lost_ends lost_begins closes opens slots words body_size').split()
-DEFINITIONS, EVENTS, INDEX, FOOTER, NESTING = 1, 2, 3, 4, 5
+DEFINITIONS, EVENTS, INDEX, FOOTER, NESTING, OUTLINE = 1, 2, 3, 4, 5, 6
+EVIDENCE, COLUMNS = 8, 32
 
 xxh3 = ctypes.CDLL('libxxhash.so.0').XXH3_64bits_withSeed
 xxh3.argtypes, xxh3.restype = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64], ctypes.c_uint64
@@ -63,7 +66,11 @@ def blocks(data):
         at += 16 + size
 
 
-def unpack(body, count, ticks):
+def unzigzag(code):
+    return code >> 1 ^ -(code & 1)
+
+
+def unpack_rows(body, count, ticks):
     """Yields (ticks, cpu, shape, words, blob)."""
     slots, last, cpu = [], {}, None
     while count:
@@ -88,8 +95,7 @@ def unpack(body, count, ticks):
             gap = body.number()
             if code % 4 == 0:
                 for i in range(slot['shape'] >> 29 & 1, len(slot['words'])):
-                    zigzag = body.number()
-                    slot['strides'][i] = zigzag >> 1 ^ -(zigzag & 1)
+                    slot['strides'][i] = unzigzag(body.number())
         slot['words'] = [(w + s) & MASK for w, s in zip(slot['words'], slot['strides'])]
         if slot['shape'] >> 28 & 1 and (code := body.number()):
             spelling = body
@@ -100,6 +106,80 @@ def unpack(body, count, ticks):
         last, ticks, count = slot, ticks + gap, count - 1
         yield ticks, cpu, slot['shape'], slot['words'], slot['blob']
     assert not body
+
+
+def values(body, count):
+    head, = body.take(1)
+    width = head & 127
+    data = body.take((count * width + 7) // 8)
+    low = [int.from_bytes(data[at // 8:at // 8 + 9], 'little') >> at % 8 & (1 << width) - 1
+           for at in (i * width for i in range(count))]
+    if head & 128:
+        exceptions, at = body.number(), -1
+        for skip, high in zip(values(body, exceptions), values(body, exceptions)):
+            at += skip + 1
+            low[at] |= high << width
+    return low
+
+
+def column(body, count):
+    if count < 4:
+        first, stride, codes = body.number(), 0, [body.number() for _ in range(count - 1)]
+    elif (mode := body.number()) == 0:
+        return values(body, count)
+    elif mode == 1:
+        base = body.number()
+        return [base + unzigzag(code) & MASK for code in values(body, count)]
+    else:
+        first, stride, codes = body.number(), unzigzag(body.number()), values(body, count - 1)
+    return list(itertools.accumulate(
+        codes, lambda word, code: word + stride + unzigzag(code) & MASK, initial=first))
+
+
+def slot_order(body, slots, count):
+    if len(slots) == 1:
+        return [0] * count
+    if not body.number():
+        return values(body, count)
+    order, last = [], slots[0]
+    for code in values(body, count):
+        if code:
+            last['next'] = code - 1
+        order.append(last['next'])
+        last = slots[last['next']]
+    return order
+
+
+def unpack_columns(body, ticks):
+    """Yields (ticks, cpu, shape, words, blob)."""
+    slots, blobs, cpu = [], [], 0
+    while body:
+        count = body.number()
+        for _ in range(body.number()):
+            shape = body.number()
+            key = [body.number()] if shape >> 29 & 1 else []
+            slots.append({'shape': shape, 'key': key, 'next': len(slots)})
+        cpus, at = {}, 0
+        for _ in range(body.number()):
+            at += body.number()
+            cpus[at] = body.number()
+        order, gaps = slot_order(body, slots, count), values(body, count)
+        while code := body.number():
+            blobs.append(body.take(code - 1))
+        for number, events in sorted(collections.Counter(order).items()):
+            slot = slots[number]
+            stored = (slot['shape'] >> 22 & 63) + (slot['shape'] >> 28 & 1) - len(slot['key'])
+            slot['columns'] = [iter(column(body, events)) for _ in range(stored)]
+        for i, number in enumerate(order):
+            slot, ticks, cpu = slots[number], ticks + gaps[i], cpus.get(i, cpu)
+            words = slot['key'] + [next(words) for words in slot['columns']]
+            blob = blobs[words.pop()] if slot['shape'] >> 28 & 1 else b''
+            yield ticks, cpu - 1 if cpu else None, slot['shape'], words, blob
+
+
+def batch_header(data):
+    header = data.sized()
+    return {name: header.number() for name in BATCH}
 
 
 def field_value(kind, word, blob):
@@ -121,7 +201,7 @@ class Segment:
         self.host = Bytes(data[48:120]).text()
         self.blocks = list(blocks(data))
         self.samples, self.rate, self.sources, self.sites, self.annotations = {}, 0, {}, {}, set()
-        self.batches, self.events = [], []
+        self.batches, self.events, self.evidence = [], [], []
         for _, kind, payload in self.blocks:
             if kind == DEFINITIONS:
                 self.define(Bytes(payload))
@@ -159,23 +239,25 @@ class Segment:
         return self.samples[base] + ((ticks - base) * ((rise << 48) // run) >> 48)
 
     def add_batch(self, offset, payload):
-        header = payload.sized()
-        batch = {name: header.number() for name in BATCH}
+        batch = batch_header(payload)
         self.batches.append({**batch, 'offset': offset})
+        events = self.evidence if batch['flags'] & EVIDENCE else self.events
         who = {'host': self.host, 'pid': self.sources[batch['source']]['pid'], 'tid': batch['tid']}
         if batch['loss']:
             count = None if batch['loss'] == 4 else batch['more_written'] + batch['more_dropped']
             end = self.monotonic(batch, batch['ticks'] + batch['length'])
-            self.events.append({**who, 'ts': end, 'kind': 'lost', 'count': count})
+            events.append({**who, 'ts': end, 'kind': 'lost', 'count': count})
             return
         body = payload.data[payload.at:]
         if batch['flags'] & 2:
             room = ctypes.create_string_buffer(batch['body_size'])
             assert unzstd(room, len(room), body, len(body)) == len(room)
             body = room.raw
-        for ticks, cpu, *rest in unpack(Bytes(body), batch['more_written'], batch['ticks']):
-            self.events.append({**who, 'ts': self.monotonic(batch, ticks), 'cpu': cpu,
-                                **self.describe(batch, ticks, *rest)})
+        unpacked = (unpack_columns(Bytes(body), batch['ticks']) if batch['flags'] & COLUMNS
+                    else unpack_rows(Bytes(body), batch['more_written'], batch['ticks']))
+        for ticks, cpu, *rest in unpacked:
+            events.append({**who, 'ts': self.monotonic(batch, ticks), 'cpu': cpu,
+                           **self.describe(batch, ticks, *rest)})
 
     def describe(self, batch, ticks, shape, words, blob):
         kind, name, fields = self.sites[batch['source'], shape & 0x3fffff]

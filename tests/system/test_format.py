@@ -28,7 +28,30 @@ class Format(BusTest):
                 self.assertEqual({key: new.get(key) for key in old}, old)
 
     def test_a_reader_written_from_the_specification_agrees_on_every_kind(self):
-        self.check_against_the_second_reader(COMPAT / 'specimen.tbs')
+        for name in 'specimen.tbs', 'specimen-2.tbs':
+            self.check_against_the_second_reader(COMPAT / name)
+
+    def test_both_versions_read_and_merge_together(self):
+        paths = COMPAT / 'specimen.tbs', COMPAT / 'specimen-2.tbs'
+        together = self.events(paths[0], path=paths[1])
+        self.assertCountEqual(map(str, together),
+                              [str(event) for path in paths for event in self.events(path=path)])
+        self.tracebus('merge', '-o', self.dir, *paths)
+        self.assertEqual(self.events(), together)
+        copy, = map(tbs.Segment, self.segments())
+        self.assertEqual(copy.evidence, tbs.Segment(paths[1]).evidence)
+        self.assertEqual(len(copy.evidence), 1)
+
+    def test_the_outline_has_each_loss_and_each_run_of_events(self):
+        segment = tbs.Segment(COMPAT / 'specimen-2.tbs')
+        data, = [tbs.Bytes(data) for _, kind, data in segment.blocks if kind == tbs.OUTLINE]
+        outline = []
+        while data:
+            header = tbs.batch_header(data)
+            outline.append((header['stream'], header['loss'], header['more_written']))
+        first = sum(batch['more_written'] for batch in segment.batches if batch['stream'] == 0)
+        self.assertEqual(sorted(outline), [(0, 0, first), (1, 0, 2),
+                                           *((1, n, n) for n in range(7, 11)), (2, 0, 1)])
 
     def test_it_agrees_on_what_writerd_writes(self):
         for case in ['kinds'], ['limits'], ['count', 3000]:

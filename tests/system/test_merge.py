@@ -37,7 +37,7 @@ class Merge(BusTest):
     def check_same(self, copy, original):
         """Times beyond a segment's clock samples may move: a span's start, or a loss."""
         for ours, theirs in zip(copy, original, strict=True):
-            for key in {'span': ['start', 'dur'], 'lost': ['ts']}.get(theirs['kind'], []):
+            for key in {'span': ['start', 'dur'], 'lost': ['ts', 'start']}.get(theirs['kind'], []):
                 self.assertAlmostEqual(ours[key], theirs[key], delta=10000)
                 ours[key] = theirs[key]
             self.assertEqual(ours, theirs)
@@ -66,7 +66,9 @@ class Merge(BusTest):
         middle = events[len(events) // 2]['ts']
         moment = f'{middle // 10**9}.{middle % 10**9:09}'
         self.merge('--to', moment, self.dir)
-        self.check_same(self.events(path=self.out), [e for e in events if e['ts'] <= middle])
+        overlapping = [e for e in events
+                       if e['ts'] <= middle or (e['kind'] == 'lost' and e['start'] < middle)]
+        self.check_same(self.events(path=self.out), overlapping)
         self.merge('--from', moment, self.dir)
         self.check_same(self.events(path=self.out), events)
 

@@ -2,8 +2,9 @@
 #include "common/heap.h"
 #include "libsegment/clockmap.h"
 #include "libsegment/codec.h"
+#include "libsegment/column_put.h"
 #include "libsegment/reader/tournament.h"
-#include "libsegment/unpack.h"
+#include "tests/fabric/fabric.h"
 #include "tests/unit/unit.h"
 
 static uint64_t random_of_any_width(uint64_t *seed)
@@ -41,7 +42,7 @@ static void varints_take_a_byte_for_seven_bits(void **state)
 }
 
 enum {
-    MAX_EVENTS = 3000
+    MAX_EVENTS = 7000
 };
 
 struct sample_event {
@@ -49,57 +50,78 @@ struct sample_event {
     uint64_t words[TBUS_MAX_WORDS];
 };
 
-/* Runs of regular events, broken by surprises of every sort. */
-static void make_event(struct sample_event *next, const struct sample_event *last, uint64_t *seed)
+/* Runs of regular events, broken by surprises of every sort. With a period, sites take turns. */
+static void make_event(struct sample_event *next, const struct sample_event *last, uint64_t period,
+                       uint64_t *seed)
 {
     static const char text[300] = "some text that a blob is cut from";
     *next = *last;
     next->event.words = next->words;
-    next->event.ticks += next_random(seed) % 4 ? 26 : random_of_any_width(seed) >> 25;
-    if (next_random(seed) % 4 == 0) {
-        uint32_t site = next_random(seed) % 12, words = site == 11 ? TBUS_MAX_WORDS : site % 4;
-        next->event.shape = site | words << TBUS_SHAPE_WORDS_SHIFT |
+    next->event.ticks += next_random(seed) % 4 ? 26 : random_of_any_width(seed) >> 33;
+    next->event.ticks += (uint64_t)(next_random(seed) % 20000 == 0) << 40;
+    if (period || next_random(seed) % 4 == 0) {
+        uint32_t before = (last->event.shape & TBUS_SHAPE_SITE_MASK) - PACK_FIRST_SITE;
+        uint32_t site =
+            (period && next_random(seed) % 30 ? before + period : next_random(seed)) % 12;
+        uint32_t words = site == 11 ? TBUS_MAX_WORDS : site % 4;
+        next->event.shape = (PACK_FIRST_SITE + site) | words << TBUS_SHAPE_WORDS_SHIFT |
                             (site > 8 ? TBUS_SHAPE_BLOB : 0) |
                             (site == 5 || site == 6 ? TBUS_SHAPE_KEYED : 0);
         next->event.blob = text + next_random(seed) % 2;
-        next->event.blob_size = site > 8 ? next_random(seed) % 3 * 100 : 0;
+        next->event.blob_size = site > 8 ? next_random(seed) % 5 * (site == 9 ? 3 : 11) : 0;
     }
     if (next_random(seed) % 50 == 0)
         next->event.cpu = next_random(seed) % 2 ? PACK_NO_CPU : next_random(seed) % 1000;
     for (size_t i = 0; i < TBUS_MAX_WORDS; i++)
         next->words[i] = next_random(seed) % 16 ? last->words[i] + i : random_of_any_width(seed);
+    if (next->event.shape & TBUS_SHAPE_KEYED)
+        next->words[0] %= 3;
 }
 
-/* As writerd does it: the cheap way where it applies. */
-static bool pack(struct packer *packer, const struct pack_event *event)
+/* As writerd does it. Returns how many of the events it took. */
+static size_t pack_as_records(struct packer *packer, const struct sample_event *events,
+                              size_t count)
 {
-    bool simple = !(event->shape & TBUS_SHAPE_BLOB) && tbus_shape_words(event->shape) <= 2 &&
-                  event->cpu == packer->state.cpu && !packer_is_full(packer, &packer->state);
-    return (simple &&
-            packer_add_guessed(&packer->state, event->ticks, event->shape, event->words)) ||
-           packer_add(packer, event);
-}
-
-static void check_unpacks_as(const struct batch *batch, const uint8_t *body,
-                             const struct sample_event *events)
-{
-    struct unpacker unpacker;
-    void *memory = xcalloc(1, unpacker_size(batch));
-    memcpy(unpacker_start(&unpacker, batch, memory), body, batch->body_size);
-    for (size_t i = 0; i < batch->to.written; i++) {
-        const struct pack_event *expected = &events[i].event;
-        uint64_t words[TBUS_MAX_WORDS];
-        const struct unpack_slot *slot = unpacker_next(&unpacker, &unpacker.state, words);
-        assert_non_null(slot);
-        assert_int_equal(slot->shape, expected->shape);
-        assert_int_equal(unpacker.state.ticks, expected->ticks);
-        assert_int_equal((uint16_t)unpacker.cpu, expected->cpu);
-        assert_memory_equal(words, expected->words, tbus_shape_words(slot->shape) * sizeof *words);
-        assert_int_equal(slot->blob_size, expected->blob_size);
-        assert_memory_equal(slot->blob, expected->blob, slot->blob_size);
+    static uint64_t records[MAX_EVENTS * 64];
+    static size_t ends[MAX_EVENTS];
+    size_t used = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct pack_event *event = &events[i].event;
+        uint64_t *record = &records[used * PACK_RECORD_SIZE / 8];
+        uint32_t words = tbus_shape_words(event->shape);
+        record[0] = event->ticks;
+        record[1] = event->shape | (uint64_t)event->cpu << 32 | (uint64_t)event->blob_size << 48;
+        memcpy(&record[2], event->words, words * sizeof *record);
+        memcpy(&record[2 + words], event->blob, event->blob_size);
+        ends[i] = used += pack_event_records(record[1], UINT32_MAX);
     }
-    assert_ptr_equal(unpacker.state.at, unpacker.end);
-    free(memory);
+    size_t taken = packer_add_records(packer, records, used);
+    while (ends[count - 1] > taken)
+        count--;
+    assert_int_equal(ends[count - 1], taken);
+    return count;
+}
+
+static size_t pack_one_by_one(struct packer *packer, const struct sample_event *events,
+                              size_t count)
+{
+    size_t taken = 0;
+    while (taken < count && packer_add(packer, &events[taken].event))
+        taken++;
+    return taken;
+}
+
+static void check_event(void *context, const struct pack_event *event)
+{
+    const struct sample_event **next = context;
+    const struct pack_event *expected = &(*next)++->event;
+    assert_int_equal(event->shape, expected->shape);
+    assert_int_equal(event->ticks, expected->ticks);
+    assert_int_equal(event->cpu, expected->cpu);
+    assert_memory_equal(event->words, expected->words,
+                        tbus_shape_words(event->shape) * sizeof *event->words);
+    assert_int_equal(event->blob_size, expected->blob_size);
+    assert_memory_equal(event->blob, expected->blob, event->blob_size);
 }
 
 static enum tbus_kind kind_of(void *context, uint32_t site)
@@ -123,26 +145,62 @@ static void check_nesting(const struct batch *batch, const struct sample_event *
 
 static void events_unpack_as_they_were_packed(void **state)
 {
-    static struct packer packer = {kind_of};
+    static struct packer packer = {kind_of}, portable = {kind_of, .portable = true};
     static struct sample_event events[MAX_EVENTS];
-    for (uint64_t round = 0, seed = 2; round < 60; round++) {
-        make_event(&events[0], &(struct sample_event){.event = {seed >> 1, .blob = ""}}, &seed);
+    for (uint64_t round = 0, seed = 2; round < 120; round++) {
+        struct sample_event before = {.event = {seed >> 1, PACK_FIRST_SITE, .blob = ""}};
+        size_t count = 1 + (next_random(&seed) % MAX_EVENTS >> round % 3 * 4);
+        for (size_t i = 0; i < count; i++)
+            make_event(&events[i], i ? &events[i - 1] : &before, round % 5, &seed);
         packer_start(&packer, events[0].event.ticks);
-        size_t limit = 1 + next_random(&seed) % (MAX_EVENTS - 1);
-        for (size_t i = 0; i < limit && pack(&packer, &events[i].event); i++)
-            make_event(&events[i + 1], &events[i], &seed);
+        packer_start(&portable, events[0].event.ticks);
+        size_t (*pack)(struct packer *, const struct sample_event *, size_t) =
+            round % 2 ? pack_as_records : pack_one_by_one;
+        size_t taken = pack(&packer, events, count);
+        assert_int_equal(pack(&portable, events, count), taken);
 
-        struct batch packed = {.source = seed, .thread_name = "t"}, batch;
+        struct batch packed = {.source = seed, .thread_name = "t"}, twin = packed, batch;
         struct buffer out = {0};
         struct block block;
         packer_finish(&packer, &packed);
+        packer_finish(&portable, &twin);
+        assert_int_equal(twin.body_size, packed.body_size);
+        assert_memory_equal(portable.body, packer.body, packed.body_size);
         encode_batch(&out, &packed, packer.body, NULL);
         assert_true(block_check(out.data, out.size, &block));
         assert_true(decode_batch(&block.payload, &batch));
-        assert_true(batch.source == seed && batch.to.written == packer.state.count);
-        check_unpacks_as(&batch, block.payload.at, events);
+        assert_true(batch.source == seed && batch.to.written == taken);
+        const struct sample_event *next = events;
+        assert_true(fabric_unpack(&batch, block.payload.at, check_event, &next));
+        assert_int_equal(next - events, taken);
         check_nesting(&batch, events);
         buffer_free(&out);
+    }
+}
+
+/* Values of one width, with some wider ones among them, about a base and along a stride. */
+static void columns_of_every_width_and_length_read_back(void **state)
+{
+    static struct column_scratch scratch;
+    static uint64_t words[GROUP_MAX_EVENTS], copy[GROUP_MAX_EVENTS + COLUMN_SLACK];
+    static uint8_t bytes[16 * GROUP_MAX_EVENTS];
+    for (uint64_t round = 0, seed = 5; round < 4000; round++) {
+        size_t count = 1 + (next_random(&seed) % GROUP_MAX_EVENTS >> round % 11);
+        uint64_t base = round % 3 ? 0 : next_random(&seed),
+                 stride = round % 7 ? 0 : random_of_any_width(&seed);
+        uint64_t odds = 1 + next_random(&seed) % 300;
+        for (size_t i = 0; i < count; i++) {
+            uint64_t usual = round % 65 ? next_random(&seed) >> (64 - round % 65) : 0;
+            copy[i] = words[i] = base + i * stride +
+                                 (next_random(&seed) % odds ? usual : random_of_any_width(&seed));
+        }
+        const uint8_t *end = column_put_words(bytes, copy, count, &scratch);
+        assert_in_range(end - bytes, 1, 14 * count);
+        struct decoder whole = {bytes, end}, skipped = whole, cut = {bytes, end - 1};
+        assert_true(column_get_words(&whole, copy, count) && whole.at == end);
+        assert_memory_equal(copy, words, count * sizeof *words);
+        assert_true(column_get_words(&skipped, NULL, count) && skipped.at == end);
+        assert_false(column_get_words(&cut, copy, count));
     }
 }
 
@@ -214,6 +272,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(varints_take_a_byte_for_seven_bits),
         cmocka_unit_test(events_unpack_as_they_were_packed),
+        cmocka_unit_test(columns_of_every_width_and_length_read_back),
         cmocka_unit_test(a_drifting_counter_converts_within_a_few_nanoseconds),
         cmocka_unit_test(a_step_of_the_wall_clock_is_not_smeared),
         cmocka_unit_test(the_tournament_and_the_heap_agree),

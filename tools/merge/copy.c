@@ -165,13 +165,33 @@ static void copy_event(struct stream_copy *stream, const struct timeline_stored 
         close_batch(stream);
 }
 
+/* A start that the reader inferred is stored too: the copy may lack what it was inferred from. */
+static uint64_t start_ticks_of_loss(const struct timeline_stored *stored)
+{
+    const struct batch *batch = stored->batch;
+    if (batch->first_ticks < batch->last_ticks)
+        return batch->first_ticks;
+    const struct tbus_event *loss = &stored->event->info;
+    int64_t start = stored->monotonic - (loss->ts - loss->as.lost.start);
+    uint64_t low = 0, high = batch->last_ticks;
+    while (low < high) {
+        uint64_t middle = low + (high - low) / 2;
+        if (clockmap_convert(stored->clock, batch_column(batch), COLUMN_MONOTONIC,
+                             (int64_t)middle) < start)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 static void copy_loss(struct stream_copy *stream, const struct timeline_stored *stored)
 {
     struct batch *batch = &stream->out.batch;
     close_batch(stream);
     start_header(stream, stored);
     batch->loss = stored->batch->loss;
-    batch->first_ticks = stored->batch->first_ticks;
+    batch->first_ticks = start_ticks_of_loss(stored);
     keep_samples(&stream->out, stored->clock, batch->first_ticks, batch->first_ticks);
     batch->to.written += stored->batch->to.written - stored->batch->from.written;
     batch->to.dropped += stored->batch->to.dropped - stored->batch->from.dropped;

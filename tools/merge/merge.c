@@ -55,8 +55,9 @@ static uint64_t renumbering_of(const struct input_settings *settings, struct inp
 
 int merge_main(int argc, char **argv)
 {
-    struct merge_settings settings = {.segment_size = DEFAULT_SEGMENT_SIZE,
-                                      .input = {.nameless = true, .copies = true}};
+    struct merge_settings settings = {
+        .segment_size = DEFAULT_SEGMENT_SIZE,
+        .input = {.nameless = true, .copies = true, .evidence = true}};
     const struct option_group groups[] = {
         {merge_options, &settings}, {input_options, &settings.input}, {0}};
     int path_count = options_parse(argc, argv, &usage, groups);
