@@ -7,7 +7,6 @@ import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
@@ -109,8 +108,6 @@ def measure(setup, arguments, scratch):
 
 def main():
     arguments = parse_arguments()
-    with suppress(PermissionError):
-        os.nice(-10)  # so that the machine's other work disturbs fewer runs
     with tempfile.TemporaryDirectory(prefix='tracebus-accuracy-') as name:
         scratch = Path(name)
         scratch.chmod(0o755)  # for the tiers of an ordinary user

@@ -112,6 +112,16 @@ static bool has_cpu_time_left(int64_t *end, uint64_t us)
     return used < *end;
 }
 
+/* A clock that stands while this thread waits for a CPU, so that such a wait lengthens a stall. */
+static int64_t undelayed_time(void)
+{
+    char text[128] = "", *waited;
+    int fd = open("/proc/thread-self/schedstat", O_RDONLY);
+    require(fd >= 0 && read(fd, text, sizeof text - 1) > 0 && close(fd) == 0, "schedstat");
+    strtoll(text, &waited, 10);
+    return now(CLOCK_MONOTONIC) - strtoll(waited, NULL, 10);
+}
+
 /* Each actor opens it anew, as a lock on a file belongs to the open file. */
 static int open_file(const char *name)
 {
@@ -189,7 +199,7 @@ static const char *map_untouched(void)
             epoll_wait(epoll_fd, &(struct epoll_event){0}, 1, (int)(a / 1000));                   \
             break;                                                                                \
         case DO_SYNC:                                                                             \
-            for (end = now(CLOCK_MONOTONIC) + (int64_t)a * 1000; now(CLOCK_MONOTONIC) < end;)     \
+            for (end = undelayed_time() + (int64_t)a * 1000; undelayed_time() < end;)             \
                 require(pwrite(open_file("data"), buffer, b, 0) > 0 && !fsync(file_fd), "fsync"); \
             break;                                                                                \
         case DO_LOCK:                                                                             \

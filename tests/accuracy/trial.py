@@ -16,6 +16,10 @@ HERE = Path(__file__).resolve().parent
 DISTURBED, NOT_RUN, FAILED = 'disturbed', 'not run', 'failed'
 EXIT_NOT_ALLOWED = 77
 PARANOID = Path('/proc/sys/kernel/perf_event_paranoid')
+# Raises the priority of a recording, if that is allowed, so that other work disturbs it less. Linux
+# shares the CPUs between sessions first, so it needs one of its own.
+SHIELD = ('setsid', '--wait', 'sh', '-c',
+          '{ echo -10 >/proc/self/autogroup; renice -n -10 $$; } >/dev/null 2>&1; exec "$@"', '-')
 CGROUP_QUOTA, CGROUP_PERIOD = 2000, 20000  # microseconds
 
 
@@ -102,10 +106,9 @@ class Setup:
     def record_plan(self, interpreter, plan, folder, flags, prefix=()):
         (folder / 'plan').write_text(plan)
         environment = {k: v for k, v in os.environ.items() if not k.startswith('TRACEBUS_')}
-        # Linux shares the CPUs between sessions, so one of its own shields it from other work.
-        done = execute(*prefix, self.version.tracebus, 'record', '-o', 'trace', *flags,
+        done = execute(*SHIELD, *prefix, self.version.tracebus, 'record', '-o', 'trace', *flags,
                        '--ring-size', '64K', '--', self.version.scratch / interpreter, 'plan',
-                       cwd=folder, env=environment, start_new_session=True)
+                       cwd=folder, env=environment)
         if done.returncode == EXIT_NOT_ALLOWED:
             raise NotAllowed(done.stderr.strip() or 'a real-time priority is refused')
         return done
