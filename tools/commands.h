@@ -3,6 +3,7 @@
 #define TOOLS_COMMANDS_H
 
 int record_main(int argc, char **argv);
+int probes_main(int argc, char **argv);
 
 int dump_main(int argc, char **argv);
 int merge_main(int argc, char **argv);

@@ -15,6 +15,7 @@ static const struct command {
     const char *summary;
 } commands[] = {
     {"record", record_main, "run a command and record its events"},
+    {"probes", probes_main, "list the functions and USDT probes that --span can use"},
     {"dump", dump_main, "print events as text, JSON lines or CSV"},
     {"export", export_main,
      "write a trace for Perfetto, OpenTelemetry, CTF readers or a flame graph"},

@@ -12,6 +12,7 @@
 #include "writerd/engine.h"
 #include "writerd/notify.h"
 #include "writerd/privileges.h"
+#include "writerd/probes/probes.h"
 
 static const struct usage usage = {
     .command = "writerd",
@@ -174,6 +175,7 @@ int main(int argc, char **argv)
     if (settings.cpus)
         keep_to_cpus(settings.cpus);
     privileges_limit(&settings);
+    settings.probes = probes_start(&settings);
     handle_signals(&settings);
     /* Under `tracebus record`, the manager waits for the command and not for us. */
     if (settings_stay(&settings))

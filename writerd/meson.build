@@ -32,8 +32,9 @@ writerd_sources = files(
 )
 
 subdir('kernel')
+subdir('probes')
 
-writerd_needs = [control, symbols, threads, dependency('liburing', version: '>= 2.3')]
+writerd_needs = [control, symbols, threads, zydis, dependency('liburing', version: '>= 2.3')]
 
 # All but main(), for the unit tests too.
 writerd_parts = declare_dependency(

@@ -55,6 +55,7 @@ struct settings {
     uint64_t sample_rate;
     struct text_list spans;
     struct text_list span_files;
+    struct kernel_extension *probes; /* which writerd makes of those two; or NULL */
     enum tbus_clock_source clock;
     enum io_choice io;
     enum compression compress;

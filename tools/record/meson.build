@@ -1,7 +1,8 @@
 tool_sources += files(
   'child.c',
+  'list_probes.c',
   'programs.c',
   'record.c',
   'summary.c',
   'supervise.c',
-)
+) + probe_lookup_sources

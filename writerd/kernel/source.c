@@ -160,7 +160,7 @@ struct event_source *kernel_source_start(const struct settings *settings, struct
 {
     struct kernel_note *note = note_of(roster);
     int64_t gap_since = settings->collect ? 0 : atomic_load(&note->stored_until);
-    struct kernel_extension *extension = NULL;
+    struct kernel_extension *extension = settings->probes;
     bool observes = !settings->once && (settings->sched || settings->causes || extension);
     if (!observes && !gap_since)
         return NULL;
