@@ -9,6 +9,7 @@ list_files = find_program('tools/list-files')
 # Programs come first: the system tests run them.
 subdir('programs')
 subdir('fabric')
+subdir('scenario')
 subdir('unit')
 subdir('fuzz')
 subdir('torture')
