@@ -132,7 +132,7 @@ int arguments_choose(struct probe_arguments *chosen, const struct span_spec *spe
         const struct field_request *request = &spec->fields[side][number];
         enum tbus_type type = TBUS_TYPE_I64;
         unsigned size = 8;
-        bool is_taken = request->name || !spec->function;
+        bool is_taken = request->name || (!spec->function && !spec->has_fields);
         for (size_t i = 0; i < points->list.count && is_taken; i++)
             if (probe_side(points->list.items[i].role) == side)
                 is_taken = *fetch_argument(&points->list.items[i], number, &type, &size).text;

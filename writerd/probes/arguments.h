@@ -31,8 +31,8 @@ struct probe_values {
 };
 
 /*
- * Takes the arguments that were asked for, and all others of a USDT probe that can be fetched at
- * each of its points. Returns -1, or the number of one that was asked for and cannot be had.
+ * Takes the arguments that were asked for; or if none were, all of a USDT probe's that can be
+ * fetched at each of its points. Returns -1, or the number of one that was asked for in vain.
  */
 int arguments_choose(struct probe_arguments *chosen, const struct span_spec *spec,
                      enum span_side side, const struct probe_points *points);

@@ -212,12 +212,13 @@ static bool matches_any(const char *const *patterns, const char *name)
     return *patterns;
 }
 
-/* These hold the machinery, or throw from operator new, but call no program's code in a `try`. */
+/* These hold the machinery, or use it within themselves, with none of the program's frames between.
+ */
 static bool is_runtime(const struct elf_file *file)
 {
     static const char *const runtimes[] = {
         "libc.so*",     "ld-*",         "libpthread*",  "libgcc_s.*", "libstdc++.*", "libc++*",
-        "libjemalloc*", "libtcmalloc*", "libmimalloc*", "libunwind*", NULL};
+        "libjemalloc*", "libtcmalloc*", "libmimalloc*", "libunwind*", "libcrypto.*", NULL};
     const char *slash = strrchr(file->path, '/');
     return !file->is_executable && matches_any(runtimes, slash ? slash + 1 : file->path);
 }

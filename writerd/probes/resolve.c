@@ -4,20 +4,12 @@
 
 #include "writerd/probes/lookup.h"
 
-static bool wants_fields(const struct span_spec *spec)
-{
-    for (int i = 0; i < SPEC_MAX_FIELDS; i++)
-        if (spec->fields[SIDE_BEGIN][i].name || spec->fields[SIDE_END][i].name)
-            return true;
-    return false;
-}
-
 static const char *resolve_copy(struct probe_points *points, const struct span_spec *spec,
                                 const struct elf_program *program, struct found_function function,
                                 bool may_unwind)
 {
     const char *name = function.symbol->name;
-    if (wants_fields(spec) &&
+    if (spec->has_fields &&
         (strstr(name, ".isra.") || strstr(name, ".constprop.") || strstr(name, ".part.")))
         return "the compiler made a copy of it with other arguments; leave the fields out";
     return exits_find(points, program, function.file, function.symbol, may_unwind);

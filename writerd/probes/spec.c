@@ -139,6 +139,7 @@ static const char *parse_parts(struct span_spec *spec, char *text)
     spec->name = xstrdup(target ? trim(text) : unnamed);
     if (!*spec->name || strlen(spec->name) > TBUS_MAX_NAME)
         return "give the span a name of 1 to 255 bytes, as in NAME=FUNCTION";
+    spec->has_fields = fields;
     while (fields && !fault) {
         char *field = fields;
         fields = split_at(field, ",");

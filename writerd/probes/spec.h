@@ -35,6 +35,7 @@ struct span_spec {
     char *name;
     char *function;           /* NULL for a pair of USDT probes */
     char *probes[SIDE_COUNT]; /* each as PROVIDER:PROBE */
+    bool has_fields;
     /* By the argument's number. The first of a function's end is its result. */
     struct field_request fields[SIDE_COUNT][SPEC_MAX_FIELDS];
 };
