@@ -70,8 +70,9 @@ class Unit(ServiceTest):
         unit = self.tmp / UNIT.name
         text = re.sub(r'(?m)^ExecStart=\S+', f'ExecStart="{WRITERD}"', UNIT.read_text())
         unit.write_text(text)
-        self.analyze('security', '--offline=true', '--threshold=15', unit)
-        unit.write_text(text + recipe('service', 'CAP_PERFMON') + recipe('service', 'AF_INET'))
+        self.analyze('security', '--offline=true', '--threshold=30', unit)
+        unit.write_text(text + recipe('service', 'AmbientCapabilities=\n') +
+                        recipe('service', 'CAP_DAC_OVERRIDE') + recipe('fleet', 'AF_INET'))
         self.assertNotIn(UNIT.name, self.analyze('verify', '--man=no', unit).stderr)
 
     def allowed_calls(self, unit):
@@ -105,21 +106,37 @@ class Unit(ServiceTest):
     def test_its_filter_lets_through_every_call_that_writerd_makes(self):
         self.listen(f'@{self.bus}')
         cpus = ','.join(map(str, os.sched_getaffinity(0)))
-        made = self.calls_made('--cpus', cpus, '--threads', 2, '--keep-age', '1ns', '--sched',
+        made = self.calls_made('--cpus', cpus, '--threads', 2, '--keep-age', '1ns', '--causes',
                                '--compress', 'zstd', '--on-rotate', 'true')
         made |= self.calls_made('--io', 'pwrite', '--flight')
         self.assertLessEqual({'set_robust_list', 'io_uring_setup', 'sendto'}, made)
-        unit = UNIT.read_text()
-        self.assertEqual(made - self.allowed_calls(unit), {'perf_event_open'})
-        self.assertEqual(made - self.allowed_calls(unit + recipe('service', 'CAP_PERFMON')), set())
+        self.assertEqual(made - self.allowed_calls(UNIT.read_text()), set())
 
-    def test_the_drop_in_for_sched_is_enough_for_another_user_s_threads(self):
-        writerd, hazards = self.share_programs(WRITERD, HAZARDS)
-        names = re.search('AmbientCapabilities=(.*)', recipe('service', 'CAP_PERFMON'))[1]
+    def as_service(self):
+        names = re.search('AmbientCapabilities=(.*)', UNIT.read_text())[1]
         caps = ','.join('+' + name[4:].lower() for name in names.split())
         service = as_user(61001, 61001, f'--inh-caps={caps}', f'--ambient-caps={caps}')
         if self.execute(*service, 'true', status=None).returncode != 0:
             self.skipTest(f'{names} is not ours to give')
+        return service
+
+    def test_capabilities_are_kept_only_for_watching_and_never_passed_on(self):
+        writerd, hazards = self.share_programs(WRITERD, HAZARDS)
+        manager = self.listen(f'@{self.bus}')
+        for options in [], ['--sched']:
+            daemon = self.spawn(*self.as_service(), writerd, '--dir', self.dir, *options,
+                                '--on-rotate', 'grep ^CapPrm /proc/self/status # $1')
+            self.assertEqual(manager.recv(99), b'READY=1')
+            held = re.search(r'CapPrm:\t(.*)', Path(f'/proc/{daemon.pid}/status').read_text())[1]
+            self.assertEqual(int(held, 16) != 0, bool(options))
+            self.execute(*as_user(61001, 61001), hazards, 'count', 1)
+            daemon.terminate()
+            self.assertEqual(set(daemon.stdout), {f'CapPrm:\t{0:016}\n'})
+            manager.recv(99)
+
+    def test_its_capabilities_are_enough_for_another_user_s_threads(self):
+        writerd, hazards = self.share_programs(WRITERD, HAZARDS)
+        service = self.as_service()
         manager = self.listen(f'@{self.bus}')
         daemon = self.spawn(*service, writerd, '--dir', self.dir, '--group', 61001, '--sched')
         manager.recv(99)
