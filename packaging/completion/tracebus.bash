@@ -22,6 +22,7 @@ _tracebus_value() {
     *'|'*) _tracebus_offer "$1" -W "${3//|/ }" ;;
     *:DIR) compopt -o dirnames ;;
     *:OUT | *:FILE | *:PATH) compopt -o default ;;
+    *:PID) _tracebus_offer "$1" -W "$(cd /proc && echo [0-9]*)" ;;
     *:GROUP) _tracebus_offer "$1" -g ;;
     *:COMMAND) _tracebus_offer "$1" -c ;;
     esac
@@ -29,7 +30,7 @@ _tracebus_value() {
 
 # _tracebus_operand WORD USAGE INDEX-OF-THE-FIRST-OPERAND
 _tracebus_operand() {
-    if [[ $2 == *PATH* ]]; then
+    if [[ $2 == *@(PATH|PROGRAM)* ]]; then
         compopt -o default
     elif [[ $2 != *COMMAND* ]]; then
         return
@@ -71,7 +72,7 @@ _tracebus_arguments() {
     done
     if [[ $option ]]; then
         _tracebus_value "$word" "$option" "${values[$option]-}"
-    elif [[ $word == -* || $usage != *@(PATH|COMMAND|GLOBS)* ]]; then
+    elif [[ $word == -* || $usage != *@(PATH|PROGRAM|COMMAND|GLOBS)* ]]; then
         _tracebus_offer "$word" -W "${names[*]}"
     else
         _tracebus_operand "$word" "$usage" "$COMP_CWORD"

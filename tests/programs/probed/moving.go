@@ -1,0 +1,14 @@
+// Go moves a goroutine's stack as it grows, which a return probe does not survive.
+package main
+
+//go:noinline
+func descend(depth int) int {
+	if depth == 0 {
+		return 0
+	}
+	return 1 + descend(depth-1)
+}
+
+func main() {
+	println(descend(100000))
+}
