@@ -32,6 +32,7 @@ static inline size_t sample_index(unsigned sample, size_t count)
 static inline unsigned widest_of(const uint64_t *values, size_t count)
 {
     uint64_t bits = 0;
+#pragma GCC unroll 4
     for (size_t i = 0; i < count; i++)
         bits |= values[i];
     return bit_width(bits);

@@ -59,11 +59,11 @@ struct block_frame {
 
 enum {
     BLOCK_MAX_SIZE = 1 << 20,
-    BATCH_MAX_BODY = 320 << 10, /* packed events, before compression */
+    BATCH_MAX_BODY = 384 << 10, /* packed events, before compression */
     BATCH_MAX_SLOTS = 2048,
     BATCH_MAX_EVENTS = 1 << 16, /* if packed by column */
     GROUP_MAX_EVENTS = 2048,
-    GROUP_MAX_WORDS = 6400,
+    GROUP_MAX_WORDS = 8448,
     INDEX_STRIDE = 256 << 10,
 };
 

@@ -1,27 +1,33 @@
 /* The first pass of pack.h. It reads each event's ticks, tag and key once, and trusts none. */
 #include "libsegment/pack.h"
 
+#define MAX_GAP UINT32_MAX /* a longer silence, or a step back, starts a new batch */
+
 enum {
     RECORD_WORDS = PACK_RECORD_SIZE / sizeof(uint64_t),
-    MAX_GAP_BITS = 32, /* a longer silence, or a step back, starts a new batch */
-    PREFETCH_RECORDS = 64,
-    /* A group ends once it has passed one of these. */
-    GROUP_MORE_WORDS = 2048,
-    GROUP_BLOB_BYTES = 24 << 10,
+    PREFETCH_WORDS = 64 * RECORD_WORDS, /* records are in another core's cache */
+    GROUP_LOAD = 32 << 10,              /* a group ends once it has passed this */
 };
 
-_Static_assert(2 * GROUP_MAX_EVENTS + GROUP_MORE_WORDS + TBUS_MAX_WORDS <= GROUP_MAX_WORDS,
+_Static_assert(2 * GROUP_MAX_EVENTS + GROUP_LOAD / 8 + TBUS_MAX_WORDS <= GROUP_MAX_WORDS,
                "a reader must have room for a group's words");
 /* A word takes at most 14 bytes, in a column of four; all else about an event at most 32. */
-_Static_assert(PACK_TARGET_SIZE + 14 * GROUP_MAX_WORDS + 32 * GROUP_MAX_EVENTS + GROUP_BLOB_BYTES +
+_Static_assert(PACK_TARGET_SIZE + 14 * GROUP_MAX_WORDS + 32 * GROUP_MAX_EVENTS + GROUP_LOAD +
                        TBUS_MAX_BLOB <=
                    BATCH_MAX_BODY,
                "the group that passes the target size must still fit");
 
+static inline uint32_t shortcut_of(uint64_t shape)
+{
+    return (uint32_t)shape * 0x9e3779b1U >> (32 - PACK_SHORTCUT_BITS);
+}
+
 void packer_start(struct packer *packer, uint64_t first_ticks)
 {
-    for (uint32_t i = 0; i < packer->slot_count; i++)
+    for (uint32_t i = 0; i < packer->slot_count; i++) {
         packer->buckets[packer->slots[i].bucket] = 0;
+        packer->shortcuts[shortcut_of(packer->slots[i].shape)] = NULL;
+    }
     packer->batch++;
     packer->first_ticks = packer->ticks = first_ticks;
     packer->reach_ticks = 0;
@@ -50,42 +56,42 @@ static uint32_t find_slot(struct packer *packer, uint32_t shape, uint64_t key, e
         return 0;
     if (!kind && packer->kind_of)
         kind = packer->kind_of(packer->context, shape & TBUS_SHAPE_SITE_MASK);
-    uint32_t words = tbus_shape_words(shape);
+    uint32_t words = tbus_shape_words(shape), row_words = batch_row_words(shape);
     uint16_t number = (uint16_t)packer->slot_count++;
     packer->slots[number] = (struct pack_slot){
         .shape = shape,
         .key = key,
+        .tally = number,
         .bucket = (uint16_t)bucket,
         .successor = number,
         .trial_successor = number,
         .step = (int8_t)tbus_depth_step(shape, kind),
-        .is_long = shape & TBUS_SHAPE_BLOB || words > 2,
+        .largest_blob = shape & TBUS_SHAPE_BLOB ? TBUS_MAX_BLOB : 0,
+        .more_words = (uint8_t)(row_words > 2 ? row_words - 2 : 0),
         .backdated = tbus_kind_traits(kind)->family == TBUS_FAMILY_BACKDATED && words > 0,
     };
+    if (!(shape & TBUS_SHAPE_KEYED) && (shape & TBUS_SHAPE_SITE_MASK) >= PACK_FIRST_SITE)
+        packer->shortcuts[shortcut_of(shape)] = &packer->slots[number];
     return packer->buckets[bucket] = number + 1;
 }
 
-static inline void note_event(struct packer *packer, uint32_t count, uint64_t gap, uint32_t number,
-                              struct pack_place place)
+static inline void note_event(struct packer *packer, size_t count, uint64_t gap,
+                              struct pack_slot *slot, size_t record, uint64_t blob_size)
 {
     packer->group.gaps[count] = gap;
-    packer->group.notes[count] =
-        (struct pack_note){(uint16_t)number, (uint16_t)packer->slots[number].in_group++, place};
+    packer->group.notes[count] = slot->tally | record << 32 | blob_size << 48;
+    slot->tally += PACK_ONE_EVENT;
 }
 
-/* Returns whether the group has room for more. */
-static inline bool note_long_event(struct pack_group *group, uint32_t shape, uint32_t blob_size)
+/* What an event adds to its group's `load`. */
+static inline uint32_t load_of(const struct pack_slot *slot, uint64_t blob_size)
 {
-    uint32_t words = batch_row_words(shape);
-    group->more_words += words > 2 ? words - 2 : 0;
-    group->blob_bytes += blob_size;
-    return group->more_words < GROUP_MORE_WORDS && group->blob_bytes < GROUP_BLOB_BYTES;
+    return slot->more_words * (uint32_t)sizeof(uint64_t) + (uint32_t)blob_size;
 }
 
 static bool group_is_full(const struct pack_group *group)
 {
-    return group->count == GROUP_MAX_EVENTS || group->more_words >= GROUP_MORE_WORDS ||
-           group->blob_bytes >= GROUP_BLOB_BYTES;
+    return group->count == GROUP_MAX_EVENTS || group->load >= GROUP_LOAD;
 }
 
 static bool body_is_full(const struct packer *packer)
@@ -94,86 +100,95 @@ static bool body_is_full(const struct packer *packer)
 }
 
 /* Notes any event, in a group that is not full. False if it must go into a new batch. */
-static bool note_slowly(struct packer *packer, uint64_t ticks, uint64_t tag, uint64_t first_word,
-                        size_t record, enum tbus_kind kind)
+static inline __attribute__((always_inline)) bool note_any(struct packer *packer, uint64_t ticks,
+                                                           uint64_t tag, uint64_t first_word,
+                                                           size_t record, enum tbus_kind kind)
 {
     struct pack_group *group = &packer->group;
-    uint32_t shape = (uint32_t)tag;
-    uint16_t cpu = (uint16_t)(tag >> 32), blob_size = (uint16_t)(tag >> 48);
-    if ((ticks - packer->ticks) >> MAX_GAP_BITS)
+    uint32_t shape = (uint32_t)tag, blob_size = (uint32_t)(tag >> 48);
+    uint16_t cpu = (uint16_t)(tag >> 32);
+    uint64_t gap = ticks - packer->ticks, key = shape & TBUS_SHAPE_KEYED ? first_word : 0;
+    if (gap > MAX_GAP)
         return false;
-    uint32_t found = find_slot(packer, shape, shape & TBUS_SHAPE_KEYED ? first_word : 0, kind);
-    if (!found)
-        return false;
-    if (cpu != packer->cpu) {
+    uint32_t found = packer->buckets[first_bucket(shape, key)];
+    if (__builtin_expect(!found || packer->slots[found - 1].shape != shape ||
+                             packer->slots[found - 1].key != key,
+                         0)) {
+        found = find_slot(packer, shape, key, kind);
+        if (!found)
+            return false;
+    }
+    if (__builtin_expect(cpu != packer->cpu, 0)) {
         group->cpu_changes[group->cpu_change_count].event = (uint16_t)group->count;
         group->cpu_changes[group->cpu_change_count++].cpu = cpu;
         packer->cpu = cpu;
     }
-    note_event(packer, group->count++, ticks - packer->ticks, found - 1,
-               (struct pack_place){(uint16_t)record, blob_size});
-    note_long_event(group, shape, blob_size);
+    struct pack_slot *slot = &packer->slots[found - 1];
+    note_event(packer, group->count++, gap, slot, record, blob_size);
+    group->load += load_of(slot, blob_size);
     packer->ticks = ticks;
     return true;
 }
 
-/* Notes events from record `at` on while they are ordinary. Returns where it stopped. */
-static __attribute__((noinline)) size_t note_quickly(struct packer *packer, const uint64_t *records,
-                                                     size_t at, size_t end)
+/*
+ * Notes events while they have a shortcut, and stay on one CPU. On its own, this loop has the
+ * registers that it needs. Returns where it stopped.
+ */
+static __attribute__((noinline)) size_t
+note_by_shortcut(struct packer *packer, const uint64_t *records, size_t at, size_t end)
 {
     struct pack_group *group = &packer->group;
     const uint64_t same_cpu = (uint64_t)packer->cpu << 32;
     uint64_t last_ticks = packer->ticks;
-    uint32_t count = group->count;
-    for (bool room = !group_is_full(group); room && at < end && count < GROUP_MAX_EVENTS; count++) {
+    size_t count = group->count;
+    /* No more records than there is room for events, so that one test ends the loop. */
+    size_t stop = end - at < GROUP_MAX_EVENTS - count ? end : at + GROUP_MAX_EVENTS - count;
+    for (; at < stop; count++) {
         const uint64_t *record = records + at * RECORD_WORDS;
-        __builtin_prefetch(record + (size_t)PREFETCH_RECORDS *
-                                        RECORD_WORDS); /* they are in another core's cache */
+        __builtin_prefetch(record + PREFETCH_WORDS);
         uint64_t ticks = pack_read(&record[0]), tag = pack_read(&record[1]) ^ same_cpu;
-        uint32_t shape = (uint32_t)tag;
-        uint64_t key = pack_read(&record[2]) & -(uint64_t) !!(shape & TBUS_SHAPE_KEYED);
-        uint32_t found = packer->buckets[first_bucket(shape, key)];
-        if (!found)
-            break;
-        const struct pack_slot *slot = &packer->slots[found - 1];
+        struct pack_slot *slot = packer->shortcuts[shortcut_of(tag)];
         uint64_t gap = ticks - last_ticks;
-        if (slot->key != key || gap >> MAX_GAP_BITS)
+        if (!slot || gap > MAX_GAP)
             break;
-
-        struct pack_place place = {(uint16_t)at};
-        if (__builtin_expect(tag == slot->shape && !slot->is_long, 1)) {
-            at++;
+        if (__builtin_expect(tag == slot->shape && slot->more_words == 0, 1)) {
+            note_event(packer, count, gap, slot, at++, 0);
         } else {
-            uint32_t length = pack_event_records(tag, end - at);
-            if (tag << 16 != (uint64_t)slot->shape << 16 || length == 0)
+            uint64_t blob_size = tag >> 48;
+            size_t next = at + pack_records_for(tbus_shape_words((uint32_t)tag), blob_size);
+            if (tag << 16 >> 16 != slot->shape || blob_size > slot->largest_blob || next > end)
                 break;
-            at += length;
-            place.blob_size = (uint16_t)(tag >> 48);
-            room = note_long_event(group, shape, place.blob_size);
+            note_event(packer, count, gap, slot, at, blob_size);
+            at = next;
+            group->load += load_of(slot, blob_size);
+            if (group->load >= GROUP_LOAD)
+                stop = 0;
         }
-        note_event(packer, count, gap, found - 1, place);
         last_ticks = ticks;
     }
     packer->ticks = last_ticks;
-    group->count = count;
+    group->count = (uint32_t)count;
     return at;
 }
 
 /* Returns how many records the group took. */
 static size_t note_group(struct packer *packer, const uint64_t *records, size_t count)
 {
-    for (size_t at = 0;;) {
-        at = note_quickly(packer, records, at, count);
-        if (at == count || group_is_full(&packer->group))
-            return at;
+    size_t at = 0;
+    while (at < count && !group_is_full(&packer->group)) {
         const uint64_t *record = records + at * RECORD_WORDS;
+        __builtin_prefetch(record + PREFETCH_WORDS);
         uint64_t tag = pack_read(&record[1]);
-        uint32_t length = pack_event_records(tag, count - at);
-        if (length == 0 ||
-            !note_slowly(packer, pack_read(&record[0]), tag, pack_read(&record[2]), at, 0))
-            return at;
-        at += length;
+        size_t next = tag & TBUS_SHAPE_KEYED ? at : note_by_shortcut(packer, records, at, count);
+        if (next == at) {
+            next += pack_event_records(tag, count - at);
+            if (next == at ||
+                !note_any(packer, pack_read(&record[0]), tag, pack_read(&record[2]), at, 0))
+                break;
+        }
+        at = next;
     }
+    return at;
 }
 
 static void write_staged(struct packer *packer)
@@ -205,8 +220,8 @@ bool packer_add(struct packer *packer, const struct pack_event *event)
     uint32_t blob_size = event->shape & TBUS_SHAPE_BLOB ? event->blob_size : 0;
     uint64_t tag = event->shape | (uint64_t)(uint16_t)event->cpu << 32 | (uint64_t)blob_size << 48;
     if (body_is_full(packer) ||
-        !note_slowly(packer, event->ticks, tag, words > 0 ? event->words[0] : 0, packer->staged,
-                     event->kind))
+        !note_any(packer, event->ticks, tag, words > 0 ? event->words[0] : 0, packer->staged,
+                  event->kind))
         return false;
 
     uint64_t *record = packer->stage + (size_t)packer->staged * RECORD_WORDS;
@@ -215,7 +230,7 @@ bool packer_add(struct packer *packer, const struct pack_event *event)
         record[2 + i] = event->words[i];
     if (blob_size > 0)
         memcpy(&record[2 + words], event->blob, blob_size);
-    packer->staged += ((2 + words) * 8 + blob_size + PACK_RECORD_SIZE - 1) / PACK_RECORD_SIZE;
+    packer->staged += (uint32_t)pack_records_for(words, blob_size);
     return true;
 }
 

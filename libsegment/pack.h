@@ -15,6 +15,8 @@ enum {
     PACK_NO_CPU = 0xffff,
     PACK_TARGET_SIZE = 64 << 10, /* no group is added to a larger body */
     PACK_BUCKET_BITS = 12,
+    PACK_SHORTCUT_BITS = 10,
+    PACK_ONE_EVENT = 1 << 16,
     PACK_BLOB_BITS = 10,
     PACK_STAGE_TARGET = 64 << 10,
 };
@@ -23,13 +25,14 @@ struct pack_slot {
     uint32_t shape;
     uint32_t events; /* in the batch; right once it is finished */
     uint64_t key;
-    uint32_t in_group;
+    uint32_t tally;     /* its number, plus PACK_ONE_EVENT for each of its events in the group */
     uint16_t sorted_at; /* where its events start, once the group is sorted by slot */
     uint16_t bucket;
+    uint16_t largest_blob;
     uint16_t successor;       /* as a reader will guess it */
     uint16_t trial_successor; /* to see whether guessing would pay */
     int8_t step;              /* what its events add to the depth of open spans */
-    bool is_long;             /* its events may take more than one record */
+    uint8_t more_words;       /* beyond two, for each event */
     bool backdated;
 };
 
@@ -41,27 +44,16 @@ struct pack_blob {
     uint32_t number;
 };
 
-/* Where an event's words and blob are, among the group's records. */
-struct pack_place {
-    uint16_t record;
-    uint16_t blob_size;
-};
-
-struct pack_note {
-    uint16_t slot;
-    uint16_t rank; /* among that slot's events in the group */
-    struct pack_place place;
-};
-
 /* The events that are noted but not yet in the body. */
 struct pack_group {
     uint32_t count;
     uint32_t first_new_slot;
     uint32_t cpu_change_count;
-    uint32_t more_words; /* beyond two for each event */
-    uint32_t blob_bytes;
+    uint32_t load; /* bytes of blobs, and of words beyond two for each event */
     uint64_t gaps[GROUP_MAX_EVENTS + COLUMN_SLACK];
-    struct pack_note notes[GROUP_MAX_EVENTS];
+    /* Its slot's tally before it; and above that its place: its record, and its blob's size << 16.
+     */
+    uint64_t notes[GROUP_MAX_EVENTS];
     struct {
         uint16_t event, cpu;
     } cpu_changes[GROUP_MAX_EVENTS];
@@ -88,7 +80,8 @@ struct packer {
 
     struct pack_group group;
     struct pack_slot slots[BATCH_MAX_SLOTS];
-    uint16_t buckets[1 << PACK_BUCKET_BITS]; /* slot + 1 */
+    uint16_t buckets[1 << PACK_BUCKET_BITS];              /* slot + 1 */
+    struct pack_slot *shortcuts[1 << PACK_SHORTCUT_BITS]; /* to slots with no key */
     struct pack_blob blobs[1 << PACK_BLOB_BITS];
     /* packer_add() lays its events out as records here. */
     uint64_t stage[(PACK_STAGE_TARGET + TBUS_MAX_BLOB) / 8 + 2 * TBUS_MAX_WORDS];
@@ -124,12 +117,17 @@ enum {
  */
 size_t packer_add_records(struct packer *packer, const void *records, size_t count);
 
+static inline size_t pack_records_for(size_t words, size_t blob_size)
+{
+    return ((2 + words) * sizeof(uint64_t) + blob_size + PACK_RECORD_SIZE - 1) / PACK_RECORD_SIZE;
+}
+
 /* How many records the event with this tag takes, or 0 if it is no event or exceeds `room`. */
 static inline uint32_t pack_event_records(uint64_t tag, uint64_t room)
 {
     uint32_t shape = (uint32_t)tag, words = tbus_shape_words(shape);
     uint32_t blob_size = (uint32_t)(tag >> 48);
-    uint32_t records = ((2 + words) * 8 + blob_size + PACK_RECORD_SIZE - 1) / PACK_RECORD_SIZE;
+    uint32_t records = (uint32_t)pack_records_for(words, blob_size);
     bool sane = (shape & TBUS_SHAPE_SITE_MASK) >= PACK_FIRST_SITE && words <= TBUS_MAX_WORDS &&
                 blob_size <= (shape & TBUS_SHAPE_BLOB ? TBUS_MAX_BLOB : 0) &&
                 (words > 0 || !(shape & TBUS_SHAPE_KEYED));

@@ -7,15 +7,20 @@ enum {
 };
 
 struct workspace {
-    struct pack_place sorted[GROUP_MAX_EVENTS]; /* by slot */
-    uint16_t blob_numbers[GROUP_MAX_EVENTS];    /* in the same order */
+    uint32_t sorted[GROUP_MAX_EVENTS];       /* the events' places, by slot */
+    uint16_t blob_numbers[GROUP_MAX_EVENTS]; /* in the same order */
     uint64_t column[GROUP_MAX_EVENTS + COLUMN_SLACK];
     struct column_scratch scratch;
 };
 
-static const uint64_t *words_at(const uint64_t *records, struct pack_place place)
+static uint32_t events_in_group(const struct pack_slot *slot)
 {
-    return records + (size_t)place.record * (PACK_RECORD_SIZE / sizeof *records) + 2;
+    return slot->tally / PACK_ONE_EVENT;
+}
+
+static const uint64_t *words_at(const uint64_t *records, uint32_t place)
+{
+    return records + (size_t)(uint16_t)place * (PACK_RECORD_SIZE / sizeof *records) + 2;
 }
 
 static uint8_t *put_new_slots(const struct packer *packer, uint8_t *out)
@@ -47,19 +52,19 @@ static void sort_by_slot(struct packer *packer, struct workspace *work)
     const size_t count = group->count;
     if (packer->slot_count == 1 && packer->slots[0].step == 0) {
         for (size_t i = 0; i < count; i++)
-            work->sorted[i] = group->notes[i].place;
+            work->sorted[i] = (uint32_t)(group->notes[i] >> 32);
         return;
     }
-    for (uint32_t i = 0, at = 0; i < packer->slot_count; at += packer->slots[i++].in_group)
+    for (uint32_t i = 0, at = 0; i < packer->slot_count; at += events_in_group(&packer->slots[i++]))
         packer->slots[i].sorted_at = (uint16_t)at;
     int32_t depth = packer->depth, lowest = packer->lowest_depth;
     for (size_t i = 0; i < count; i++) {
-        const struct pack_note *note = &group->notes[i];
-        const struct pack_slot *slot = &packer->slots[note->slot];
-        work->column[i] = note->slot;
+        uint64_t note = group->notes[i];
+        const struct pack_slot *slot = &packer->slots[note % PACK_ONE_EVENT];
+        work->column[i] = note % PACK_ONE_EVENT;
         depth += slot->step;
         lowest = depth < lowest ? depth : lowest;
-        work->sorted[slot->sorted_at + note->rank] = note->place;
+        work->sorted[slot->sorted_at + (uint32_t)note / PACK_ONE_EVENT] = (uint32_t)(note >> 32);
     }
     packer->depth = depth;
     packer->lowest_depth = lowest;
@@ -82,7 +87,7 @@ static bool order_repeats(struct packer *packer, struct workspace *work)
 static uint8_t *put_order(struct packer *packer, struct workspace *work, uint8_t *out)
 {
     struct pack_group *group = &packer->group;
-    bool guessed = order_repeats(packer, work);
+    bool guessed = packer->slot_count > 2 && order_repeats(packer, work);
     for (size_t i = 0, last = 0, count = guessed ? group->count : 0; i < count; i++) {
         size_t slot = work->column[i];
         work->column[i] = (slot + 1) & -(size_t)(packer->slots[last].successor != slot);
@@ -126,14 +131,14 @@ static uint8_t *put_new_blobs(struct packer *packer, struct workspace *work, uin
                               const struct pack_slot *slot, const uint64_t *records)
 {
     const uint32_t words = tbus_shape_words(slot->shape);
-    for (size_t i = slot->sorted_at, end = i + slot->in_group; i < end; i++) {
+    const uint64_t batch = packer->batch;
+    for (size_t i = slot->sorted_at, end = i + events_in_group(slot); i < end; i++) {
         const uint8_t *blob = (const uint8_t *)(words_at(records, work->sorted[i]) + words);
-        uint32_t size = work->sorted[i].blob_size;
+        uint32_t size = work->sorted[i] >> 16;
         struct pack_blob *known = &packer->blobs[hash_blob(blob, size) >> (64 - PACK_BLOB_BITS)];
-        if (known->batch != packer->batch || known->size != size ||
-            !same_bytes(known->bytes, blob, size)) {
+        if (known->batch != batch || known->size != size || !same_bytes(known->bytes, blob, size)) {
             out = varint_put(out, size + 1);
-            *known = (struct pack_blob){packer->batch, out, size, packer->blob_count++};
+            *known = (struct pack_blob){batch, out, size, packer->blob_count++};
             out = mempcpy(out, blob, size);
         }
         work->blob_numbers[i] = (uint16_t)known->number;
@@ -144,7 +149,7 @@ static uint8_t *put_new_blobs(struct packer *packer, struct workspace *work, uin
 static void note_reach(struct packer *packer, struct workspace *work, const struct pack_slot *slot,
                        const uint64_t *records)
 {
-    for (size_t i = 0; i < slot->in_group; i++) {
+    for (size_t i = 0; i < events_in_group(slot); i++) {
         const uint64_t *words = words_at(records, work->sorted[slot->sorted_at + i]);
         uint64_t start = pack_read(&words[-2]) - pack_read(&words[0]);
         int64_t reach = (int64_t)(packer->first_ticks - start);
@@ -156,9 +161,9 @@ static void note_reach(struct packer *packer, struct workspace *work, const stru
 static uint8_t *put_slot(struct workspace *work, uint8_t *out, const struct pack_slot *slot,
                          const uint64_t *records)
 {
-    const size_t count = slot->in_group, words = tbus_shape_words(slot->shape);
+    const size_t count = events_in_group(slot), words = tbus_shape_words(slot->shape);
     const size_t columns = batch_row_words(slot->shape);
-    const struct pack_place *places = &work->sorted[slot->sorted_at];
+    const uint32_t *places = &work->sorted[slot->sorted_at];
     const uint16_t *blob_numbers = &work->blob_numbers[slot->sorted_at];
     uint64_t *column = work->column;
     for (size_t word = !!(slot->shape & TBUS_SHAPE_KEYED); word < columns; word++) {
@@ -193,14 +198,14 @@ static void write_group(struct packer *packer, const uint64_t *records)
 
     uint32_t words = 0;
     for (struct pack_slot *slot = slots; slot < end; slot++) {
-        if (slot->in_group == 0)
+        if (events_in_group(slot) == 0)
             continue;
         if (slot->backdated)
             note_reach(packer, work, slot, records);
         out = put_slot(work, out, slot, records);
-        words += slot->in_group * batch_row_words(slot->shape);
-        slot->events += slot->in_group;
-        slot->in_group = 0;
+        words += events_in_group(slot) * batch_row_words(slot->shape);
+        slot->events += events_in_group(slot);
+        slot->tally %= PACK_ONE_EVENT;
     }
     packer->most_words = words > packer->most_words ? words : packer->most_words;
     packer->size = (uint32_t)(out - packer->body);
