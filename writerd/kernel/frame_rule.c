@@ -167,21 +167,36 @@ static int32_t local_variables(const uint8_t *code, size_t size)
     return 0;
 }
 
+/* Whether it has "sub %reg, %rsp" or "mov %reg, %rsp", as for alloca(), or aligns the pointer. */
+static bool moves_sp(const uint8_t *code, size_t size)
+{
+    for (size_t i = 0; i < size; i++) {
+        bool is_from_register = (code[i + 1] == 0x29 || code[i + 1] == 0x89) &&
+                                (code[i + 2] & 0xc7) == 0xc4 && (code[i] & 0xfb) == 0x48;
+        bool is_epilogue = memcmp(code + i, "\x48\x89\xec", 3) == 0; /* mov %rbp, %rsp */
+        if ((is_from_register && !is_epilogue) || memcmp(code + i, "\x48\x83\xe4", 3) == 0)
+            return true;
+    }
+    return false;
+}
+
 void frame_find_extent(struct elf_image *image, uint64_t address, struct frame_rule *rule)
 {
     enum {
-        SEARCHED = 64,
+        PROLOGUE = 64,
+        SEARCHED = 4096,
         LONGEST_SUB = 7,
     };
     uint8_t code[SEARCHED + LONGEST_SUB];
     rule->has_extent = true;
     rule->extent = -1;
     rule->function = find_prologue(image, address);
-    if (!rule->function || !image_read_code(image, rule->function, code, sizeof code))
+    uint64_t size = address - rule->function < SEARCHED ? address - rule->function : SEARCHED;
+    if (!rule->function || !image_read_code(image, rule->function, code, size + LONGEST_SUB))
         return;
-    uint64_t executed = address - rule->function;
-    rule->extent = saved_registers(image, address) +
-                   local_variables(code, executed < SEARCHED ? executed : SEARCHED);
+    rule->extent =
+        saved_registers(image, address) + local_variables(code, size < PROLOGUE ? size : PROLOGUE);
+    rule->may_extend = moves_sp(code, size);
 }
 
 #else

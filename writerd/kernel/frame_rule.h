@@ -29,6 +29,7 @@ struct frame_rule {
 
     /* Worked out when first needed: see frame_find_extent(). */
     bool has_extent;
+    bool may_extend; /* its frame may be larger than that */
     int32_t extent;
     uint64_t function;
 };

@@ -2,11 +2,13 @@
 
 #include <linux/perf_event.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "common/ticks.h"
 #include "writerd/kernel/syscalls.h"
 
 #define LONGEST_DELAY (200 * MILLISECOND)
+#define LONGEST_IDLE_READING (2 * SECOND)
 
 enum {
     QUESTIONS_WORTH_READING = 8
@@ -37,8 +39,10 @@ static void *read_symbols(void *context)
         return NULL;
     for (char line[1024], *rest; fgets(line, sizeof line, file);) {
         uint64_t address = strtoull(line, &rest, 16);
-        if (!address || strlen(rest) < strlen(" t x") || !strchr("tTwW", rest[1]))
+        if (strlen(rest) < strlen(" t x") || !strchr("tTwW", rest[1]))
             continue;
+        if (!address)
+            break;
         const char *name = rest + strlen(" t ");
         if (starts_with(name, "__pfx_") || starts_with(name, "__cfi_"))
             continue;
@@ -148,12 +152,28 @@ static void answer(const struct kallsyms *kallsyms, const struct kallsyms_questi
     question->answer(question->context, &path);
 }
 
-static void start_reading(struct kallsyms *kallsyms)
+void kallsyms_start_reading(struct kallsyms *kallsyms)
 {
     if (kallsyms->is_reading || kallsyms->is_read)
         return;
     kallsyms->is_reading = pthread_create(&kallsyms->reader, NULL, read_symbols, kallsyms) == 0;
     kallsyms->is_read = !kallsyms->is_reading;
+}
+
+/* Only root is sure to be allowed to change it back. */
+static void set_policy(const struct kallsyms *kallsyms, int policy)
+{
+    if (kallsyms->is_reading && geteuid() == 0)
+        pthread_setschedparam(kallsyms->reader, policy, &(struct sched_param){0});
+}
+
+/* The traced program is running by now, and must not lose its CPU to this. */
+static void start_reading(struct kallsyms *kallsyms)
+{
+    if (kallsyms->is_reading)
+        return;
+    kallsyms_start_reading(kallsyms);
+    set_policy(kallsyms, SCHED_IDLE);
 }
 
 void kallsyms_ask(struct kallsyms *kallsyms, const struct kallsyms_question *question)
@@ -177,6 +197,8 @@ int64_t kallsyms_tend(struct kallsyms *kallsyms, int64_t now, bool everything)
     int64_t oldest = kallsyms->queue.items[0].time;
     if (now - oldest > LONGEST_DELAY)
         start_reading(kallsyms);
+    if (everything || now - oldest > LONGEST_IDLE_READING)
+        set_policy(kallsyms, SCHED_OTHER);
     if (kallsyms->is_reading &&
         (everything ? pthread_join : pthread_tryjoin_np)(kallsyms->reader, NULL) == 0) {
         kallsyms->is_reading = false;
@@ -197,6 +219,8 @@ int64_t kallsyms_tend(struct kallsyms *kallsyms, int64_t now, bool everything)
 void kallsyms_free(struct kallsyms *kallsyms)
 {
     kallsyms_tend(kallsyms, tbus_monotonic_ns(), true);
+    if (kallsyms->is_reading)
+        pthread_join(kallsyms->reader, NULL);
     free(kallsyms->queue.items);
     free(kallsyms->symbols.items);
     buffer_free(&kallsyms->names);

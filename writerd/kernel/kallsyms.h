@@ -42,6 +42,9 @@ struct kallsyms {
     ARRAY(struct kallsyms_question) queue;
 };
 
+/* Starts now, and not only when it is needed. */
+void kallsyms_start_reading(struct kallsyms *kallsyms);
+
 void kallsyms_ask(struct kallsyms *kallsyms, const struct kallsyms_question *question);
 
 /*

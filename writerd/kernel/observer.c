@@ -223,6 +223,9 @@ static void *observe(void *context)
 {
     struct observer *observer = context;
     pthread_setname_np(pthread_self(), "writerd-kernel");
+    if (observer->watching.tier == TIER_PRIVILEGED && observer->journal->settings->causes &&
+        settings_stay(observer->journal->settings))
+        kallsyms_start_reading(&observer->kallsyms);
     ask_for_short_turns();
     struct claim_list claims = {0};
     pthread_mutex_lock(&observer->lock);

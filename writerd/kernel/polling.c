@@ -3,6 +3,9 @@
 #include "writerd/kernel/switches.h"
 #include "writerd/kernel/waits.h"
 
+/* The counter of time run lags by up to a scheduler's tick. More than this is no such lag. */
+#define LARGEST_LAG (5 * MILLISECOND)
+
 enum {
     FAULTS_WORTH_NOTING = 64
 };
@@ -11,8 +14,17 @@ enum {
 struct poll_interval {
     int64_t since, until;
     int64_t ran, queued;
+    uint64_t turns;
     bool is_blocked; /* at its end */
 };
+
+/* After a late reading: the thread has been blocked for long, and it is not known in which wait. */
+static bool hides_wait(const struct kernel_task *task, const struct poll_interval *interval)
+{
+    bool is_one_wait = task->state == RUN_BLOCKED && interval->turns == 1 && !interval->is_blocked;
+    return interval->turns > 0 && !is_one_wait &&
+           interval->until - interval->since - interval->ran - interval->queued > LARGEST_LAG;
+}
 
 static int64_t clamp(int64_t time, int64_t earliest, int64_t latest)
 {
@@ -49,7 +61,7 @@ static void add_turn(struct journal *journal, struct cgroups *cgroups, struct ke
         earliest = task->seen.at + 1;
     int64_t latest = clamp(interval->until - interval->ran, interval->since, interval->until);
     int64_t in_at = clamp(interval->since / 2 + latest / 2, earliest + interval->queued, latest);
-    if (!interval->is_blocked && latest - in_at > MILLISECOND)
+    if (latest - in_at > MILLISECOND && (!interval->is_blocked || !task->seen.at))
         in_at = latest - MILLISECOND;
     in_at = clamp(in_at, earliest, interval->until);
 
@@ -82,6 +94,15 @@ static void add_faults(struct journal *journal, struct kernel_task *task, uint64
 static void add_interval(struct journal *journal, struct cgroups *cgroups, struct kernel_task *task,
                          const struct poll_interval *interval, const struct proc_stat *stat)
 {
+    if (hides_wait(task, interval)) {
+        /* A blocked state with no reason, so that neither neighbour's is stretched over it. */
+        int64_t error = interval->until - interval->since;
+        int64_t start = task->seen.at > interval->since ? task->seen.at : interval->since;
+        if (task->state == RUN_BLOCKED)
+            add_switch(journal, task, RUN_ON_CPU, start + 1, error);
+        add_switch(journal, task, RUN_BLOCKED, start + 2, error);
+        task->seen = (struct seen_wait){0};
+    }
     if (task->state == RUN_BLOCKED || interval->queued >= LONG_QUEUE_WAIT)
         add_turn(journal, cgroups, task, interval);
     int64_t from = task->state_since > interval->since ? task->state_since : interval->since;
@@ -140,7 +161,16 @@ struct kernel_task *polling_read(struct kernel_tasks *tasks, struct cgroups *cgr
                                            .until = tbus_monotonic_ns(),
                                            .ran = counters.ran - task->counters.ran,
                                            .queued = counters.queued - task->counters.queued,
+                                           .turns = counters.slices - task->counters.slices,
                                            .is_blocked = stat.state != 'R'};
+    /* It may instead be waiting for a CPU, which shows only once it has had one again. */
+    if (task->state != RUN_UNKNOWN && !interval.is_blocked && hides_wait(task, &interval) &&
+        (!task->undecided_ran || task->undecided_ran == counters.ran)) {
+        task->undecided_ran = counters.ran;
+        cgroups_follow(cgroups, task->process);
+        return task;
+    }
+    task->undecided_ran = 0;
     if (task->state != RUN_UNKNOWN) {
         add_interval(tasks->journal, cgroups, task, &interval, &stat);
     } else {

@@ -8,8 +8,8 @@
 enum {
     FAULTS_PER_SAMPLE = 256,
     LARGEST_STACK_COPY = 16 << 10,
-    SMALLEST_STACK_COPY = 4 << 10,
-    SAMPLES_PER_BUFFER = 32, /* at least, if the smallest copy allows */
+    SMALLEST_STACK_COPY = 8 << 10,
+    SAMPLES_PER_BUFFER = 200, /* at least, if the smallest copy allows */
 };
 
 /* A sample has the registers in the order of their numbers. */

@@ -87,6 +87,7 @@ struct kernel_task {
     /* The /proc tier's last reading. */
     int64_t polled_at;
     struct proc_schedstat counters;
+    int64_t undecided_ran; /* the counter at a later reading that was put aside, or 0 */
     uint64_t minor_faults, major_faults;
 
     struct proc_thread proc;

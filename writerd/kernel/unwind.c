@@ -81,7 +81,7 @@ static uint64_t recover_fp(struct unwinder *unwinder, const struct code_mapping 
     uint64_t prologue = rule->function + mapping->bias, target;
     uint64_t fp = (unwinder->registers[FRAME_SP] + (uint64_t)rule->extent + FRAME_ALIGNMENT - 1) &
                   -(uint64_t)FRAME_ALIGNMENT;
-    if (follows_call(unwinder, load(unwinder, fp + 8), &target))
+    if (!rule->may_extend && follows_call(unwinder, load(unwinder, fp + 8), &target))
         return fp;
     for (; fp + FRAME_ALIGNMENT <= unwinder->copy->sp + unwinder->copy->size; fp += FRAME_ALIGNMENT)
         if (follows_call(unwinder, load(unwinder, fp + 8), &target) &&

@@ -6,14 +6,14 @@
 #include "writerd/kernel/advice.h"
 #include "writerd/kernel/channels.h"
 
-#define SEARCH_INTERVAL (100 * MILLISECOND)
+#define LONGEST_BIRTH (100 * MILLISECOND)
 
 enum {
     SWITCH_BUFFER = 2 << 20,
-    SAMPLE_BUFFER = 2 << 20,
+    SAMPLE_BUFFER = 4 << 20,
     MOST_LISTINGS = 4,    /* of a process that keeps starting threads while we look */
     MOST_IDS_TRIED = 256, /* beyond that, listing /proc is quicker */
-    SEARCH_SHARE = 20,    /* searching takes at most this part of the time */
+    SEARCH_SHARE = 10,    /* searching takes at most this part of the time */
 };
 
 static int watch_switches(struct watching *watching, pid_t tid)
@@ -36,7 +36,7 @@ static struct tier_refusals open_tier(struct watching *watching)
 {
     const struct settings *settings = watching->tasks->journal->settings;
     const size_t sizes[PERF_MAX_CHANNELS] = {SWITCH_BUFFER,
-                                             settings->causes ? SAMPLE_BUFFER : SAMPLE_BUFFER / 4};
+                                             settings->causes ? SAMPLE_BUFFER : SAMPLE_BUFFER / 8};
     struct tier_refusals refusals = {0};
     refusals.perf = perf_open(&watching->perf, sizes, watching->descriptors * 3 / 4);
     watching->tier = TIER_PROC;
@@ -205,39 +205,54 @@ static void cover_again(struct watching *watching)
     search_all(watching, false);
 }
 
-/* An id is given out a little before its task shows in /proc, so an absent one is tried twice. */
+/* An id is given out before its task shows in /proc, so an absent one is tried again, and again. */
 static void try_new_ids(struct watching *watching)
 {
+    int64_t now = tbus_monotonic_ns();
     pid_t last = procfs_last_id(), tried = watching->last_id;
-    pid_t first = watching->unborn_id ? watching->unborn_id : tried + 1;
     watching->last_id = last;
-    watching->unborn_id = 0;
-    if (!are_few(first - 1, last)) {
-        watching->may_have_missed = true;
+    if (watching->tasks->processes.count == 0)
         return;
+    watching->may_have_missed |= !are_few(tried, last);
+    for (pid_t id = tried + 1; are_few(tried, last) && id <= last; id++)
+        *array_push(&watching->untried) = (struct untried_id){.id = id, .since = now, .due = now};
+    size_t kept = 0;
+    for (size_t i = 0; i < watching->untried.count; i++) {
+        struct untried_id untried = watching->untried.items[i];
+        if (untried.due <= now) {
+            if (try_id(watching, untried.id, false) != TRIAL_ABSENT ||
+                now - untried.since > LONGEST_BIRTH)
+                continue;
+            untried.due = now + 2 * (now - untried.since);
+        }
+        watching->untried.items[kept++] = untried;
     }
-    for (pid_t id = first; id <= last; id++)
-        if (try_id(watching, id, false) == TRIAL_ABSENT && id > tried && !watching->unborn_id)
-            watching->unborn_id = id;
+    watching->untried.count = kept;
+}
+
+/* Does the work, unless it has had its share of the time since it was last done. */
+static void pace(struct watching *watching, void (*work)(struct watching *watching), int64_t now,
+                 int64_t *next_at)
+{
+    if (now < *next_at)
+        return;
+    int64_t start = tbus_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    work(watching);
+    *next_at = now + (tbus_clock_ns(CLOCK_THREAD_CPUTIME_ID) - start) * SEARCH_SHARE;
+}
+
+static void search_again(struct watching *watching)
+{
+    watching->may_have_missed = false;
+    cover_again(watching);
 }
 
 void watching_discover(struct watching *watching, int64_t now)
 {
-    if (now < watching->search_at || watching->tasks->processes.count == 0)
-        return;
-    int64_t start = tbus_clock_ns(CLOCK_THREAD_CPUTIME_ID);
     if (watching->tier == TIER_PROC)
-        try_new_ids(watching);
-    /* The fork of a large process takes longer than two rounds. */
-    bool is_overdue = watching->tier == TIER_PROC && watching->last_id != watching->searched_id &&
-                      now - watching->searched_at > SEARCH_INTERVAL;
-    if (watching->may_have_missed || is_overdue) {
-        watching->may_have_missed = false;
-        watching->searched_id = watching->unborn_id ? 0 : watching->last_id;
-        watching->searched_at = now;
-        cover_again(watching);
-    }
-    watching->search_at = now + (tbus_clock_ns(CLOCK_THREAD_CPUTIME_ID) - start) * SEARCH_SHARE;
+        pace(watching, try_new_ids, now, &watching->try_at);
+    if (watching->may_have_missed)
+        pace(watching, search_again, now, &watching->search_at);
 }
 
 static void forget_states(struct watching *watching, bool and_events)
@@ -301,5 +316,6 @@ bool watching_start(struct watching *watching, size_t descriptors)
 
 void watching_stop(struct watching *watching)
 {
+    free(watching->untried.items);
     perf_close(&watching->perf);
 }

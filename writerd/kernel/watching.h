@@ -12,6 +12,11 @@
 #include "writerd/kernel/samples.h"
 #include "writerd/kernel/wakeups.h"
 
+struct untried_id {
+    pid_t id;
+    int64_t since, due;
+};
+
 struct watching {
     struct kernel_tasks *tasks;
     struct looks *looks;
@@ -23,10 +28,9 @@ struct watching {
     struct wakeups wakeups;
     bool has_complained;
     bool may_have_missed; /* births, so /proc must be searched */
-    pid_t last_id;        /* that the /proc tier has tried */
-    pid_t unborn_id;      /* the first that had no task when it was tried, or 0 */
-    pid_t searched_id;    /* the last that had been given out at the last full search */
-    int64_t search_at, searched_at;
+    pid_t last_id;        /* that the /proc tier has heard of */
+    ARRAY(struct untried_id) untried;
+    int64_t try_at, search_at;
 };
 
 /* Takes the best tier, says which, and watches what the settings name. False if none is of use. */
