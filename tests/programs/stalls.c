@@ -204,6 +204,12 @@ FRAME read_into_alloca(void)
     MUST(read(ends[0], alloca(size), size) == 1);
 }
 
+FRAME parse_reply(void)
+{
+    read_into_alloca();
+    BARRIER();
+}
+
 FRAME back_off(void)
 {
     while (!is_over)
@@ -321,7 +327,7 @@ FRAME chatter(void)
     MUST(pipe(pipes) == 0 && pipe(pipes + 2) == 0);
     MUST(pthread_create(&partner, NULL, echo, pipes) == 0);
     char byte = 0;
-    for (int i = 0; i < 10000; i++)
+    for (int i = 0; i < 3000; i++)
         MUST(write(pipes[1], &byte, 1) == 1 && read(pipes[2], &byte, 1) == 1);
     cache_get();
     BARRIER();
@@ -373,7 +379,7 @@ static const struct stall {
     {"socket", read_reply, answer_on_loopback},
     {"poll", poll_reply, answer_on_pipe},
     {"large", read_into_large_buffer, answer_on_pipe},
-    {"alloca", read_into_alloca, answer_on_pipe},
+    {"alloca", parse_reply, answer_on_pipe},
     {"sleep", back_off, write_manifest},
     {"timeout", time_out, write_manifest},
     {"join", join_worker},

@@ -1,6 +1,7 @@
 /* Gets switched out in known ways, and notes the kernel's own count of switches beside them. */
 #include <errno.h>
 #include <linux/filter.h>
+#include <linux/perf_event.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <sched.h>
@@ -172,6 +173,16 @@ static void forbid_perf(void)
         exit(77);
 }
 
+/* Exits with 0 if this process may watch itself (pid 0) or all tasks (-1), and otherwise with 1. */
+static void probe_perf(pid_t pid)
+{
+    struct perf_event_attr attributes = {.type = PERF_TYPE_SOFTWARE,
+                                         .size = sizeof attributes,
+                                         .config = PERF_COUNT_SW_DUMMY,
+                                         .exclude_kernel = 1};
+    exit(syscall(SYS_perf_event_open, &attributes, pid, sched_getcpu(), -1, 0) < 0);
+}
+
 static void act(const char *what)
 {
     if (strcmp(what, "nap") == 0)
@@ -201,6 +212,8 @@ static void act(const char *what)
 /* Each argument is an act, or the count for those that follow; `exec` runs the rest. */
 int main(int argc, char **argv)
 {
+    if (argc == 3 && strcmp(argv[1], "probe-perf") == 0)
+        probe_perf((pid_t)strtol(argv[2], NULL, 10));
     if (argc > 1 && strcmp(argv[1], "forbid-perf") != 0 && tbus_open(NULL) != 0)
         return 1;
     for (int i = 1; i < argc; i++) {

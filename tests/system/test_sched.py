@@ -3,18 +3,12 @@ import os
 import shutil
 import signal
 import subprocess
-import unittest
 from collections import defaultdict
-from pathlib import Path
 
-from harness import PATIENCE, TRACEBUS, BusTest, program, wait_for
+from harness import PATIENCE, TRACEBUS, BusTest, wait_for
+from tiers import SWITCHING, may_watch_cpus, may_watch_itself, works
 
-SWITCHING = program('switching')
 NO_CAPABILITIES = ['setpriv', '--bounding-set=-all', '--inh-caps=-all'] if os.geteuid() == 0 else []
-
-
-def works(*command):
-    return shutil.which(command[0]) and subprocess.run(command, capture_output=True).returncode == 0
 
 
 def by_thread(events):
@@ -31,22 +25,17 @@ class Switches:
 
     def setUp(self):
         super().setUp()
+        if not may_watch_itself(*self.prefix):
+            self.skipTest('this machine refuses perf_event_open')
         self.env['TRACEBUS_RING_SIZE'] = '64K'
 
     def run_recorded(self, *acts, flags=(), through=()):
-        done = self.execute(*self.prefix, TRACEBUS, 'record', '--sched', '-o', self.dir, *flags,
-                            '--', *through, SWITCHING, *acts)
-        self.skip_if_refused(done.stderr)
+        self.execute(*self.prefix, TRACEBUS, 'record', '--sched', '-o', self.dir, *flags,
+                     '--', *through, SWITCHING, *acts)
         return self.events()
 
-    def skip_if_refused(self, log):
-        if 'recording without context switches' in log:
-            self.skipTest(log.splitlines()[0])
-
     def start_sched(self, *flags, through=()):
-        daemon = self.start_writerd('--sched', *flags, prefix=[*through, *self.prefix])
-        self.skip_if_refused(self.writerd_log())
-        return daemon
+        return self.start_writerd('--sched', *flags, prefix=[*through, *self.prefix])
 
     def start(self, *acts, through=()):
         process = self.spawn(*through, *self.prefix, SWITCHING, *acts)
@@ -118,7 +107,11 @@ class Switches:
 
     def test_who_took_the_cpu(self):
         (_, switches), = self.judge(self.run_recorded(2000, 'storm'))
-        self.check_successors({out['fields'].get('by') for out in switches})
+        names = {out['fields'].get('by') for out in switches}
+        if may_watch_cpus(*self.prefix):
+            self.assertIn('partner', names)
+        else:
+            self.assertEqual(names, {None})
 
     def run_family(self, through=(), daemon_through=()):
         family = self.start('family', through=through)
@@ -202,14 +195,30 @@ class Switches:
         self.assertLessEqual(stored, 32768)
         self.assertGreaterEqual(stored + lost, 2 * 20000)
         self.assertEqual(self.verify()['lost'], 0)
+        self.assertEqual({event['reason'] for event in events
+                          if event['kind'] == 'lost' and event['pid']}, {'unkept'})
+
+    def test_the_successor_of_a_killed_writerd_marks_the_gap(self):
+        process = self.start('wait', 'nap', 'wait', 'nap', 'wait')
+        daemon = self.start_sched()
+        self.resume(process)
+        wait_for(lambda: any(event['kind'] == 'switch_in' for event in self.events(status=None)),
+                 'the first switches')
+        daemon.kill()
+        daemon.wait(PATIENCE)
+        self.resume(process)
+        self.stop_writerd(self.start_sched())
+        events = self.events()
+        gap, = [event for event in events if event['kind'] == 'lost']
+        begin, end = [event for event in events if event.get('name') == 'work'][2:]
+        self.assertEqual(gap['reason'], 'kernel')
+        self.assertLess(gap['start'], begin['ts'])
+        self.assertGreater(gap['ts'], end['ts'])
+        self.assertEqual(self.verify()['lost'], 0)
 
 
 class Unprivileged(Switches, BusTest):
     prefix = NO_CAPABILITIES
-
-    def check_successors(self, names):
-        if int(Path('/proc/sys/kernel/perf_event_paranoid').read_text()) > 0:
-            self.assertEqual(names, {None})
 
     def test_a_refusal_is_explained_once_and_recording_goes_on(self):
         done = self.execute(SWITCHING, 'forbid-perf', 'exec', TRACEBUS, 'record', '--sched', '-o',
@@ -230,7 +239,7 @@ class Unprivileged(Switches, BusTest):
                                   text=True).stdout.count('perf_event')
         idle = perf_descriptors()
         process = self.start('wait')
-        if int(Path('/proc/sys/kernel/perf_event_paranoid').read_text()) > 0:
+        if not may_watch_cpus(*self.prefix):
             wait_for(lambda: perf_descriptors() > idle, 'a watch')
         self.resume(process, until='')
         wait_for(lambda: perf_descriptors() == idle, 'the watch to end')
@@ -250,9 +259,28 @@ class Unprivileged(Switches, BusTest):
         self.assertEqual(self.verify(self.tmp / 'merged')['lost'], 0)
 
 
-@unittest.skipUnless(os.geteuid() == 0, 'watching whole CPUs needs root')
 class WholeCpus(Switches, BusTest):
-    def check_successors(self, names):
-        if names == {None}:
-            self.skipTest('this root may not watch whole CPUs')
-        self.assertIn('partner', names)
+    def setUp(self):
+        super().setUp()
+        if not may_watch_cpus():
+            self.skipTest('watching whole CPUs needs root')
+
+    def test_another_users_process_in_a_pid_namespace_needs_no_ptrace(self):
+        nested = ['unshare', '--pid', '--kill-child', 'setpriv', '--reuid=61011', '--regid=61011',
+                  '--clear-groups', '--pdeathsig=KILL']
+        if not works(*nested, 'true'):
+            self.skipTest('cannot make a PID namespace for another user')
+        self.tmp.chmod(0o755)
+        copy = shutil.copy(SWITCHING, self.tmp)
+        daemon = self.start_sched('--group', 61011,
+                                  through=['setpriv', '--bounding-set=-sys_ptrace'])
+        # Two of them, with one pid, one user and one name.
+        processes = [self.spawn(*nested, copy, 'wait', 'nap', 'wait') for _ in range(2)]
+        for process in processes:
+            self.assertEqual(process.stdout.readline(), 'ready\n')
+        for process in processes:
+            self.resume(process)
+        wait_for(lambda: len({event['process'] for event in self.events(status=None)
+                              if event['kind'] == 'switch_in'}) == 2, 'switches of both')
+        self.stop_writerd(daemon)
+        self.assert_whole(self.events(), 'main', 'main')
