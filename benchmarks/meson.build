@@ -5,3 +5,4 @@ executable('load-shared', load, include_directories: project_include, dependenci
   c_args: '-fPIC')
 executable('load-fprintf', load, include_directories: project_include, c_args: '-DWITH_FPRINTF')
 executable('setup', 'setup.c', include_directories: project_include, dependencies: bus_static)
+executable('workload', 'workload.c', dependencies: threads)

@@ -1,0 +1,69 @@
+/*
+ * Programs for causes.py, with no instrumentation: `workload compute N` sorts, and
+ * `workload switch N` passes a byte between two threads on one CPU. It prints "ready", waits for a
+ * line, prints the seconds that the work took, and waits for the end of its input.
+ */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static int there[2], back[2];
+
+static int compare(const void *a, const void *b)
+{
+    unsigned first = *(const unsigned *)a, second = *(const unsigned *)b;
+    return (first > second) - (first < second);
+}
+
+static void compute(long rounds)
+{
+    unsigned keys[200], state = 1;
+    for (long round = 0; round < rounds; round++) {
+        for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
+            keys[i] = state = state * 1664525 + 1013904223;
+        qsort(keys, sizeof keys / sizeof *keys, sizeof *keys, compare);
+    }
+}
+
+static void *echo(void *unused)
+{
+    for (char byte; read(there[0], &byte, 1) == 1 && write(back[1], &byte, 1) == 1;)
+        continue;
+    return NULL;
+}
+
+static void pass_byte(long rounds)
+{
+    pthread_t partner;
+    if (pipe(there) != 0 || pipe(back) != 0 || pthread_create(&partner, NULL, echo, NULL) != 0)
+        exit(1);
+    char byte = 0;
+    for (long round = 0; round < rounds; round++)
+        if (write(there[1], &byte, 1) != 1 || read(back[0], &byte, 1) != 1)
+            exit(1);
+}
+
+static double seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 3)
+        return 2;
+    puts("ready");
+    fflush(stdout);
+    getchar();
+    double start = seconds();
+    (strcmp(argv[1], "compute") == 0 ? compute : pass_byte)(strtol(argv[2], NULL, 10));
+    printf("%.6f\n", seconds() - start);
+    fflush(stdout);
+    getchar();
+    return 0;
+}
