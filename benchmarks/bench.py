@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import calls
+import causes
 import crowds
 import daemon
 import delays
@@ -22,7 +23,7 @@ PARTS = {'mean': events.mean, 'calls': calls.measure, 'tail': events.tail, 'setu
          'rate': events.rate, 'service': events.service, 'scaling': daemon.scaling,
          'writing': daemon.writing, 'threads': daemon.threads, 'delays': delays.measure,
          'crowds': crowds.measure, 'reading': reading.beside_peers, 'growth': reading.growth,
-         'window': reading.window}
+         'window': reading.window, 'causes': causes.measure}
 
 
 def machine() -> str:
