@@ -15,7 +15,7 @@ struct drain_pool {
     struct stream *const *streams; /* NULL tells a worker to exit */
     size_t count;
     _Atomic size_t next;
-    bool consume, everything;
+    struct drain_request request;
     size_t size;
     struct drain_thread workers[];
 };
@@ -27,7 +27,7 @@ static void drain_share(struct drain_pool *pool, struct drainer *drainer)
          (i = atomic_fetch_add_explicit(&pool->next, 1, memory_order_relaxed)) < pool->count;) {
         struct stream *stream = pool->streams[i];
         bool pressed = stream->head - stream->cursor.at.position > stream->cursor.map.capacity / 16;
-        drain_stream(drainer, stream, pool->consume, pool->everything);
+        drain_stream(drainer, stream, &pool->request);
         /* A filling ring should not wait for the others before its write starts. */
         if (pressed)
             output_send(drainer->output);
@@ -68,12 +68,11 @@ struct drain_pool *drain_pool_start(struct output *output, struct event_source *
 }
 
 void drain_pool_run(struct drain_pool *pool, struct stream *const *streams, size_t count,
-                    bool consume, bool everything)
+                    struct drain_request request)
 {
     pool->streams = streams;
     pool->count = count;
-    pool->consume = consume;
-    pool->everything = everything;
+    pool->request = request;
     atomic_store_explicit(&pool->next, 0, memory_order_relaxed);
     size_t called = count < pool->size ? count : pool->size;
     for (size_t i = 1; i < called; i++)

@@ -11,7 +11,7 @@ struct drain_pool *drain_pool_start(struct output *output, struct event_source *
 
 /* Drains each of these streams, on whichever thread is free, and returns when all are done. */
 void drain_pool_run(struct drain_pool *pool, struct stream *const *streams, size_t count,
-                    bool consume, bool everything);
+                    struct drain_request request);
 
 /* The main thread's. */
 struct drainer *drain_pool_drainer(const struct drain_pool *pool);

@@ -1,11 +1,8 @@
 #include "writerd/engine.h"
 
-#include <sys/mman.h>
-#include <sys/param.h>
 #include <sys/stat.h>
 
 #include "common/message.h"
-#include "writerd/modes/collect.h"
 #include "writerd/store/recovery.h"
 
 #if __has_include("writerd/kernel/source.h")
@@ -68,12 +65,37 @@ static struct event_source *kernel_source_start(const struct settings *settings,
 #define SURVEY_INTERVAL (4 * MILLISECOND)  /* between looks for rings that have become busy */
 #define FLUSH_INTERVAL (100 * MILLISECOND) /* how long a lone event may wait for company */
 #define RETRY_INTERVAL (250 * MILLISECOND) /* after a failed write */
-#define FLIGHT_PAUSE (10 * MILLISECOND)    /* between looks for a trigger */
+#define HOLDING_FLUSH_INTERVAL (20 * MILLISECOND) /* a holder works in one go at each flush */
+
+static bool releases_rings(const struct engine *engine)
+{
+    return engine->mode->ring_use == RING_RELEASE;
+}
+
+/* Whether waiting for the disk would cost events, and no later run is expected to store them. */
+static bool must_keep_up(const struct engine *engine)
+{
+    return releases_rings(engine) && !engine->settings->once;
+}
+
+struct drainer *engine_drainer(const struct engine *engine)
+{
+    return drain_pool_drainer(engine->drain_pool);
+}
+
+void engine_rewind(struct engine *engine)
+{
+    if (engine->mode->holder)
+        engine->mode->holder->forget(engine->mode->holder);
+    roster_rewind(&engine->roster, engine->output.vanished);
+    if (engine->kernel)
+        engine->kernel->rewind(engine->kernel);
+}
 
 static void note_stored(void *context, const struct batch *batch)
 {
     struct engine *engine = context;
-    if (settings_consume(engine->settings))
+    if (releases_rings(engine))
         roster_note_stored(&engine->roster, batch);
 }
 
@@ -86,16 +108,13 @@ static void recover(struct engine *engine)
     engine->recovery_pending =
         folder_restore(&engine->folder) != 0 ||
         recover_folder(&engine->folder, &engine->clocks, note_stored, engine) != 0;
-    roster_rewind(&engine->roster, engine->output.vanished);
-    if (engine->output.error) {
+    if (engine->output.error)
         notices_rewind(&engine->notices);
-        if (engine->kernel)
-            engine->kernel->rewind(engine->kernel);
-    }
-    if (settings_consume(engine->settings))
+    engine_rewind(engine);
+    if (releases_rings(engine))
         roster_forget_writes(&engine->roster);
     /* A full disk must not fill the memory too. */
-    if (engine->output.error && settings_consume(engine->settings) && !engine->settings->once)
+    if (engine->output.error && must_keep_up(engine))
         roster_evict(&engine->roster, engine->host.fd,
                      (struct tbus_leftover_cap){
                          tbus_memory_cap(&engine->refill.cgroup, TBUS_FOR_LEFTOVER), UINT64_MAX});
@@ -109,35 +128,46 @@ static void poll_kernel(const struct engine *engine)
         engine->kernel->poll(engine->kernel);
 }
 
-void engine_start(struct engine *engine, const struct settings *settings, gid_t group)
+void engine_start(struct engine *engine, const struct settings *settings, struct mode *mode,
+                  gid_t group)
 {
     engine->settings = settings;
+    engine->mode = mode;
     sweep_hurry(&engine->sweep);
     view_survive_truncation();
     folder_open(&engine->folder, settings->dir, group);
-    host_open(&engine->host, settings, group);
+    host_open(&engine->host, settings, mode->owns_bus, group);
     engine->handover = handover_start(&engine->folder, settings->on_rotate);
     output_start(&engine->output, settings, &engine->folder, &engine->clocks);
+    engine->output.counts_when_low = must_keep_up(engine);
+    engine->host.keeps_history = mode->ring_use == RING_COPY;
     clocks_start(&engine->clocks);
     engine->host.ticks_per_second = engine->clocks.history.ticks_per_second;
     engine->host.dir = engine->folder.path;
     /* Producers that wait may as well do so while we recover. */
-    if (!settings->once && !settings->collect)
+    if (!settings->once && mode->owns_bus)
         host_announce(&engine->host);
     notices_start(&engine->notices);
     roster_start(&engine->roster, &engine->host.bus, &engine->clocks);
-    engine->roster.read_only = settings->collect;
-    if (settings->flight)
-        flight_start(engine);
+    engine->roster.read_only = !mode->owns_bus;
+    if (mode->watches_exits)
+        engine->roster.most /= 2;
+    engine->relay = (struct relay){.host = &engine->host,
+                                   .roster = &engine->roster,
+                                   .output = &engine->output,
+                                   .notices = &engine->notices,
+                                   .releases_rings = releases_rings(engine)};
     engine->kernel = kernel_source_start(settings, &engine->roster);
+    if (engine->kernel && mode->holder)
+        engine->kernel->filter = mode->holder->filter;
     engine->drain_pool = drain_pool_start(&engine->output, engine->kernel, settings->threads);
     roster_add(&engine->roster, producer_of_bus(engine->host.bus.control));
     roster_update(&engine->roster, tbus_monotonic_ns(), ROSTER_THOROUGH);
     poll_kernel(engine);
     recover(engine);
-    if (settings->collect)
-        collect_start(engine);
-    relay_step(engine);
+    if (mode->start)
+        mode->start(mode, engine);
+    relay_step(&engine->relay);
 }
 
 static void observe_clocks(struct engine *engine)
@@ -148,27 +178,37 @@ static void observe_clocks(struct engine *engine)
                     engine->clocks.latest.at[COLUMN_MONOTONIC], broke, 0);
 }
 
+static void drain_due(struct engine *engine, enum sweep_reach reach, int64_t now)
+{
+    const struct stream_list *due = &engine->sweep.due;
+    struct drain_holder *holder = engine->mode->holder;
+    struct drain_request request = {engine->mode->ring_use, reach == SWEEP_EVERYTHING, holder};
+    drain_pool_run(engine->drain_pool, due->streams.items, due->streams.count, request);
+    if (!holder || reach < SWEEP_FLUSH)
+        return;
+    holder->pass_on(holder, engine_drainer(engine), now, request.everything);
+    /* Only now can those streams end. */
+    if (request.everything && !engine->output.error)
+        drain_pool_run(engine->drain_pool, due->streams.items, due->streams.count, request);
+}
+
 void engine_sweep(struct engine *engine, enum sweep_reach reach, int64_t now)
 {
-    if (engine->settings->flight && !engine->flight.copying) {
-        observe_clocks(engine);
-        poll_kernel(engine);
-        engine->sweep.pause = MIN(engine->sweep.pause + engine->sweep.pause / 4 + 1, FLIGHT_PAUSE);
-        return;
-    }
-    sweep_plan(&engine->sweep, &engine->roster, reach, now);
+    if (engine->paused)
+        sweep_rest(&engine->sweep);
+    else
+        sweep_plan(&engine->sweep, &engine->roster, reach, now);
     poll_kernel(engine);
     /* After the heads were read, so that a sample follows every event that we store. */
     observe_clocks(engine);
-    if (engine->output.error)
+    if (engine->paused || engine->output.error)
         return;
-    drain_pool_run(engine->drain_pool, engine->sweep.due.streams.items,
-                   engine->sweep.due.streams.count, settings_consume(engine->settings),
-                   reach == SWEEP_EVERYTHING);
-    if (engine->kernel && reach >= SWEEP_FLUSH &&
-        (reach == SWEEP_EVERYTHING || !output_is_short_of_space(&engine->output)))
-        engine->kernel->store(engine->kernel, &engine->output, reach == SWEEP_EVERYTHING);
-    notices_drain(&engine->notices, drain_pool_drainer(engine->drain_pool));
+    drain_due(engine, reach, now);
+    bool everything = reach == SWEEP_EVERYTHING;
+    if (engine->kernel &&
+        (everything || (reach == SWEEP_FLUSH && !output_is_short_of_space(&engine->output))))
+        engine->kernel->store(engine->kernel, &engine->output, everything);
+    notices_drain(&engine->notices, engine_drainer(engine));
     output_send(&engine->output);
 }
 
@@ -185,28 +225,6 @@ static void tend(struct engine *engine, int64_t now)
         recover(engine);
 }
 
-/* A process may overwrite by its own choice, and its rings then wait for an answer too. */
-static void answer_triggers(struct engine *engine, int64_t now)
-{
-    if (host_count_triggers(&engine->host) == 0)
-        return;
-    roster_update(&engine->roster, now, ROSTER_ALL);
-    for (size_t i = 0; i < engine->roster.producers.count; i++)
-        producer_take_trigger(engine->roster.producers.items[i]);
-    engine_sweep(engine, SWEEP_EVERYTHING, now);
-    host_serve_triggers(&engine->host);
-}
-
-static void serve_mode(struct engine *engine, int64_t now)
-{
-    if (engine->settings->flight)
-        flight_step(engine);
-    else if (engine->settings->collect)
-        collect_step(engine);
-    else
-        answer_triggers(engine, now);
-}
-
 static void rest(struct engine *engine, int64_t until)
 {
     if (!output_wait(&engine->output, until - tbus_monotonic_ns()))
@@ -219,7 +237,7 @@ static void rest(struct engine *engine, int64_t until)
 /* The bits are one reader's to clear, and the processes of a removed bus set them elsewhere. */
 static bool uses_active_bits(const struct engine *engine)
 {
-    return !engine->settings->collect && engine->host.orphans.count == 0;
+    return engine->mode->owns_bus && engine->host.orphans.count == 0;
 }
 
 void engine_step(struct engine *engine)
@@ -229,7 +247,7 @@ void engine_step(struct engine *engine)
     enum sweep_reach reach = SWEEP_BUSY;
     if (now >= engine->flush_at) {
         tend(engine, now);
-        engine->flush_at = now + FLUSH_INTERVAL;
+        engine->flush_at = now + (engine->mode->holder ? HOLDING_FLUSH_INTERVAL : FLUSH_INTERVAL);
         reach = SWEEP_FLUSH;
     } else if (now >= engine->survey_at || doorbell != engine->doorbell) {
         reach = SWEEP_ACTIVE;
@@ -238,7 +256,7 @@ void engine_step(struct engine *engine)
 
     if (reach != SWEEP_BUSY) {
         engine->survey_at = now + SURVEY_INTERVAL;
-        relay_step(engine);
+        relay_step(&engine->relay);
         roster_reclaim(&engine->roster);
         if (roster_update(&engine->roster, now,
                           reach == SWEEP_ACTIVE && uses_active_bits(engine) ? ROSTER_ACTIVE
@@ -247,7 +265,7 @@ void engine_step(struct engine *engine)
     }
     engine_sweep(engine, reach, now);
     if (reach != SWEEP_BUSY)
-        serve_mode(engine, now);
+        engine->mode->step(engine->mode, engine, now);
     if (refill_step(&engine->refill, &engine->roster, now))
         sweep_hurry(&engine->sweep);
     rest(engine, now + engine->sweep.pause);
@@ -308,15 +326,10 @@ static void abandon_nameless(struct engine *engine)
 
 bool engine_stop(struct engine *engine, const volatile sig_atomic_t *hurry)
 {
-    relay_step(engine);
-    if (!engine->settings->collect)
+    relay_step(&engine->relay);
+    if (engine->mode->owns_bus)
         abandon_nameless(engine);
-    if (engine->settings->flight)
-        flight_stop(engine);
-    else if (engine->settings->collect)
-        collect_stop(engine);
-    else
-        answer_triggers(engine, tbus_monotonic_ns());
+    engine->mode->stop(engine->mode, engine);
     engine_rotate(engine);
     /* The fault may have passed, or been only this segment's. */
     if (engine->output.error || engine->recovery_pending) {
@@ -324,7 +337,7 @@ bool engine_stop(struct engine *engine, const volatile sig_atomic_t *hurry)
         engine_rotate(engine);
     }
     bool whole = !engine->output.error;
-    if (!whole && engine->settings->collect)
+    if (!whole && !engine->mode->owns_bus)
         say("some events could not be written; mend that, and collect again");
     else if (!whole)
         say("some events could not be written; mend that, then run: writerd --once --bus %s --dir "

@@ -95,16 +95,16 @@ static void visit(struct host *host)
     tbus_lease_take(&host->bus.control->collector);
 }
 
-void host_open(struct host *host, const struct settings *settings, gid_t group)
+void host_open(struct host *host, const struct settings *settings, bool owns_bus, gid_t group)
 {
-    *host = (struct host){settings, group};
+    *host = (struct host){.settings = settings, .group = group, .owns_bus = owns_bus};
     char *bad_name = admin_name_bus(&host->bus, settings->bus);
     if (bad_name)
         die(STATUS_USAGE, "%s", bad_name);
     if (host->bus.is_default && group != NO_GROUP)
         die(STATUS_USAGE,
             "every user has a default bus of their own; name one to share with --bus");
-    if (settings->collect) {
+    if (!owns_bus) {
         visit(host);
         return;
     }
@@ -159,7 +159,7 @@ void host_announce(struct host *host)
     struct tbus_control *control = host->bus.control;
     atomic_store(&control->ring_size, host->settings->ring_size);
     atomic_store(&control->on_full, host->settings->on_full);
-    atomic_store(&control->flight, host->settings->flight);
+    atomic_store(&control->flight, host->keeps_history);
     atomic_store(&control->ticks_per_second, host->ticks_per_second);
     atomic_store(&control->clock, host->settings->clock);
     publish_filter(host);
@@ -176,7 +176,7 @@ bool host_renew(struct host *host)
     if (atomic_load(&host->bus.control->magic) != TBUS_CONTROL_MAGIC)
         atomic_store(&host->bus.control->magic, TBUS_CONTROL_MAGIC);
     struct stat file;
-    if (host->settings->collect || fstat(host->fd, &file) != 0 || file.st_nlink > 0)
+    if (!host->owns_bus || fstat(host->fd, &file) != 0 || file.st_nlink > 0)
         return false;
     struct tbus_bus bus = host->bus;
     int fd = claim(&bus, host, 0);

@@ -14,16 +14,18 @@ struct orphan {
 struct host {
     const struct settings *settings;
     gid_t group;
+    bool owns_bus;
     struct tbus_bus bus;
     int fd;
     uint64_t triggers_counted;
     uint64_t ticks_per_second; /* for --trigger-slow; set it before host_announce() */
     const char *dir;           /* likewise, for the commands */
+    bool keeps_history;        /* likewise: the rings are to overwrite */
     ARRAY(struct orphan) orphans;
 };
 
 /* Exits with a message if the bus cannot be had. */
-void host_open(struct host *host, const struct settings *settings, gid_t group);
+void host_open(struct host *host, const struct settings *settings, bool owns_bus, gid_t group);
 
 /* Locks the filter and copies it, or exits with a message. */
 void host_edit_filter(const struct host *host, struct tbus_filter *filter);

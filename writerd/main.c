@@ -10,6 +10,7 @@
 
 #include "common/message.h"
 #include "writerd/engine.h"
+#include "writerd/modes/modes.h"
 #include "writerd/notify.h"
 #include "writerd/privileges.h"
 #include "writerd/probes/probes.h"
@@ -164,6 +165,13 @@ static void read_command_line(int argc, char **argv, struct settings *settings)
     settings_complete(settings);
 }
 
+static struct mode *choose_mode(const struct settings *settings)
+{
+    if (settings->flight)
+        return flight_mode();
+    return settings->collect ? collect_mode() : drain_mode();
+}
+
 int main(int argc, char **argv)
 {
     static struct settings settings;
@@ -181,7 +189,7 @@ int main(int argc, char **argv)
     if (settings_stay(&settings))
         notify_prepare();
 
-    engine_start(&engine, &settings, group);
+    engine_start(&engine, &settings, choose_mode(&settings), group);
     announce_ready(&settings, ready_fd);
     notify_manager("READY=1");
     while (!settings.once && !stop_asked) {

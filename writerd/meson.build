@@ -10,6 +10,7 @@ writerd_sources = files(
   'engine.c',
   'store/disk.c',
   'drain.c',
+  'drainer.c',
   'modes/collect.c',
   'producer.c',
   'roster.c',
@@ -27,6 +28,7 @@ writerd_sources = files(
   'store/space.c',
   'sweep.c',
   'modes/deaths.c',
+  'modes/drain_mode.c',
   'modes/exit_reason.c',
   'modes/flight.c',
 )

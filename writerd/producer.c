@@ -153,7 +153,7 @@ bool stream_has_news(const struct stream *stream)
     if (stream->ended)
         return false;
     if (stream->corrupt || (stream->owes_account && !stream->accounted) || stream->producer->dead ||
-        stream->left_out.loss)
+        stream->left_out.loss || stream->held)
         return true;
     if (!cursor->map.ring)
         return stream_loss_count(stream).events != cursor->at.place.dropped;

@@ -26,6 +26,7 @@ struct stream {
     struct batch left_out; /* events that are yet to be reported as one loss, if `loss` is set */
     struct cursor_mark left_out_end;
     int64_t left_out_since;
+    void *held;   /* a drain_holder's own, while it has anything of this stream */
     bool corrupt; /* it is not read again */
     bool ended;   /* its corruption or its end has been reported */
     bool end_stored;
@@ -69,6 +70,12 @@ bool producer_find_rings(struct producer *producer);
 
 /* Learns whether the process has died, or wrecked its region. */
 void producer_probe(struct producer *producer);
+
+/* Whether its ticks are CLOCK_MONOTONIC nanoseconds. */
+static inline bool producer_is_monotonic(const struct producer *producer)
+{
+    return producer->control || producer->view.header.flags & TBUS_REGION_MONOTONIC;
+}
 
 /* Its events from now on are a loss of unknown size. */
 void producer_abandon(struct producer *producer);

@@ -2,13 +2,11 @@
 
 #include "libcontrol/admin.h"
 #include "libcontrol/notes.h"
-#include "writerd/engine.h"
 
 #define COLLECTOR_PATIENCE (5 * SECOND) /* for one that has been stopped */
 
-static void note_filter_changes(struct engine *engine)
+static void note_filter_changes(struct relay *relay)
 {
-    struct relay *relay = &engine->relay;
     struct filter_note *note = &notes_of(relay->control)->filter;
     /* The partner is the store in admin_note_change(). The slot after the last may be in use. */
     uint64_t made = atomic_load(&note->made);
@@ -19,72 +17,71 @@ static void note_filter_changes(struct engine *engine)
     while (relay->changes_seen != made) {
         struct filter_change change = note->changes[relay->changes_seen++ % NOTED_CHANGES];
         change.text[sizeof change.text - 1] = '\0';
-        notices_add(&engine->notices, NOTICE_FILTER, change.at, change.text, 0);
+        notices_add(relay->notices, NOTICE_FILTER, change.at, change.text, 0);
     }
-    if (settings_consume(engine->settings))
+    if (relay->releases_rings)
         atomic_store(&note->stored, made);
 }
 
 /* Commands find regions by name. These may have lost theirs, or the command may have died. */
-static void spread_filter(struct engine *engine)
+static void spread_filter(struct relay *relay)
 {
-    struct relay *relay = &engine->relay;
     uint32_t generation = atomic_load(&relay->control->filter_generation);
     if (generation == relay->filter_generation)
         return;
     relay->filter_generation = generation;
     struct tbus_filter filter;
     admin_read_filter(relay->control, &filter);
-    for (size_t i = 0; i < engine->host.orphans.count; i++)
-        admin_store_filter(engine->host.orphans.items[i].control, &filter);
-    for (size_t i = 0; i < engine->roster.producers.count; i++)
-        if (engine->roster.producers.items[i]->view.shared)
-            view_reset_gates(&engine->roster.producers.items[i]->view);
+    for (size_t i = 0; i < relay->host->orphans.count; i++)
+        admin_store_filter(relay->host->orphans.items[i].control, &filter);
+    for (size_t i = 0; i < relay->roster->producers.count; i++)
+        if (relay->roster->producers.items[i]->view.shared)
+            view_reset_gates(&relay->roster->producers.items[i]->view);
 }
 
-static void publish_health(const struct engine *engine)
+static void publish_health(const struct relay *relay)
 {
-    struct daemon_note *note = &notes_of(engine->relay.control)->daemon;
-    atomic_store_explicit(&note->uses_uring, engine->output.disk.uses_uring, memory_order_relaxed);
-    atomic_store_explicit(&note->bytes_written, engine->output.bytes_written, memory_order_relaxed);
+    struct daemon_note *note = &notes_of(relay->control)->daemon;
+    atomic_store_explicit(&note->uses_uring, relay->output->disk.uses_uring, memory_order_relaxed);
+    atomic_store_explicit(&note->bytes_written, relay->output->bytes_written, memory_order_relaxed);
     atomic_store_explicit(&note->seen_at, tbus_monotonic_ns(), memory_order_relaxed);
     /* Each retry clears the error for a moment: only a write that works shows that it is over. */
-    if (engine->output.error || engine->output.bytes_written != engine->relay.bytes_written)
-        atomic_store_explicit(&note->write_error, -engine->output.error, memory_order_relaxed);
+    if (relay->output->error || relay->output->bytes_written != relay->bytes_written)
+        atomic_store_explicit(&note->write_error, -relay->output->error, memory_order_relaxed);
 }
 
 /* A dead process's memory stays until a collector has read it too. */
-static void wait_for_collector(struct engine *engine)
+static void wait_for_collector(struct relay *relay)
 {
-    struct tbus_control *control = engine->relay.control;
-    engine->roster.spared_from = INT64_MAX;
+    struct tbus_control *control = relay->control;
+    relay->roster->spared_from = INT64_MAX;
     if (!tbus_lease_is_held(&control->collector))
         return;
     int64_t read_until = atomic_load(&notes_of(control)->collector.read_until);
     int64_t long_ago = tbus_monotonic_ns() - COLLECTOR_PATIENCE;
-    engine->roster.spared_from = read_until > long_ago ? read_until : long_ago;
+    relay->roster->spared_from = read_until > long_ago ? read_until : long_ago;
 }
 
-static void adopt_control(struct engine *engine)
+static void adopt_control(struct relay *relay)
 {
-    struct tbus_control *control = engine->host.bus.control;
+    struct tbus_control *control = relay->host->bus.control;
     struct notes *notes = notes_of(control);
-    bool read_only = engine->settings->collect;
-    engine->relay =
-        (struct relay){control, atomic_load(&control->filter_generation) - 1,
-                       atomic_load(read_only ? &notes->filter.made : &notes->filter.stored)};
+    relay->control = control;
+    relay->filter_generation = atomic_load(&control->filter_generation) - 1;
+    relay->changes_seen =
+        atomic_load(relay->host->owns_bus ? &notes->filter.stored : &notes->filter.made);
 }
 
-void relay_step(struct engine *engine)
+void relay_step(struct relay *relay)
 {
-    if (engine->relay.control != engine->host.bus.control)
-        adopt_control(engine);
-    if (!engine->settings->collect) {
-        admin_end_dead_overlay(&engine->host.bus, engine->host.fd);
-        spread_filter(engine);
-        publish_health(engine);
-        engine->relay.bytes_written = engine->output.bytes_written;
-        wait_for_collector(engine);
+    if (relay->control != relay->host->bus.control)
+        adopt_control(relay);
+    if (relay->host->owns_bus) {
+        admin_end_dead_overlay(&relay->host->bus, relay->host->fd);
+        spread_filter(relay);
+        publish_health(relay);
+        relay->bytes_written = relay->output->bytes_written;
+        wait_for_collector(relay);
     }
-    note_filter_changes(engine);
+    note_filter_changes(relay);
 }

@@ -2,17 +2,23 @@
 #ifndef WRITERD_RELAY_H
 #define WRITERD_RELAY_H
 
-#include "shm/layout.h"
+#include "writerd/host.h"
+#include "writerd/notices.h"
 
-struct engine;
-
+/* Ready once its first five members are set. */
 struct relay {
+    const struct host *host;
+    struct roster *roster;
+    const struct output *output;
+    struct notices *notices;
+    bool releases_rings; /* then each change of the filter is stored once, by whichever writerd */
+
     struct tbus_control *control; /* the one that the rest refers to */
     uint32_t filter_generation;
     uint64_t changes_seen;
     uint64_t bytes_written;
 };
 
-void relay_step(struct engine *engine);
+void relay_step(struct relay *relay);
 
 #endif

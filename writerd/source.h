@@ -3,10 +3,22 @@
 #define WRITERD_SOURCE_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 struct output;
 struct stream;
+
+struct time_range {
+    int64_t from, to; /* CLOCK_MONOTONIC */
+};
+
+/* Of the events up to `until`, only those within a range are wanted. Later ones must wait. */
+struct time_filter {
+    int64_t until;
+    const struct time_range *ranges; /* sorted and disjoint */
+    size_t count;
+};
 
 /* The first member of its owner. All but `note_thread` run on the main thread, between drains. */
 struct event_source {
@@ -26,6 +38,8 @@ struct event_source {
     void (*rewind)(struct event_source *source);
 
     void (*stop)(struct event_source *source);
+
+    const struct time_filter *filter; /* set by the engine; NULL if all events are wanted */
 };
 
 #endif

@@ -1,5 +1,7 @@
 #include "writerd/sweep.h"
 
+#include <sys/param.h>
+
 /* Events make no system call, so nothing wakes us. Spinning on a head would slow its producer. */
 #define SHORTEST_PAUSE (50 * MICROSECOND)
 #define LONGEST_PAUSE (10 * MILLISECOND)
@@ -69,6 +71,11 @@ void sweep_plan(struct sweep *sweep, const struct roster *roster, enum sweep_rea
     sweep->looked_at = now;
     if (sweep->pause < SHORTEST_PAUSE || sweep->pause > LONGEST_PAUSE)
         sweep->pause = sweep->pause < SHORTEST_PAUSE ? SHORTEST_PAUSE : LONGEST_PAUSE;
+}
+
+void sweep_rest(struct sweep *sweep)
+{
+    sweep->pause = MIN(sweep->pause + sweep->pause / 4, LONGEST_PAUSE);
 }
 
 void sweep_hurry(struct sweep *sweep)

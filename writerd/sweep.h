@@ -28,6 +28,9 @@ enum sweep_reach {
 void sweep_plan(struct sweep *sweep, const struct roster *roster, enum sweep_reach reach,
                 int64_t now);
 
+/* In place of a plan, while nothing is drained: only lengthens `pause`. */
+void sweep_rest(struct sweep *sweep);
+
 /* Shortens the next pauses, for a ring whose rate is not known yet. */
 void sweep_hurry(struct sweep *sweep);
 

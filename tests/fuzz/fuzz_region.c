@@ -12,6 +12,7 @@
 
 #include "tests/fuzz/fuzz.h"
 #include "writerd/engine.h"
+#include "writerd/modes/modes.h"
 
 #define REQUIRE(condition) ((condition) ? (void)0 : (fputs(#condition "\n", stderr), abort()))
 
@@ -59,7 +60,7 @@ static void start(void)
     settings.dir = folder;
     settings.bus = strrchr(folder, '/') + 1;
     settings_complete(&settings);
-    engine_start(&writerd, &settings, NO_GROUP);
+    engine_start(&writerd, &settings, drain_mode(), NO_GROUP);
     REQUIRE(tbus_open(&(struct tbus_options){sizeof(struct tbus_options), settings.bus,
                                              .enable = "*", .ring_size = BYSTANDER_RING}) == 0);
     /* Both stay mapped, and a crash then leaves no name behind. */

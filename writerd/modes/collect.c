@@ -1,10 +1,10 @@
-#include "writerd/modes/collect.h"
-
+/* `writerd --collect`: reads from now on, beside any writerd, and takes nothing away. */
 #include <stdio.h>
 
 #include "libcontrol/admin.h"
 #include "libcontrol/notes.h"
 #include "writerd/engine.h"
+#include "writerd/modes/modes.h"
 
 #define PASS_INTERVAL (20 * MILLISECOND)
 
@@ -17,7 +17,8 @@ static void apply_overlay(const struct host *host, const char *globs)
     admin_commit_filter(&host->bus, host->fd, &filter);
 }
 
-void collect_start(struct engine *engine)
+/* Passes over what the rings hold, and then applies --enable on top of the bus's filter. */
+static void start(struct mode *mode, struct engine *engine)
 {
     for (size_t i = 0; i < engine->roster.producers.count; i++) {
         const struct producer *producer = engine->roster.producers.items[i];
@@ -29,15 +30,15 @@ void collect_start(struct engine *engine)
         }
     }
     admin_end_dead_overlay(&engine->host.bus, engine->host.fd);
-    relay_step(engine);
+    relay_step(&engine->relay);
     if (engine->settings->enable)
         apply_overlay(&engine->host, engine->settings->enable);
 }
 
-void collect_step(struct engine *engine)
+/* Reads the processes that have just died, and tells the bus's writerd that it may free them. */
+static void step(struct mode *mode, struct engine *engine, int64_t now)
 {
     struct collector_note *note = &notes_of(engine->host.bus.control)->collector;
-    int64_t now = tbus_monotonic_ns();
     if ((uint64_t)now - (uint64_t)atomic_load(&note->read_until) < PASS_INTERVAL)
         return;
     roster_update(&engine->roster, now, ROSTER_THOROUGH);
@@ -45,9 +46,16 @@ void collect_step(struct engine *engine)
     atomic_store(&note->read_until, now);
 }
 
-void collect_stop(struct engine *engine)
+/* Puts the filter back. */
+static void stop(struct mode *mode, struct engine *engine)
 {
     /* Our own lock does not show through our own descriptor. */
     admin_end_dead_overlay(&engine->host.bus, engine->host.fd);
-    relay_step(engine);
+    relay_step(&engine->relay);
+}
+
+struct mode *collect_mode(void)
+{
+    static struct mode mode = {.ring_use = RING_READ, .start = start, .step = step, .stop = stop};
+    return &mode;
 }

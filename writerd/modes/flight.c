@@ -1,11 +1,16 @@
-#include "writerd/modes/flight.h"
-
+/*
+ * The flight recorder. A snapshot opens at a trigger, by copying every ring from its oldest record,
+ * and closes at once unless it keeps what follows or the last one was less than a second ago.
+ * Triggers that find it open only add what is new in the rings.
+ */
 #include <stdio.h>
 
 #include "common/message.h"
 #include "common/number.h"
 #include "libcontrol/notes.h"
 #include "writerd/engine.h"
+#include "writerd/modes/deaths.h"
+#include "writerd/modes/modes.h"
 
 #define SNAPSHOT_SPACING SECOND
 #define COPY_SPACING (50 * MILLISECOND) /* in a storm; the rings hold their past meanwhile */
@@ -13,6 +18,30 @@
 enum {
     COPIES_AT_ONCE = 4
 };
+
+struct snapshot {
+    int64_t opened_at, closes_at;
+    uint64_t first_segment;
+    uint64_t triggers;
+    uint64_t requests; /* of `tracebus snapshot`, up to this one; 0 for none */
+    int64_t copies;
+    bool noted;  /* its notice has been added */
+    bool failed; /* it stays open, and is tried again */
+};
+
+struct flight {
+    struct mode mode;
+    struct deaths deaths;
+    bool open;
+    struct snapshot snapshot;
+    char reasons[NOTICE_TEXT_SIZE]; /* for the open snapshot, or the next */
+    int64_t closed_at, follow_until;
+};
+
+static struct flight *flight_of(const struct engine *engine)
+{
+    return (struct flight *)engine->mode;
+}
 
 static struct notes *notes(const struct engine *engine)
 {
@@ -31,18 +60,18 @@ static void add_reason(struct flight *flight, const char *reason)
 static void note_crash(void *context, const char *how)
 {
     struct engine *engine = context;
-    add_reason(&engine->flight, how);
+    add_reason(flight_of(engine), how);
     host_trigger(&engine->host);
 }
 
 static void review_deaths(struct engine *engine)
 {
-    deaths_review(&engine->flight.deaths, &engine->roster, note_crash, engine);
+    deaths_review(&flight_of(engine)->deaths, &engine->roster, note_crash, engine);
 }
 
 static void add_cause(struct engine *engine, const struct producer *producer, uint32_t cause)
 {
-    struct entry_copy *entry = &drain_pool_drainer(engine->drain_pool)->entry;
+    struct entry_copy *entry = &engine_drainer(engine)->entry;
     struct site_definition site;
     bool named = view_read_entry(&producer->view, cause & ~TBUS_TRIGGER_SLOW, entry) &&
                  entry_to_site(entry, &site);
@@ -50,7 +79,7 @@ static void add_cause(struct engine *engine, const struct producer *producer, ui
     snprintf(reason, sizeof reason, "%s %s in %s (pid %u)",
              cause & TBUS_TRIGGER_SLOW ? "slow span" : "trigger", named ? site.name : "(unknown)",
              producer->source.name, producer->source.pid);
-    add_reason(&engine->flight, reason);
+    add_reason(flight_of(engine), reason);
 }
 
 static uint64_t requests_answered(const struct snapshot_note *note)
@@ -63,8 +92,8 @@ static void gather_reasons(struct engine *engine)
     const struct snapshot_note *note = &notes(engine)->snapshot;
     uint64_t requests = atomic_load(&note->requests);
     if (requests != requests_answered(note)) {
-        engine->flight.snapshot.requests = requests;
-        add_reason(&engine->flight, "tracebus snapshot");
+        flight_of(engine)->snapshot.requests = requests;
+        add_reason(flight_of(engine), "tracebus snapshot");
     }
     for (size_t i = 0; i < engine->roster.producers.count; i++) {
         const struct producer *producer = engine->roster.producers.items[i];
@@ -77,7 +106,7 @@ static void gather_reasons(struct engine *engine)
 /* Copies each ring as far as its head, and then lets the rings overwrite freely again. */
 static void copy(struct engine *engine)
 {
-    struct flight *flight = &engine->flight;
+    struct flight *flight = flight_of(engine);
     int64_t now = tbus_monotonic_ns();
     roster_update(&engine->roster, now, ROSTER_THOROUGH);
     review_deaths(engine);
@@ -85,7 +114,7 @@ static void copy(struct engine *engine)
     uint64_t triggers = host_count_triggers(&engine->host);
     roster_update(&engine->roster, now, ROSTER_ALL);
     gather_reasons(engine);
-    flight->copying = true;
+    engine->paused = false;
     engine_sweep(engine, SWEEP_EVERYTHING, now);
     host_serve_triggers(&engine->host);
     review_deaths(engine);
@@ -98,19 +127,17 @@ static void copy(struct engine *engine)
 
 static void open_snapshot(struct engine *engine, int64_t now)
 {
-    struct flight *flight = &engine->flight;
+    struct flight *flight = flight_of(engine);
     int64_t earliest = flight->closed_at ? flight->closed_at + SNAPSHOT_SPACING : now;
     flight->open = true;
     flight->snapshot = (struct snapshot){now, earliest, engine->folder.next_number};
     /* What follows an earlier trigger needs no history of its own. */
     if (host_count_triggers(&engine->host) > 0) {
-        roster_rewind(&engine->roster, false);
-        if (engine->kernel)
-            engine->kernel->rewind(engine->kernel);
+        engine_rewind(engine);
     } else {
         add_reason(flight, "what followed a trigger in the last snapshot");
     }
-    notices_repeat(&engine->notices, drain_pool_drainer(engine->drain_pool));
+    notices_repeat(&engine->notices, engine_drainer(engine));
     copy(engine);
     if (flight->snapshot.closes_at < flight->follow_until)
         flight->snapshot.closes_at = flight->follow_until;
@@ -118,7 +145,7 @@ static void open_snapshot(struct engine *engine, int64_t now)
 
 static void answer_requests(struct engine *engine)
 {
-    struct snapshot *snapshot = &engine->flight.snapshot;
+    struct snapshot *snapshot = &flight_of(engine)->snapshot;
     struct snapshot_note *note = &notes(engine)->snapshot;
     if (!snapshot->requests)
         return;
@@ -133,7 +160,7 @@ static void answer_requests(struct engine *engine)
 
 static void close_snapshot(struct engine *engine)
 {
-    struct flight *flight = &engine->flight;
+    struct flight *flight = flight_of(engine);
     struct snapshot *snapshot = &flight->snapshot;
     if (snapshot->failed || flight->follow_until > snapshot->opened_at)
         copy(engine);
@@ -143,7 +170,7 @@ static void close_snapshot(struct engine *engine)
         notices_add(&engine->notices, NOTICE_SNAPSHOT, snapshot->opened_at, flight->reasons,
                     snapshot->triggers);
     snapshot->noted = true;
-    notices_drain(&engine->notices, drain_pool_drainer(engine->drain_pool));
+    notices_drain(&engine->notices, engine_drainer(engine));
     output_seal(&engine->output);
     sync_thread_wait(engine->output.sync_thread);
 
@@ -161,7 +188,7 @@ static void close_snapshot(struct engine *engine)
 
 static void answer_triggers(struct engine *engine, int64_t now, bool paced)
 {
-    const struct flight *flight = &engine->flight;
+    const struct flight *flight = flight_of(engine);
     const struct snapshot *snapshot = &flight->snapshot;
     review_deaths(engine);
     bool triggered = host_count_triggers(&engine->host) > 0;
@@ -173,34 +200,46 @@ static void answer_triggers(struct engine *engine, int64_t now, bool paced)
         copy(engine);
 }
 
-void flight_start(struct engine *engine)
+static void start(struct mode *mode, struct engine *engine)
 {
-    deaths_start(&engine->flight.deaths);
-    engine->roster.most /= 2; /* each process takes a pidfd too */
+    deaths_start(&flight_of(engine)->deaths);
+    engine->paused = true;
 }
 
-void flight_step(struct engine *engine)
+static void step(struct mode *mode, struct engine *engine, int64_t now)
 {
-    struct flight *flight = &engine->flight;
-    int64_t now = tbus_monotonic_ns();
+    struct flight *flight = flight_of(engine);
     answer_triggers(engine, now, true);
     if (flight->open && now >= flight->snapshot.closes_at)
         close_snapshot(engine);
-    flight->copying = flight->open && flight->follow_until > flight->snapshot.opened_at &&
-                      now < flight->follow_until;
+    bool follows = flight->open && flight->follow_until > flight->snapshot.opened_at &&
+                   now < flight->follow_until;
+    engine->paused = !follows;
     /* After a failed write, the cursors are past events that no file holds. */
-    if (!flight->copying && engine->output.fd < 0 && !engine->output.error)
+    if (engine->paused && engine->output.fd < 0 && !engine->output.error)
         deaths_trim(&flight->deaths, &engine->roster, engine->host.fd, &engine->refill.cgroup);
 }
 
-void flight_stop(struct engine *engine)
+/* Answers the last triggers, and closes the snapshot without waiting for what follows. */
+static void stop(struct mode *mode, struct engine *engine)
 {
-    struct flight *flight = &engine->flight;
+    struct flight *flight = flight_of(engine);
     int64_t now = tbus_monotonic_ns();
     roster_update(&engine->roster, now, ROSTER_THOROUGH);
     answer_triggers(engine, now, false);
     if (flight->open)
         close_snapshot(engine);
-    flight->copying = flight->open; /* after a failure, engine_stop() tries once more */
+    engine->paused = !flight->open; /* after a failure, engine_stop() tries once more */
     deaths_stop(&flight->deaths);
+}
+
+struct mode *flight_mode(void)
+{
+    static struct flight flight = {{.owns_bus = true,
+                                    .ring_use = RING_COPY,
+                                    .watches_exits = true,
+                                    .start = start,
+                                    .step = step,
+                                    .stop = stop}};
+    return &flight.mode;
 }

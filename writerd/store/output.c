@@ -134,12 +134,6 @@ static bool is_full(const struct output *output, size_t block_size)
             composer->trailer.size > MAX(LARGEST_TRAILER, output->repeated_size));
 }
 
-/* A mode that leaves events in the rings loses nothing by waiting for room. */
-static bool counts_when_low(const struct output *output)
-{
-    return settings_consume(output->settings) && !output->settings->once;
-}
-
 static void look_at_space(struct output *output)
 {
     uint64_t unwritten =
@@ -153,7 +147,7 @@ static void look_at_space(struct output *output)
     say("the disk of %s is down to the %s that writerd leaves free, so events are %s until there "
         "is room; delete segments, or use --keep-size or --keep-free",
         output->folder->path, size_text(output->space.reserve).text,
-        counts_when_low(output) ? "counted as lost" : "not stored");
+        output->counts_when_low ? "counted as lost" : "not stored");
 }
 
 static bool has_space(struct output *output, size_t block_size)
@@ -161,13 +155,13 @@ static bool has_space(struct output *output, size_t block_size)
     output->space.allowance -= (int64_t)block_size;
     if (output->space.allowance < 0)
         look_at_space(output);
-    return output->space.level <= (counts_when_low(output) ? SPACE_LOW : SPACE_AMPLE);
+    return output->space.level <= (output->counts_when_low ? SPACE_LOW : SPACE_AMPLE);
 }
 
 bool output_is_short_of_space(struct output *output)
 {
     pthread_mutex_lock(&output->lock);
-    bool low = output->space.level == SPACE_LOW && counts_when_low(output);
+    bool low = output->space.level == SPACE_LOW && output->counts_when_low;
     pthread_mutex_unlock(&output->lock);
     return low;
 }

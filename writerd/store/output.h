@@ -34,7 +34,8 @@ struct output {
     pthread_mutex_t lock;
     struct disk disk;
     struct space space;
-    bool low; /* on space, as of the last output_tend() */
+    bool counts_when_low; /* otherwise the disk counts as full once only its reserve is left */
+    bool low;             /* on space, as of the last output_tend() */
     bool said_low;
 
     /* After a failure all batches are refused, until output_resume(). The rings still hold them. */
