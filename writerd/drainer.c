@@ -1,5 +1,7 @@
 #include "writerd/drainer.h"
 
+#include <unistd.h>
+
 _Static_assert((int)TBUS_ENTRY_FIRST_ANNOTATION == (int)ITEM_FIRST_ANNOTATION,
                "an annotation keeps its type on its way into a segment");
 
@@ -180,15 +182,30 @@ bool drainer_store(struct drainer *drainer, struct batch *batch, struct cursor_m
     return sound;
 }
 
-void drain_own_batch(struct drainer *drainer, struct batch *batch, const struct source *source,
-                     const struct site_definition *sites, size_t site_count)
+struct source drainer_own_source(void)
 {
-    batch->source = source->id;
-    struct composer *composer = encode_and_begin(drainer, batch);
+    static uint64_t process;
+    process = process ? process : tbus_random_id();
+    return (struct source){
+        .id = tbus_random_id(), .process = process, .pid = (uint32_t)getpid(), .name = "writerd"};
+}
+
+void drainer_store_notice(struct drainer *drainer, const struct source *source, uint32_t stream,
+                          const struct site_definition *site, struct pack_event event)
+{
+    event.shape = tbus_shape_of(site->id, site->fields, site->field_count);
+    event.cpu = PACK_NO_CPU;
+    packer_start(&drainer->packer, event.ticks);
+    packer_add(&drainer->packer, &event);
+    struct batch batch = {.source = source->id,
+                          .stream = stream,
+                          .flags = BATCH_MONOTONIC | BATCH_LAST,
+                          .tid = source->pid};
+    packer_finish(&drainer->packer, &batch);
+    struct composer *composer = encode_and_begin(drainer, &batch);
     if (!composer)
         return;
     composer_define_source(composer, source);
-    for (size_t i = 0; i < site_count; i++)
-        composer_define_site(composer, source->id, &sites[i]);
-    output_commit(drainer->output, batch, &drainer->block, NULL);
+    composer_define_site(composer, source->id, site);
+    output_commit(drainer->output, &batch, &drainer->block, NULL);
 }

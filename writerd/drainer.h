@@ -36,8 +36,11 @@ enum batch_effect {
 bool drainer_store(struct drainer *drainer, struct batch *batch, struct cursor_mark end,
                    enum batch_effect effect);
 
-/* Stores a batch of writerd's own making, whose events are in the drainer's packer. */
-void drain_own_batch(struct drainer *drainer, struct batch *batch, const struct source *source,
-                     const struct site_definition *sites, size_t site_count);
+/* A new source for writerd's own marks. */
+struct source drainer_own_source(void);
+
+/* Stores one of those, on CLOCK_MONOTONIC. Each has a stream, so one that is absent is no loss. */
+void drainer_store_notice(struct drainer *drainer, const struct source *source, uint32_t stream,
+                          const struct site_definition *site, struct pack_event event);
 
 #endif

@@ -3,64 +3,8 @@
 #include <sys/stat.h>
 
 #include "common/message.h"
-#include "writerd/store/recovery.h"
-
-#if __has_include("writerd/kernel/source.h")
 #include "writerd/kernel/source.h"
-#else
-#include "writerd/kernel/scheduler.h"
-
-struct switch_source {
-    struct event_source source;
-    struct scheduler *scheduler;
-    bool flight;
-};
-
-static struct scheduler *scheduler_of(struct event_source *source)
-{
-    return ((struct switch_source *)source)->scheduler;
-}
-
-static void poll_switches(struct event_source *source)
-{
-    scheduler_listen(scheduler_of(source));
-    if (((struct switch_source *)source)->flight)
-        scheduler_tend(scheduler_of(source), tbus_monotonic_ns());
-}
-
-static void note_switcher(struct event_source *source, const struct stream *stream, uint32_t cpu)
-{
-    scheduler_note_thread(scheduler_of(source), stream, cpu);
-}
-
-static void store_switches(struct event_source *source, struct output *output, bool everything)
-{
-    struct drainer *drainer = drainer_new(output, NULL);
-    scheduler_store(scheduler_of(source), drainer);
-    scheduler_tend(scheduler_of(source), output->clocks->latest.at[COLUMN_MONOTONIC] - MILLISECOND);
-    drainer_free(drainer);
-}
-
-static void rewind_switches(struct event_source *source)
-{
-    scheduler_rewind(scheduler_of(source));
-}
-
-static void stop_switches(struct event_source *source)
-{
-    scheduler_stop(scheduler_of(source));
-}
-
-static struct event_source *kernel_source_start(const struct settings *settings,
-                                                struct roster *roster)
-{
-    static struct switch_source source = {
-        {poll_switches, note_switcher, store_switches, rewind_switches, stop_switches}};
-    source.scheduler = scheduler_start(settings, roster);
-    source.flight = settings->flight;
-    return &source.source;
-}
-#endif
+#include "writerd/store/recovery.h"
 
 #define SURVEY_INTERVAL (4 * MILLISECOND)  /* between looks for rings that have become busy */
 #define FLUSH_INTERVAL (100 * MILLISECOND) /* how long a lone event may wait for company */

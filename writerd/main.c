@@ -169,6 +169,8 @@ static struct mode *choose_mode(const struct settings *settings)
 {
     if (settings->flight)
         return flight_mode();
+    if (settings->keep_slow[0].nanoseconds)
+        return keep_slow_mode(settings->keep_slow);
     return settings->collect ? collect_mode() : drain_mode();
 }
 

@@ -31,6 +31,9 @@ writerd_sources = files(
   'modes/drain_mode.c',
   'modes/exit_reason.c',
   'modes/flight.c',
+  'modes/keep_slow.c',
+  'modes/omitted.c',
+  'modes/selection.c',
 )
 
 subdir('kernel')

@@ -1,7 +1,6 @@
 #include "writerd/notices.h"
 
 #include <stdio.h>
-#include <unistd.h>
 
 static const struct {
     const char *name;
@@ -15,8 +14,7 @@ static const struct {
 
 void notices_start(struct notices *notices)
 {
-    uint64_t id = tbus_random_id();
-    notices->source = (struct source){id, id, (uint32_t)getpid(), "writerd"};
+    notices->source = drainer_own_source();
     notices->added = notices->drained = 0;
 }
 
@@ -43,17 +41,11 @@ static void drain_notice(const struct notices *notices, struct drainer *drainer,
     };
     uint32_t size = (uint32_t)strlen(notice->text);
     const uint64_t words[] = {(uint64_t)size << TBUS_TEXT_SIZE_SHIFT, notice->number};
-    packer_start(&drainer->packer, (uint64_t)notice->at);
-    packer_add(&drainer->packer,
-               &(struct pack_event){(uint64_t)notice->at,
-                                    tbus_shape_of(site.id, site.fields, site.field_count),
-                                    PACK_NO_CPU, words, notice->text, size});
-
-    /* A stream each, so that a notice which is not in the input never counts as a lost event. */
-    struct batch batch = {.stream = (uint32_t)index, .flags = BATCH_MONOTONIC | BATCH_LAST};
-    batch.tid = notices->source.pid;
-    packer_finish(&drainer->packer, &batch);
-    drain_own_batch(drainer, &batch, &notices->source, &site, 1);
+    drainer_store_notice(drainer, &notices->source, (uint32_t)index, &site,
+                         (struct pack_event){.ticks = (uint64_t)notice->at,
+                                             .words = words,
+                                             .blob = notice->text,
+                                             .blob_size = size});
 }
 
 static uint64_t oldest_kept(const struct notices *notices)

@@ -122,6 +122,8 @@ const struct option_spec writerd_options[] = {
      AT(trigger_slow)},
     {"trigger-after", "TIME", "with --flight, also store this much after a trigger",
      option_duration, AT(trigger_after)},
+    {"keep-slow", "RULES", "store only slow requests, and a few others: 'request>50ms'", slow_rules,
+     AT(keep_slow)},
     {"enable", "GLOBS", "record only these names, such as 'db.*,-db.lock.*'", option_globs,
      AT(enable)},
     {"sched", NULL, "also record the context switches of traced threads", option_flag, AT(sched)},
@@ -160,13 +162,16 @@ static void complete_sizes(struct settings *settings)
         die(STATUS_USAGE, "--ring-size is out of bounds; give a size from 32K to 1G");
 }
 
-static void complete_flight(struct settings *settings)
+static void complete_mode(struct settings *settings)
 {
     if (!settings->flight && (settings->trigger_slow[0].nanoseconds || settings->trigger_after))
         die(STATUS_USAGE, "triggers are for the flight recorder; add --flight");
     if (settings->flight && (settings->on_full || settings->collect))
         die(STATUS_USAGE, "--flight overwrites full rings until a trigger; leave out --%s",
             settings->collect ? "collect" : "on-full");
+    if (settings->keep_slow[0].nanoseconds && (settings->flight || settings->collect))
+        die(STATUS_USAGE, "--keep-slow chooses what to store by itself; leave out --%s",
+            settings->flight ? "flight" : "collect");
     settings->flight &= !settings->once; /* which is itself a request for what is there */
 }
 
@@ -182,7 +187,7 @@ static void complete_causes(struct settings *settings)
 
 void settings_complete(struct settings *settings)
 {
-    complete_flight(settings);
+    complete_mode(settings);
     complete_sizes(settings);
     complete_causes(settings);
     if (!settings->segment_age)

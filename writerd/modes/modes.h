@@ -13,4 +13,7 @@ struct mode *flight_mode(void);
 /* --collect: reads from now on, beside any writerd, and takes nothing away. */
 struct mode *collect_mode(void);
 
+/* --keep-slow: stores the slow requests and a sample of the others. The rules must outlive it. */
+struct mode *keep_slow_mode(const struct tbus_slow_rule rules[TBUS_MAX_SLOW_RULES]);
+
 #endif
