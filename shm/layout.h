@@ -251,6 +251,13 @@ enum tbus_region_flag {
     TBUS_REGION_FORKED = 1 << 1,
 };
 
+/* Some of a region's events are on their way to a file. Only that folder's recovery can clear this.
+ */
+enum tbus_write {
+    TBUS_WRITE_DRAINING = 1 << 0,
+    TBUS_WRITE_SNAPSHOT = 1 << 1,
+};
+
 #define TBUS_TRIGGER_SLOW (1U << 31)
 
 struct tbus_region {
@@ -271,7 +278,7 @@ struct tbus_region {
     TBUS_APART struct tbus_tally ringless;
     TBUS_APART struct tbus_heap heap;
 
-    TBUS_APART _Atomic uint32_t being_written; /* writerd's: some of its events are on their way */
+    TBUS_APART _Atomic uint32_t being_written; /* writerd's: enum tbus_write bits */
     int64_t found_dead_at;                     /* CLOCK_MONOTONIC; see tbus_trim_leftover() */
 };
 

@@ -116,12 +116,13 @@ static struct composer *encode_and_begin(struct drainer *drainer, const struct b
 static void redeem_progress(void *stream, struct cursor_mark mark)
 {
     stream_release(stream, mark);
-    producer_note_write(((struct stream *)stream)->producer, false);
+    producer_note_write(((struct stream *)stream)->producer, TBUS_WRITE_DRAINING, false);
 }
 
 static void redeem_copy(void *stream, struct cursor_mark mark)
 {
     stream_note_copied(stream, mark);
+    producer_note_write(((struct stream *)stream)->producer, TBUS_WRITE_SNAPSHOT, false);
 }
 
 static void redeem_end(void *stream, struct cursor_mark mark)
@@ -172,7 +173,9 @@ bool drainer_store(struct drainer *drainer, struct batch *batch, struct cursor_m
         return false;
     bool sound = define_batch(drainer, composer, stream->producer, batch);
     if (sound && effect == EFFECT_RELEASE)
-        producer_note_write(stream->producer, true);
+        producer_note_write(stream->producer, TBUS_WRITE_DRAINING, true);
+    if (sound && effect == EFFECT_COPIED)
+        producer_note_write(stream->producer, TBUS_WRITE_SNAPSHOT, true);
     output_commit(drainer->output, batch, sound ? &drainer->block : NULL,
                   effect ? &(struct receipt){redeem[effect], stream, end} : NULL);
     if (!sound) {

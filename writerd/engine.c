@@ -16,6 +16,11 @@ static bool releases_rings(const struct engine *engine)
     return engine->mode->ring_use == RING_RELEASE;
 }
 
+static enum tbus_write write_kind(const struct engine *engine)
+{
+    return releases_rings(engine) ? TBUS_WRITE_DRAINING : TBUS_WRITE_SNAPSHOT;
+}
+
 /* Whether waiting for the disk would cost events, and no later run is expected to store them. */
 static bool must_keep_up(const struct engine *engine)
 {
@@ -39,8 +44,8 @@ void engine_rewind(struct engine *engine)
 static void note_stored(void *context, const struct batch *batch)
 {
     struct engine *engine = context;
-    if (releases_rings(engine))
-        roster_note_stored(&engine->roster, batch);
+    if (engine->mode->owns_bus)
+        roster_note_stored(&engine->roster, batch, write_kind(engine));
 }
 
 /* After a failed write, as after a kill -9, the files say what is stored and the rings hold the
@@ -55,8 +60,8 @@ static void recover(struct engine *engine)
     if (engine->output.error)
         notices_rewind(&engine->notices);
     engine_rewind(engine);
-    if (releases_rings(engine))
-        roster_forget_writes(&engine->roster);
+    if (engine->mode->owns_bus)
+        roster_forget_writes(&engine->roster, write_kind(engine));
     /* A full disk must not fill the memory too. */
     if (engine->output.error && must_keep_up(engine))
         roster_evict(&engine->roster, engine->host.fd,

@@ -185,18 +185,22 @@ void stream_release_unstored(struct stream *stream, struct cursor_mark mark, enu
 void stream_note_copied(struct stream *stream, struct cursor_mark mark)
 {
     struct tbus_region *region = stream->producer->view.shared;
-    if (stream->cursor.map.ring)
-        atomic_store(&stream->cursor.map.ring->copied, mark.place.written + mark.place.dropped);
-    else if (region)
-        atomic_store(&region->ringless.copied, mark.place.dropped);
+    if (!region)
+        return;
+    struct tbus_ring *ring = stream->cursor.map.ring;
+    _Atomic uint64_t *copied = ring ? &ring->copied : &region->ringless.copied;
+    uint64_t before = atomic_load(copied);
+    /* Each snapshot starts again from the oldest event. */
+    atomic_store(copied, MAX(before, mark.place.written + mark.place.dropped));
 }
 
-void producer_note_write(struct producer *producer, bool starts)
+void producer_note_write(struct producer *producer, enum tbus_write write, bool starts)
 {
-    producer->writes_under_way += starts ? 1 : -1U;
-    if (producer->view.shared)
-        atomic_store_explicit(&producer->view.shared->being_written, producer->writes_under_way > 0,
-                              memory_order_release);
+    struct tbus_region *region = producer->view.shared;
+    if (starts && producer->writes_under_way++ == 0 && region)
+        atomic_fetch_or(&region->being_written, write);
+    if (!starts && --producer->writes_under_way == 0 && region)
+        atomic_fetch_and(&region->being_written, ~(uint32_t)write);
 }
 
 void stream_skip(struct stream *stream)

@@ -95,7 +95,7 @@ struct loss_count {
 struct loss_count stream_loss_count(const struct stream *stream);
 
 /* Counts a batch that starts or stops being on its way to a file. Meanwhile nobody may evict. */
-void producer_note_write(struct producer *producer, bool starts);
+void producer_note_write(struct producer *producer, enum tbus_write write, bool starts);
 
 /* Records that a snapshot accounts for all before the mark, so that an eviction does not. */
 void stream_note_copied(struct stream *stream, struct cursor_mark mark);

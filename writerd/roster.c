@@ -206,12 +206,16 @@ void roster_reclaim(struct roster *roster)
             roster_discard(roster, i);
 }
 
-void roster_note_stored(void *roster, const struct batch *batch)
+void roster_note_stored(struct roster *roster, const struct batch *batch, enum tbus_write write)
 {
-    struct producer *producer = map_get(&((struct roster *)roster)->by_id, batch->source, 0);
+    struct producer *producer = map_get(&roster->by_id, batch->source, 0);
     if (!producer || batch->stream >= producer->streams.count || batch->loss == TBUS_LOSS_CORRUPT)
         return;
     struct stream *stream = producer->streams.items[batch->stream];
+    if (write == TBUS_WRITE_SNAPSHOT) {
+        stream_note_copied(stream, (struct cursor_mark){.place = batch->to});
+        return;
+    }
     struct cursor_mark mark = stream->stored;
     /* A killed `collect` leaves a stretch from the middle, which says nothing of what is before. */
     if (batch->from.written > mark.place.written || batch->from.dropped > mark.place.dropped)
@@ -234,11 +238,11 @@ void roster_rewind(struct roster *roster, bool stored_has_vanished)
     }
 }
 
-void roster_forget_writes(struct roster *roster)
+void roster_forget_writes(struct roster *roster, enum tbus_write write)
 {
     for (size_t i = 0; i < roster->producers.count; i++) {
         roster->producers.items[i]->writes_under_way = 1;
-        producer_note_write(roster->producers.items[i], false);
+        producer_note_write(roster->producers.items[i], write, false);
     }
 }
 

@@ -53,10 +53,10 @@ void roster_discard(struct roster *roster, size_t index);
 bool roster_evict(struct roster *roster, int control_fd, struct tbus_leftover_cap cap);
 
 /* After a recovery: it is now known what became of every write. */
-void roster_forget_writes(struct roster *roster);
+void roster_forget_writes(struct roster *roster, enum tbus_write write);
 
-/* For recover_folder(): moves the batch's stream past it. */
-void roster_note_stored(void *roster, const struct batch *batch);
+/* For a batch that recovery has found: moves its stream past it, or notes it as copied. */
+void roster_note_stored(struct roster *roster, const struct batch *batch, enum tbus_write write);
 
 /* Sends every stream back to what is stored. */
 void roster_rewind(struct roster *roster, bool stored_has_vanished);
