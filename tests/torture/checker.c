@@ -1,6 +1,8 @@
 /*
- * Holds the segments against each thread's own count: checker LEDGER FOLDER. It shares nothing with
- * libbus or writerd. It prints its totals as JSON, or the first discrepancy and exits with 1.
+ * Holds the segments against each thread's own count: checker LEDGER DRAINED [SNAPSHOTS COLLECTED].
+ * It shares nothing with libbus or writerd. It prints its totals as JSON, or the first discrepancy
+ * and exits with 1. The three folders are those of draining writerds, flight recorders and
+ * collects.
  */
 #include <glob.h>
 #include <inttypes.h>
@@ -12,11 +14,14 @@
 #include "tests/torture/ledger.h"
 
 enum {
-    MAX_PID = 1 << 22
+    MAX_PID = 1 << 22,
+    MAX_WINDOWS = 64,
+    WINDOW_LENGTH = 5000000,
 };
 
 struct progress {
-    uint64_t next; /* events so far, stored or counted */
+    uint64_t next;  /* events so far, stored or counted */
+    uint64_t least; /* that the next stored event may be numbered */
     int64_t ts;
 };
 
@@ -25,6 +30,14 @@ struct pool {
     uint64_t lost, short_of, interrupted;
 };
 
+/* What a full read finds between two times. */
+struct window {
+    int64_t from, to;
+    uint64_t events, losses;
+};
+
+/* A collect stores a stretch from the middle of what another folder counts in one later loss. */
+static bool with_collects;
 static struct ledger *ledger;
 static struct progress *progress;
 static struct pool *pools;
@@ -60,21 +73,23 @@ static void check_event(const struct tbus_event *event)
     uint64_t n = tbus_event_field(event, 0).number.u64;
     if (!has_its_contents(event, seal_of(account, n)))
         errx(1, "torn: event %" PRIu64 " of thread %u", n, account);
-    if (n != at->next)
+    if (with_collects ? n < at->least : n != at->next)
         errx(1, "%s: thread %u has event %" PRIu64 " where %" PRIu64 " is due",
              n < at->next ? "doubled or reordered" : "missing", account, n, at->next);
     if (event->ts < at->ts)
         errx(1, "backwards: event %" PRIu64 " of thread %u", n, account);
-    *at = (struct progress){n + 1, event->ts};
+    *at = (struct progress){at->next + 1, n + 1, event->ts};
 }
 
 static void check_loss(const struct tbus_event *event)
 {
     const struct tbus_thread *thread = event->thread;
-    if (event->as.lost.reason > TBUS_LOSS_NO_ROOM)
+    enum tbus_loss reason = event->as.lost.reason;
+    /* Between two collects there is a gap, which may span several threads of a ring. */
+    if (reason == TBUS_LOSS_CORRUPT || (reason == TBUS_LOSS_MISSING && !with_collects))
         errx(1, "missing: a loss with reason %d in thread '%s'", event->as.lost.reason,
              thread->name);
-    if (thread->number == 0)
+    if (thread->number == 0 || reason == TBUS_LOSS_MISSING)
         pools[thread->process->pid % MAX_PID].lost += event->as.lost.count;
     else
         progress[account_of(thread)].next += event->as.lost.count;
@@ -99,7 +114,10 @@ static void settle_accounts(void)
         if (pool != bus && pool->lost < pool->short_of) {
             bus->short_of += pool->short_of - pool->lost;
             bus->interrupted += pool->interrupted;
-        } else if (pool->lost < pool->short_of || pool->lost > pool->short_of + pool->interrupted) {
+        } else if (pool->lost < pool->short_of ||
+                   /* An eviction does not know what a collect has stored elsewhere. */
+                   (pool->lost > pool->short_of + pool->interrupted &&
+                    !(with_collects && pool == bus))) {
             errx(1, "missing: process %u lacks %" PRIu64 " events, and reports %" PRIu64, pid,
                  pool->short_of, pool->lost);
         }
@@ -149,30 +167,90 @@ static void complain(void *context, const char *message)
     errx(1, "damaged: %s", message);
 }
 
-int main(int argc, char **argv)
+static struct tbus_reader *open_reader(char **folders, size_t count)
 {
-    if (argc != 3)
-        errx(2, "usage: checker LEDGER FOLDER");
-    ledger = ledger_map(argv[1]);
-    progress = xcalloc(MAX_ACCOUNTS, sizeof *progress);
-    pools = xcalloc(MAX_PID, sizeof *pools);
-
     struct tbus_reader *reader;
     const struct tbus_reader_options options = {sizeof options, complain};
-    if (tbus_reader_open(&reader, (const char *[]){argv[2]}, 1, &options) != 0)
-        errx(1, "cannot read %s", argv[2]);
+    if (tbus_reader_open(&reader, (const char *const *)folders, count, &options) != 0)
+        errx(1, "cannot read %s", folders[0]);
+    return reader;
+}
+
+static struct tbus_reader_totals check_accounts(char **folders, size_t count)
+{
+    progress = xcalloc(MAX_ACCOUNTS, sizeof *progress);
+    pools = xcalloc(MAX_PID, sizeof *pools);
+    struct tbus_reader *reader = open_reader(folders, count);
     for (const struct tbus_event *event; (event = tbus_reader_next(reader));) {
         if (event->kind == TBUS_KIND_LOST)
             check_loss(event);
         else if (!event->site->notice)
             check_event(event);
     }
-    const struct tbus_reader_totals *totals = tbus_reader_totals(reader);
+    struct tbus_reader_totals totals = *tbus_reader_totals(reader);
+    tbus_reader_close(reader);
     settle_accounts();
-    check_stored_once(argv[2], totals->events);
+    free(progress);
+    free(pools);
+    return totals;
+}
+
+static void count_in_window(struct window *window, const struct tbus_event *event)
+{
+    bool is_loss = event->kind == TBUS_KIND_LOST;
+    if (event->ts < window->from || (is_loss ? event->as.lost.start : event->ts) > window->to)
+        return;
+    /* A window cannot know of the gaps that flight recorders have filled. */
+    if (!is_loss)
+        window->events++;
+    else if (event->as.lost.reason != TBUS_LOSS_MISSING)
+        window->losses++;
+}
+
+/* Returns how many events the folder holds. */
+static uint64_t check_windows(char *folder, uint64_t expected_events)
+{
+    struct window windows[MAX_WINDOWS];
+    size_t count = 0;
+    uint64_t seen = 0, stride = expected_events / (MAX_WINDOWS / 4) + 1;
+    struct tbus_reader *reader = open_reader(&folder, 1);
+    for (const struct tbus_event *event; (event = tbus_reader_next(reader));) {
+        if (seen++ % stride == 0 && count < MAX_WINDOWS)
+            windows[count++] = (struct window){event->ts + 1, event->ts + WINDOW_LENGTH};
+        for (size_t i = 0; i < count; i++)
+            count_in_window(&windows[i], event);
+    }
+    uint64_t events = tbus_reader_totals(reader)->events;
+    tbus_reader_close(reader);
+
+    for (const struct window *whole = windows; whole < windows + count; whole++) {
+        struct window part = {whole->from, whole->to};
+        reader = open_reader(&folder, 1);
+        tbus_reader_window(reader, part.from, part.to);
+        for (const struct tbus_event *event; (event = tbus_reader_next(reader));)
+            count_in_window(&part, event);
+        tbus_reader_close(reader);
+        if (part.events != whole->events || part.losses < whole->losses)
+            errx(1,
+                 "hidden: the window from %" PRId64 " has %" PRIu64 " of %" PRIu64
+                 " events, and %" PRIu64 " of %" PRIu64 " losses",
+                 part.from, part.events, whole->events, part.losses, whole->losses);
+    }
+    return events;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 3 && argc != 5)
+        errx(2, "usage: checker LEDGER DRAINED [SNAPSHOTS COLLECTED]");
+    ledger = ledger_map(argv[1]);
+    struct tbus_reader_totals totals = check_accounts(argv + 2, argc == 5 ? 2 : 1);
+    with_collects = argc == 5;
+    if (with_collects)
+        check_accounts(argv + 2, 3);
+    check_stored_once(argv[2], check_windows(argv[2], totals.events));
     printf("{\"threads\": %u, \"segments\": %" PRIu64 ", \"stored\": %" PRIu64
            ", \"lost\": %" PRIu64 "}\n",
-           ledger->count, totals->segments, totals->events, totals->lost);
-    tbus_reader_close(reader);
+           ledger->count, totals.segments, totals.events, totals.lost);
     return 0;
 }

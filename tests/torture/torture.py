@@ -22,13 +22,13 @@ from pathlib import Path
 
 BUILD = Path(os.environ.get('TRACEBUS_BUILD', Path(__file__).parents[2] / 'build')).resolve()
 WRITERD = BUILD / 'writerd/writerd'
+TRACEBUS = BUILD / 'tools/tracebus'
 VICTIM, CHECKER, KILLER = (BUILD / 'tests/torture' / name
                            for name in ('victim', 'checker', 'killer'))
 UNSHARE = ['unshare', '--mount', *(['--map-root-user'] if os.geteuid() else [])]
 PR_SET_CHILD_SUBREAPER = 36
 VICTIMS_AT_ONCE = 4
 MAX_ROUNDS = 200
-MAX_BACKLOG = 500  # regions
 KILLED_INSIDE, KILLED_ON_RETURN, UNSUPPORTED = 0, 3, 77
 
 # The step's name, who is killed, in which function, and at each of what.
@@ -58,18 +58,24 @@ class Rig:
         self.dir, self.ledger = self.disk / 'trace', home / 'ledger'
         self.disk.mkdir()
         self.archive.mkdir()
+        self.snapshots, self.collected = home / 'snapshots', home / 'collected'
+        self.snapshots.mkdir()
+        self.collected.mkdir()
         self.bus = home.name
         self.env = {k: v for k, v in os.environ.items() if not k.startswith('TRACEBUS_')}
         self.env['TRACEBUS_BUS'] = self.bus
         self.writerd = [WRITERD, '--dir', self.dir, '--segment-size', '256K', '--keep-age', '1d',
                         *options]
+        self.flight = [WRITERD, '--flight', '--dir', self.snapshots, *options]
+        self.collector = [WRITERD, '--collect', '--dir', self.collected, *options]
         self.log = open(home / 'log', 'a')
         self.archived = set()
         self.counts = collections.Counter()
 
     def start(self, *command, **settings):
         return subprocess.Popen([str(word) for word in command], env={**self.env, **settings},
-                                stdin=subprocess.DEVNULL, stderr=self.log, start_new_session=True)
+                                stdin=subprocess.DEVNULL, stdout=self.log, stderr=self.log,
+                                start_new_session=True)
 
     def run(self, *command, allowed=(0,), **settings):
         status = self.start(*command, **settings).wait()
@@ -77,7 +83,7 @@ class Rig:
             raise Failure(f'status {status} from {" ".join(map(str, command))}')
         return status
 
-    def collect(self):
+    def archive_sealed(self):
         """Copies each sealed segment, and only then makes it old enough for retention."""
         for name in os.listdir(self.dir) if self.dir.exists() else []:
             if name.endswith('.tbs') and name not in self.archived:
@@ -89,7 +95,7 @@ class Rig:
         """A backlog may be larger than the disk, which retention then empties between rounds."""
         for _ in range(MAX_ROUNDS):
             status = self.run(*self.writerd, '--once', allowed=(0, 1))
-            self.collect()
+            self.archive_sealed()
             if status == 0:
                 return
         raise Failure('writerd cannot store its backlog')
@@ -99,10 +105,13 @@ class Rig:
 
     def check(self):
         self.catch_up()
+        for folder in (self.snapshots, self.collected):  # seals what was left open
+            self.run(WRITERD, '--once', '--dir', folder)
         if left := self.shared_memory() + list(self.dir.glob('*.open')):
             raise Failure(f'left behind: {left[0]} and {len(left) - 1} more')
         self.counts['segments retired'] = len(self.archived) - len(os.listdir(self.dir))
-        done = subprocess.run([CHECKER, self.ledger, self.archive], capture_output=True, text=True)
+        done = subprocess.run([CHECKER, self.ledger, self.archive, self.snapshots, self.collected],
+                              capture_output=True, text=True)
         if done.returncode != 0:
             raise Failure(done.stderr.strip())
         self.counts.update(json.loads(done.stdout))
@@ -113,15 +122,16 @@ class Storm:
 
     def __init__(self, rig, seed, has_small_disk):
         self.rig, self.dice, self.has_small_disk = rig, random.Random(seed), has_small_disk
-        self.victims, self.orphans = [], []
-        self.daemon = None
+        self.victims, self.orphans, self.requests = [], [], []
+        self.daemon = self.collector = None
+        self.stopped = False
         self.disk_is_full = False
 
     def start_victim(self):
         self.victims.append(self.rig.start(
             VICTIM, self.rig.ledger, 'roam', self.dice.getrandbits(60),
-            TRACEBUS_RING_SIZE=self.dice.choice(['32K', '64K', '256K', '1M']),
-            TRACEBUS_BUDGET=self.dice.choice(['64K', '4M', '4M', '4M']),
+            TRACEBUS_RING_SIZE=self.dice.choice(['', '', '', '32K', '64K', '256K', '1M']),
+            TRACEBUS_BUDGET=self.dice.choice(['', '', '64K', '4M']),
             TRACEBUS_ON_FULL=self.dice.choice(['drop', 'drop', 'wait', 'wait', 'overwrite']),
             TRACEBUS_CLOCK=self.dice.choice(['auto', 'auto', 'monotonic'])))
 
@@ -154,6 +164,33 @@ class Storm:
             raise Failure(f'writerd ended by itself, with status {self.daemon.returncode}')
         self.rig.counts['writerd kills'] += self.daemon.returncode == -signal.SIGKILL
         self.daemon = None
+        self.stopped = False
+
+    def start_writerd(self):
+        flies = self.dice.random() < 0.15
+        self.daemon = self.rig.start(*(self.rig.flight if flies else self.rig.writerd))
+        self.rig.counts['flight recorders'] += flies
+
+    def stop_or_continue_writerd(self):
+        """Producers come and go meanwhile."""
+        self.stopped = not self.stopped
+        self.daemon.send_signal(signal.SIGSTOP if self.stopped else signal.SIGCONT)
+        self.rig.counts['long stops'] += self.stopped
+
+    def start_or_end_collect(self):
+        if not self.collector:
+            self.collector = self.rig.start(*self.rig.collector)
+            self.rig.counts['collects'] += 1
+            return
+        self.collector.send_signal(self.dice.choice([signal.SIGTERM, signal.SIGKILL]))
+        if self.collector.wait() not in (0, -signal.SIGTERM, -signal.SIGKILL):
+            raise Failure(f'a collect ended with status {self.collector.returncode}')
+        self.collector = None
+
+    def ask_for_snapshot(self):
+        """It fails if the recorder is not ready, or is killed."""
+        self.requests = [request for request in self.requests if request.poll() is None]
+        self.requests.append(self.rig.start(TRACEBUS, 'snapshot'))
 
     def stop_for_a_moment(self, process):
         process.send_signal(signal.SIGSTOP)
@@ -167,6 +204,8 @@ class Storm:
         self.rig.counts['full disks'] += full
         room = self.dice.randrange(200_000)
         if self.has_small_disk:
+            if self.dice.random() < 0.5:  # just within the tenth that writerd leaves free
+                room += shutil.disk_usage(self.rig.disk).total // 11
             with open(self.rig.disk / 'ballast', 'w') as ballast, contextlib.suppress(OSError):
                 if full:
                     os.posix_fallocate(ballast.fileno(), 0,
@@ -180,26 +219,29 @@ class Storm:
         choice = self.dice.random()
         if choice < 0.03:
             self.stop_for_a_moment(self.dice.choice(self.victims))
-        elif choice < 0.05 and self.daemon:
+        elif choice < 0.05 and self.daemon and not self.stopped:
             self.stop_for_a_moment(self.daemon)
         elif choice < 0.08 and self.daemon:
             self.daemon.send_signal(signal.SIGHUP)
         elif choice < (0.18 if self.disk_is_full else 0.095):
             self.set_disk_full(not self.disk_is_full)
+        elif choice > 0.97 and self.daemon:
+            self.stop_or_continue_writerd()
+        elif choice > 0.94:
+            self.start_or_end_collect()
+        elif choice > 0.7 and self.daemon and self.daemon.args[1] == '--flight':
+            self.ask_for_snapshot()
 
-    def relent(self):
-        """On a busy machine no writerd may live long enough to catch up, and memory would fill."""
-        if len(self.rig.shared_memory()) > MAX_BACKLOG:
-            if self.daemon:
-                self.kill_writerd()
-            self.set_disk_full(False)
-            self.rig.catch_up()
+    def check_memory(self):
+        usage = shutil.disk_usage('/dev/shm')
+        if self.has_small_disk and usage.used > usage.total / 2:
+            raise Failure(f'the bus holds {usage.used} bytes, over half of /dev/shm')
 
     def blow(self, producer_kills, writerd_kills):
         counts = self.rig.counts
         while counts['producer kills'] < producer_kills or counts['writerd kills'] < writerd_kills:
             if not self.daemon and self.dice.random() < 0.6:
-                self.daemon = self.rig.start(*self.rig.writerd)
+                self.start_writerd()
             while len(self.victims) < VICTIMS_AT_ONCE:
                 self.start_victim()
             self.disturb()
@@ -207,13 +249,16 @@ class Storm:
             self.kill_victim()
             if self.dice.random() < 1.25 * writerd_kills / producer_kills and self.daemon:
                 self.kill_writerd()
-            if counts['producer kills'] % 100 == 0:
-                self.relent()
-            self.rig.collect()
+            self.check_memory()
+            self.rig.archive_sealed()
 
     def calm(self):
         if self.daemon:
             self.kill_writerd()
+        if self.collector:
+            self.start_or_end_collect()
+        for request in self.requests:
+            request.wait()
         self.orphans += self.victims
         self.kill_orphans()
         self.set_disk_full(False)
@@ -254,7 +299,7 @@ def kill_at_steps(rig, seed, stride):
                 print('torture: ptrace cannot be used here, so named steps are left out')
                 return
             rig.counts[f'kills in {name}'] += 1
-            rig.collect()
+            rig.archive_sealed()
             if status == KILLED_ON_RETURN:
                 break
 
@@ -303,6 +348,7 @@ def main():
     rig = Rig(Path(tempfile.mkdtemp(prefix='torture-')), arguments.writerd_options)
     if arguments.disk == 'mounted':
         rig.run('mount', '-t', 'tmpfs', '-o', 'size=64m', 'tmpfs', rig.disk)
+        rig.run('mount', '-t', 'tmpfs', '-o', 'size=48m', 'tmpfs', '/dev/shm')
     try:
         torture(rig, arguments)
     except Failure as failure:

@@ -1,4 +1,5 @@
 /* A producer that keeps its own count: victim LEDGER roam SEED | count EVENTS [FAULT] */
+#include <errno.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -11,7 +12,7 @@
 
 enum {
     MAX_GENERATIONS = 2,
-    LEAVES_THREE_RECORDS = 3800, /* of the first chunk, after a sync and the largest event */
+    LEAVES_THREE_RECORDS = 3768, /* of the first chunk, after a sync and the largest event */
 };
 
 static struct ledger *ledger;
@@ -75,7 +76,9 @@ static void branch_out(uint64_t dice)
 /* Bursts, pauses, threads and children. On average a thread starts less than one other. */
 static void wander(uint64_t *dice)
 {
-    emit(1U << roll(dice) % 10);
+    /* The odd burst is more than a new ring holds, so that it grows. */
+    uint32_t largest = roll(dice) % 16 ? 10 : 15;
+    emit(1U << roll(dice) % largest);
     branch_out(roll(dice));
     if (roll(dice) % 2)
         usleep(roll(dice) % 4000);
@@ -134,6 +137,9 @@ int main(int argc, char **argv)
     uint64_t number = strtoull(argv[3], NULL, 10);
     open_account();
     int error = tbus_open(NULL);
+    /* The bus is full, so it is not on it, and it waits to be killed like the others. */
+    while (error == -ENOSPC && strcmp(argv[2], "roam") == 0)
+        pause();
     if (error)
         errx(1, "tbus_open: %s", strerror(-error));
     while (strcmp(argv[2], "roam") == 0)
