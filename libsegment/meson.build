@@ -5,6 +5,8 @@ segment_sources = files(
   'codec.c',
   'column.c',
   'composer.c',
+  'files.c',
+  'intern.c',
   'nesting.c',
   'outline.c',
   'pack.c',

@@ -1,7 +1,8 @@
 #include "libsegment/reader/inventory.h"
 
 #include <errno.h>
-#include <xxhash.h>
+
+#include "libsegment/intern.h"
 
 static bool add_file(void *context, const char *path, bool given)
 {
@@ -30,12 +31,12 @@ static int compare_segments(const void *left, const void *right)
 
 static void find_lane(struct inventory *inventory, struct segment *segment)
 {
-    XXH128_hash_t hash = XXH3_128bits(&segment->stated_origin, sizeof segment->stated_origin);
-    struct lane *lane = map_get(&inventory->lanes_by_origin, hash.low64, hash.high64);
+    const struct origin *origin = &segment->stated_origin;
+    struct lane *lane = intern_find(&inventory->lanes_by_origin, origin, sizeof *origin);
     if (!lane) {
-        lane = lane_new(segment->reading, &segment->stated_origin);
+        lane = lane_new(segment->reading, origin);
         lane->rank = inventory->lanes.count;
-        map_put(&inventory->lanes_by_origin, hash.low64, hash.high64, lane);
+        intern_add(&inventory->lanes_by_origin, origin, sizeof *origin, lane);
         *array_push(&inventory->lanes) = lane;
     }
     segment->origin = &lane->origin;

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "libsegment/codec.h"
+#include "libsegment/intern.h"
 
 #define FIRST_MADE_UP_NUMBER (UINT32_C(1) << 31) /* above any that libbus gives a thread */
 
@@ -17,11 +18,10 @@ static const char *copy_text(char **room, const char *text)
 static uint32_t name_index_of(struct names *names, struct known_site *known)
 {
     const char *name = known->site.info.name;
-    XXH128_hash_t hash = XXH3_128bits(name, strlen(name));
-    const struct known_site *first = map_get(&names->site_names, hash.low64, hash.high64);
+    const struct known_site *first = intern_find(&names->site_names, name, strlen(name));
     if (first)
         return first->site.name_index;
-    map_put(&names->site_names, hash.low64, hash.high64, known);
+    intern_add(&names->site_names, name, strlen(name), known);
     return (uint32_t)names->site_names.count - 1;
 }
 
@@ -99,19 +99,18 @@ static struct known_site *new_site(const struct site_definition *definition, enu
     return known;
 }
 
-static struct known_site *intern(struct names *names, struct site_definition *definition,
-                                 enum site_role role)
+static struct known_site *intern_site(struct names *names, struct site_definition *definition,
+                                      enum site_role role)
 {
     definition->id = 0;
     names->scratch.size = 0;
     encode_site(&names->scratch, role, definition);
-    XXH128_hash_t hash = XXH3_128bits(names->scratch.data, names->scratch.size);
-    struct known_site *known = map_get(&names->sites, hash.low64, hash.high64);
+    struct known_site *known = intern_find(&names->sites, names->scratch.data, names->scratch.size);
     if (!known) {
         known = new_site(definition, role, names->scratch.size);
         known->site.index = (uint32_t)names->sites.count;
         known->site.name_index = name_index_of(names, known);
-        map_put(&names->sites, hash.low64, hash.high64, known);
+        intern_add(&names->sites, names->scratch.data, names->scratch.size, known);
     }
     return known;
 }
@@ -119,7 +118,7 @@ static struct known_site *intern(struct names *names, struct site_definition *de
 struct known_site *names_site(struct names *names, const struct site_definition *definition)
 {
     struct site_definition copy = *definition;
-    return intern(names, &copy, ROLE_PLAIN);
+    return intern_site(names, &copy, ROLE_PLAIN);
 }
 
 void timeline_define_site(const struct timeline_site *site, struct site_definition *definition)
@@ -146,7 +145,7 @@ struct known_site *names_site_in_role(struct names *names, struct known_site *si
             definition.kind = TBUS_KIND_END;
             definition.field_count = 0;
         }
-        site->in_role[role] = intern(names, &definition, role);
+        site->in_role[role] = intern_site(names, &definition, role);
     }
     return site->in_role[role];
 }
@@ -155,15 +154,16 @@ struct known_site *names_unknown_site(struct names *names, uint32_t id)
 {
     char name[32];
     snprintf(name, sizeof name, "unknown.%u", id);
-    return intern(names,
-                  &(struct site_definition){.kind = TBUS_KIND_MARK, .name = name, .file = ""},
-                  ROLE_PLAIN);
+    return intern_site(names,
+                       &(struct site_definition){.kind = TBUS_KIND_MARK, .name = name, .file = ""},
+                       ROLE_PLAIN);
 }
 
 struct known_site *names_loss_site(struct names *names)
 {
-    return intern(names, &(struct site_definition){.kind = TBUS_KIND_LOST, .name = "", .file = ""},
-                  ROLE_PLAIN);
+    return intern_site(names,
+                       &(struct site_definition){.kind = TBUS_KIND_LOST, .name = "", .file = ""},
+                       ROLE_PLAIN);
 }
 
 const struct timeline_site *names_function_site(struct names *names,
@@ -180,7 +180,8 @@ const struct timeline_site *names_function_site(struct names *names,
         memmove(&definition.fields[at], &definition.fields[at + 1],
                 (--definition.field_count - at) * sizeof *definition.fields);
     }
-    struct known_site *known = intern(names, &definition, ((const struct known_site *)like)->role);
+    struct known_site *known =
+        intern_site(names, &definition, ((const struct known_site *)like)->role);
     known->site.names_function = true;
     return &known->site;
 }
@@ -267,20 +268,13 @@ void names_release_thread(struct names *names, struct known_thread *thread, bool
     free(thread);
 }
 
-static void free_with_values(struct map *map)
-{
-    map_for_each (entry, map)
-        free(entry->value);
-    map_free(map);
-}
-
 void names_free(struct names *names)
 {
     map_for_each (entry, &names->processes)
         free(((struct known_process *)entry->value)->annotations.items);
-    free_with_values(&names->processes);
-    free_with_values(&names->annotations);
-    free_with_values(&names->sites);
+    intern_free(&names->processes);
+    intern_free(&names->annotations);
+    intern_free(&names->sites);
     map_free(&names->site_names);
     map_free(&names->threads);
     free(names->free_slots.items);

@@ -5,23 +5,13 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
+#include "libsegment/files.h"
+
 /* Folders still to list. They are listed one at a time, so depth costs no descriptors. */
 struct folders {
     ARRAY(char *) paths;
     struct map seen; /* links may form loops */
 };
-
-bool path_has_suffix(const char *path, const char *suffix)
-{
-    size_t length = strlen(path), suffix_length = strlen(suffix);
-    return length >= suffix_length && strcmp(path + length - suffix_length, suffix) == 0;
-}
-
-size_t path_sealed_length(const char *path)
-{
-    size_t extra = strlen(SEGMENT_OPEN_SUFFIX) - strlen(SEGMENT_SUFFIX);
-    return strlen(path) - (path_has_suffix(path, SEGMENT_OPEN_SUFFIX) ? extra : 0);
-}
 
 /* With the inode, this tells a file from a later one that reuses it, but not from itself sealed. */
 static uint64_t path_key(const char *path)

@@ -16,9 +16,4 @@ struct path_walk {
 /* Calls `found` for each new regular file at or under `path`. Returns 0 or -errno. */
 int paths_walk(struct path_walk *walk, const char *path);
 
-bool path_has_suffix(const char *path, const char *suffix);
-
-/* The length of the path that a segment has once it is sealed. */
-size_t path_sealed_length(const char *path);
-
 #endif

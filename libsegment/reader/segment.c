@@ -7,7 +7,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "libsegment/reader/paths.h"
+#include "libsegment/files.h"
 
 enum {
     MAX_COMPLAINTS = 20,
@@ -228,8 +228,7 @@ enum probe_result segment_probe(struct reading *reading, const char *path, bool 
     *segment = (struct segment){.reading = reading, .path = xstrdup(path)};
     for (int column = 0; column < CLOCK_COUNT; column++)
         segment->covers[column] = segment->shown[column] = PERIOD_EMPTY;
-    bool expected = given || path_has_suffix(path, SEGMENT_SUFFIX) ||
-                    path_has_suffix(path, SEGMENT_OPEN_SUFFIX);
+    bool expected = given || path_names_segment(path);
 
     struct stat status;
     enum probe_result verdict = PROBE_IGNORED;

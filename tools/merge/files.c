@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "common/message.h"
-#include "libsegment/reader/paths.h"
+#include "libsegment/files.h"
 #include "tools/output.h"
 
 enum {
@@ -42,11 +42,6 @@ void merge_folder_close(struct merge_folder *folder)
     buffer_free(&folder->block);
 }
 
-static char *sealed_path_of(const char *path)
-{
-    return xasprintf("%.*s", (int)path_sealed_length(path), path);
-}
-
 /* Whoever holds the open name owns the sealed one too, unless that was there first. */
 static bool claim(const char *path, const char *folder)
 {
@@ -59,7 +54,7 @@ static bool claim(const char *path, const char *folder)
     close(fd);
 
     struct stat status;
-    char *sealed = sealed_path_of(path);
+    char *sealed = segment_sealed_path(path);
     bool taken = lstat(sealed, &status) == 0;
     free(sealed);
     if (taken)
@@ -105,7 +100,7 @@ void merge_file_seal(struct merge_file *file, struct merge_folder *folder)
     composer_seal(&file->composer);
     write_out(file);
     sync_path(file->path);
-    char *sealed = sealed_path_of(file->path);
+    char *sealed = segment_sealed_path(file->path);
     if (rename(file->path, sealed) != 0)
         output_fail(sealed);
 
