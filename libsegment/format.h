@@ -67,7 +67,7 @@ enum {
     INDEX_STRIDE = 256 << 10,
 };
 
-/* A stretch of whole blocks, and the time that its batches cover. */
+/* A run of whole blocks, and the time that its batches cover. */
 struct index_entry {
     uint64_t offset;
     uint64_t size;

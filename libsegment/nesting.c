@@ -7,7 +7,7 @@ enum {
     BLOCK_TARGET_SIZE = 64 << 10,
 };
 
-static void close_spans(struct nestings *nestings, struct nesting *nesting, uint64_t count)
+static void close_spans(struct nestings *nestings, struct stream_nesting *nesting, uint64_t count)
 {
     while (count > 0 && nesting->open.count > 0) {
         struct open_begins *top = &nesting->open.items[nesting->open.count - 1];
@@ -20,7 +20,8 @@ static void close_spans(struct nestings *nestings, struct nesting *nesting, uint
     nesting->closes += count;
 }
 
-static void open_spans(struct nestings *nestings, struct nesting *nesting, struct open_begins open)
+static void open_spans(struct nestings *nestings, struct stream_nesting *nesting,
+                       struct open_begins open)
 {
     if (open.begins == 0)
         return;
@@ -28,7 +29,7 @@ static void open_spans(struct nestings *nestings, struct nesting *nesting, struc
     nestings->open_count++;
 }
 
-static void clear(struct nestings *nestings, struct nesting *nesting)
+static void clear(struct nestings *nestings, struct stream_nesting *nesting)
 {
     nestings->open_count -= nesting->open.count;
     nesting->open.count = 0;
@@ -36,9 +37,9 @@ static void clear(struct nestings *nestings, struct nesting *nesting)
 }
 
 /* Applies all of `next` but its open begins. Returns NULL if it is a duplicate. */
-static struct nesting *extend(struct nestings *nestings, const struct nesting *next)
+static struct stream_nesting *extend(struct nestings *nestings, const struct stream_nesting *next)
 {
-    struct nesting *nesting = map_get(&nestings->by_stream, next->source, next->stream);
+    struct stream_nesting *nesting = map_get(&nestings->by_stream, next->source, next->stream);
     if (!nesting) {
         nesting = xmemdup(next, sizeof *next);
         map_put(&nestings->by_stream, next->source, next->stream, nesting);
@@ -57,10 +58,11 @@ static struct nesting *extend(struct nestings *nestings, const struct nesting *n
 void nestings_add_batch(struct nestings *nestings, const struct batch *batch, void *segment,
                         uint64_t offset)
 {
-    struct nesting next = {batch->source,       batch->stream,     batch->thread,
-                           batch->from.written, batch->to.written, .closes = batch->lost_ends};
+    struct stream_nesting next = {batch->source,     batch->stream,
+                                  batch->thread,     batch->from.written,
+                                  batch->to.written, .closes = batch->lost_ends};
     next.clears = batch->loss && batch->loss != TBUS_LOSS_FULL && batch->loss != TBUS_LOSS_OMITTED;
-    struct nesting *nesting = extend(nestings, &next);
+    struct stream_nesting *nesting = extend(nestings, &next);
     if (!nesting)
         return;
     open_spans(nestings, nesting, (struct open_begins){segment, 0, batch->lost_begins});
@@ -73,7 +75,7 @@ void nestings_add_batch(struct nestings *nestings, const struct batch *batch, vo
 bool nestings_add_block(struct nestings *nestings, struct decoder in, void *segment)
 {
     while (in.at < in.end && !in.failed) {
-        struct nesting next = {0};
+        struct stream_nesting next = {0};
         next.source = decode_number(&in);
         next.stream = (uint32_t)decode_number(&in);
         next.thread = (uint32_t)decode_number(&in);
@@ -81,7 +83,7 @@ bool nestings_add_block(struct nestings *nestings, struct decoder in, void *segm
         next.to = next.from + decode_number(&in);
         next.clears = decode_number(&in);
         next.closes = decode_number(&in);
-        struct nesting *nesting = extend(nestings, &next);
+        struct stream_nesting *nesting = extend(nestings, &next);
         for (uint64_t count = decode_number(&in); count > 0 && !in.failed; count--) {
             struct open_begins open = {segment, decode_number(&in)};
             open.begins = decode_number(&in);
@@ -92,7 +94,7 @@ bool nestings_add_block(struct nestings *nestings, struct decoder in, void *segm
     return !in.failed;
 }
 
-static void encode_nesting(struct buffer *out, const struct nesting *nesting)
+static void encode_nesting(struct buffer *out, const struct stream_nesting *nesting)
 {
     size_t count = nesting->open.count;
     size_t skipped = count > MAX_OPEN_STORED ? count - MAX_OPEN_STORED : 0;
@@ -118,7 +120,7 @@ void nestings_encode(const struct nestings *nestings, struct buffer *out)
 {
     size_t block = block_begin(out, BLOCK_NESTING);
     map_for_each (entry, &nestings->by_stream) {
-        const struct nesting *nesting = entry->value;
+        const struct stream_nesting *nesting = entry->value;
         if (nesting->from == 0 && nesting->to > 0 && nesting->open.count == 0)
             continue; /* nothing came before it, and it leaves nothing */
         if (out->size - block >= BLOCK_TARGET_SIZE) {
@@ -139,7 +141,7 @@ size_t nestings_encoded_size(const struct nestings *nestings)
 void nestings_free(struct nestings *nestings)
 {
     map_for_each (entry, &nestings->by_stream) {
-        free(((struct nesting *)entry->value)->open.items);
+        free(((struct stream_nesting *)entry->value)->open.items);
         free(entry->value);
     }
     map_free(&nestings->by_stream);

@@ -16,7 +16,7 @@ struct open_begins {
 };
 
 /* What a run of one stream's batches does to its stack of open spans. */
-struct nesting {
+struct stream_nesting {
     uint64_t source;
     uint32_t stream;
     uint32_t thread;

@@ -20,7 +20,7 @@ static void put_header(struct outline *outline, const struct batch *batch)
     encode_batch_header(blocks, batch);
 }
 
-struct run {
+struct outline_run {
     struct batch batch;
     size_t size; /* its part of `runs_size` */
 };
@@ -67,7 +67,7 @@ static void start_run(struct outline *outline, const struct batch *batch)
     struct buffer *blocks = &outline->blocks;
     size_t before = blocks->size;
     encode_batch_header(blocks, batch);
-    struct run run = {*batch, blocks->size - before + RUN_GROWTH};
+    struct outline_run run = {*batch, blocks->size - before + RUN_GROWTH};
     blocks->size = before;
     outline->runs_size += run.size;
     map_put(&outline->runs, batch->source, batch->stream, xmemdup(&run, sizeof run));
@@ -76,7 +76,7 @@ static void start_run(struct outline *outline, const struct batch *batch)
 void outline_add(struct outline *outline, const struct batch *batch)
 {
     struct batch next = outlined(batch);
-    struct run *run = map_get(&outline->runs, next.source, next.stream);
+    struct outline_run *run = map_get(&outline->runs, next.source, next.stream);
     if (run && continues(&run->batch, &next)) {
         join(&run->batch, &next);
         return;
@@ -95,7 +95,7 @@ void outline_add(struct outline *outline, const struct batch *batch)
 void outline_encode(struct outline *outline, struct buffer *out)
 {
     map_for_each (entry, &outline->runs)
-        put_header(outline, &((const struct run *)entry->value)->batch);
+        put_header(outline, &((const struct outline_run *)entry->value)->batch);
     if (outline->blocks.size == 0)
         block_begin(&outline->blocks, BLOCK_OUTLINE);
     block_end(&outline->blocks, outline->last_block);

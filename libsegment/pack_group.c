@@ -6,7 +6,7 @@ enum {
     TRIAL_EVENTS = 256
 };
 
-struct workspace {
+struct pack_workspace {
     uint32_t sorted[GROUP_MAX_EVENTS];       /* the events' places, by slot */
     uint16_t blob_numbers[GROUP_MAX_EVENTS]; /* in the same order */
     uint64_t column[GROUP_MAX_EVENTS + COLUMN_SLACK];
@@ -46,7 +46,7 @@ static uint8_t *put_cpu_changes(const struct pack_group *group, uint8_t *out)
 }
 
 /* Fills `sorted`, puts the events' slots in `column`, and follows the depth of open spans. */
-static void sort_by_slot(struct packer *packer, struct workspace *work)
+static void sort_by_slot(struct packer *packer, struct pack_workspace *work)
 {
     struct pack_group *group = &packer->group;
     const size_t count = group->count;
@@ -71,7 +71,7 @@ static void sort_by_slot(struct packer *packer, struct workspace *work)
 }
 
 /* Whether most events are in the slot that followed the same slot last time. */
-static bool order_repeats(struct packer *packer, struct workspace *work)
+static bool order_repeats(struct packer *packer, struct pack_workspace *work)
 {
     const uint64_t *order = work->column;
     size_t count = packer->group.count < TRIAL_EVENTS ? packer->group.count : TRIAL_EVENTS,
@@ -84,7 +84,7 @@ static bool order_repeats(struct packer *packer, struct workspace *work)
     return 8 * hits > 5 * count;
 }
 
-static uint8_t *put_order(struct packer *packer, struct workspace *work, uint8_t *out)
+static uint8_t *put_order(struct packer *packer, struct pack_workspace *work, uint8_t *out)
 {
     struct pack_group *group = &packer->group;
     bool guessed = packer->slot_count > 2 && order_repeats(packer, work);
@@ -127,7 +127,7 @@ static bool same_bytes(const uint8_t *a, const uint8_t *b, uint32_t size)
 }
 
 /* Writes the slot's blobs that the body does not hold yet, and numbers them all. */
-static uint8_t *put_new_blobs(struct packer *packer, struct workspace *work, uint8_t *out,
+static uint8_t *put_new_blobs(struct packer *packer, struct pack_workspace *work, uint8_t *out,
                               const struct pack_slot *slot, const uint64_t *records)
 {
     const uint32_t words = tbus_shape_words(slot->shape);
@@ -146,8 +146,8 @@ static uint8_t *put_new_blobs(struct packer *packer, struct workspace *work, uin
     return out;
 }
 
-static void note_reach(struct packer *packer, struct workspace *work, const struct pack_slot *slot,
-                       const uint64_t *records)
+static void note_reach(struct packer *packer, struct pack_workspace *work,
+                       const struct pack_slot *slot, const uint64_t *records)
 {
     for (size_t i = 0; i < events_in_group(slot); i++) {
         const uint64_t *words = words_at(records, work->sorted[slot->sorted_at + i]);
@@ -158,7 +158,7 @@ static void note_reach(struct packer *packer, struct workspace *work, const stru
     }
 }
 
-static uint8_t *put_slot(struct workspace *work, uint8_t *out, const struct pack_slot *slot,
+static uint8_t *put_slot(struct pack_workspace *work, uint8_t *out, const struct pack_slot *slot,
                          const uint64_t *records)
 {
     const size_t count = events_in_group(slot), words = tbus_shape_words(slot->shape);
@@ -183,7 +183,7 @@ static uint8_t *put_slot(struct workspace *work, uint8_t *out, const struct pack
 static void write_group(struct packer *packer, const uint64_t *records)
 {
     struct pack_group *group = &packer->group;
-    struct workspace room, *work = &room;
+    struct pack_workspace room, *work = &room;
     struct pack_slot *slots = packer->slots, *end = slots + packer->slot_count;
     uint8_t *out = varint_put(packer->body + packer->size, group->count);
     out = put_cpu_changes(group, put_new_slots(packer, out));

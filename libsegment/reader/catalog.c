@@ -42,21 +42,21 @@ static bool add_definitions(struct catalog *catalog, struct decoder in)
     return !in.failed;
 }
 
-uint64_t catalog_stretch_start(const struct catalog *catalog, size_t index)
+uint64_t catalog_extent_start(const struct catalog *catalog, size_t index)
 {
-    return index ? catalog->stretches.items[index - 1].end : catalog->segment->start;
+    return index ? catalog->extents.items[index - 1].end : catalog->segment->start;
 }
 
 static uint64_t indexed_end(const struct catalog *catalog)
 {
-    return catalog_stretch_start(catalog, catalog->stretches.count);
+    return catalog_extent_start(catalog, catalog->extents.count);
 }
 
-static struct stretch *add_stretch(struct catalog *catalog, uint64_t end)
+static struct extent *add_extent(struct catalog *catalog, uint64_t end)
 {
-    struct stretch *stretch = array_push(&catalog->stretches);
-    *stretch = (struct stretch){end, PERIOD_EMPTY, PERIOD_EMPTY};
-    return stretch;
+    struct extent *extent = array_push(&catalog->extents);
+    *extent = (struct extent){end, PERIOD_EMPTY, PERIOD_EMPTY};
+    return extent;
 }
 
 static bool add_index(struct catalog *catalog, struct decoder in)
@@ -68,9 +68,9 @@ static bool add_index(struct catalog *catalog, struct decoder in)
         if (entry.offset < indexed_end(catalog) || entry.offset > limit ||
             entry.size > limit - entry.offset)
             return false;
-        struct stretch *stretch = add_stretch(catalog, entry.offset + entry.size);
-        period_include(&stretch->covers, entry.first);
-        period_include(&stretch->covers, entry.last);
+        struct extent *extent = add_extent(catalog, entry.offset + entry.size);
+        period_include(&extent->covers, entry.first);
+        period_include(&extent->covers, entry.last);
     }
     return in.at == in.end;
 }
@@ -111,7 +111,7 @@ static bool load_trailer(struct catalog *catalog)
         }
     }
     if (indexed_end(catalog) < segment->trailer)
-        add_stretch(catalog, segment->trailer);
+        add_extent(catalog, segment->trailer);
     return true;
 }
 
@@ -122,8 +122,8 @@ struct scan_summary {
     bool wants_outline;
 };
 
-static void note_batch(struct catalog *catalog, struct stretch *stretch,
-                       struct scan_summary *summary, struct decoder in)
+static void note_batch(struct catalog *catalog, struct extent *extent, struct scan_summary *summary,
+                       struct decoder in)
 {
     struct batch batch;
     if (!decode_batch(&in, &batch))
@@ -132,7 +132,7 @@ static void note_batch(struct catalog *catalog, struct stretch *stretch,
     period_include(&period, (int64_t)batch_due_ticks(&batch));
     period_include(&period, (int64_t)batch.last_ticks);
     bool monotonic = batch.flags & BATCH_MONOTONIC;
-    period_extend(monotonic ? &stretch->covers : &stretch->ticks, period);
+    period_extend(monotonic ? &extent->covers : &extent->ticks, period);
     if (!(batch.flags & BATCH_EVIDENCE))
         period_extend(monotonic ? &summary->monotonic : &summary->ticks, period);
     if (batch.flags & BATCH_NAMED_ENDS)
@@ -171,58 +171,57 @@ static void include_on_every_clock(struct period into[CLOCK_COUNT], const struct
 }
 
 /* Done after the scan, because a damaged block's clock samples may come again in the trailer. */
-static void convert_stretch(struct catalog *catalog, struct stretch *stretch)
+static void convert_extent(struct catalog *catalog, struct extent *extent)
 {
-    include_on_every_clock(catalog->segment->covers, catalog, stretch->covers, stretch->ticks);
-    include_converted(&stretch->covers, catalog, COLUMN_TICKS, COLUMN_MONOTONIC, stretch->ticks);
+    include_on_every_clock(catalog->segment->covers, catalog, extent->covers, extent->ticks);
+    include_converted(&extent->covers, catalog, COLUMN_TICKS, COLUMN_MONOTONIC, extent->ticks);
 }
 
-/* Damage is passed over in silence here, and reported when its stretch is read. */
+/* Damage is passed over in silence here, and reported when its extent is read. */
 static void scan(struct catalog *catalog, uint64_t end)
 {
     struct segment *segment = catalog->segment;
-    size_t first = catalog->stretches.count;
+    size_t first = catalog->extents.count;
     struct scanner scanner = segment_scanner(segment, indexed_end(catalog), end);
     scanner.growing = segment->unsealed;
-    struct stretch *stretch = NULL;
+    struct extent *extent = NULL;
     struct scan_summary summary = {PERIOD_EMPTY, PERIOD_EMPTY};
     summary.wants_outline = reading_is_windowed(segment->reading) && !segment->reading->follow;
     bool sealed = false;
     for (struct block block; scanner_next(&scanner, &block);) {
-        if (!stretch ||
-            stretch->end - catalog_stretch_start(catalog, catalog->stretches.count - 1) >=
-                INDEX_STRIDE)
-            stretch = add_stretch(catalog, 0);
-        stretch->end = scanner.at;
+        if (!extent ||
+            extent->end - catalog_extent_start(catalog, catalog->extents.count - 1) >= INDEX_STRIDE)
+            extent = add_extent(catalog, 0);
+        extent->end = scanner.at;
         sealed = block.type == BLOCK_FOOTER;
         if (block.type == BLOCK_DEFINITIONS)
             add_definitions(catalog, block.payload);
         else if (block.type == BLOCK_EVENTS)
-            note_batch(catalog, stretch, &summary, block.payload);
+            note_batch(catalog, extent, &summary, block.payload);
     }
 
     if (segment->unsealed)
         segment->end = indexed_end(catalog);
     else if (indexed_end(catalog) < segment->end)
-        add_stretch(catalog, segment->end);
+        add_extent(catalog, segment->end);
     else
         catalog->lacks_footer = !sealed && segment->end >= segment->start;
     segment->unsealed &= !sealed;
-    for (size_t i = first; i < catalog->stretches.count; i++)
-        convert_stretch(catalog, &catalog->stretches.items[i]);
+    for (size_t i = first; i < catalog->extents.count; i++)
+        convert_extent(catalog, &catalog->extents.items[i]);
     include_on_every_clock(segment->shown, catalog, summary.monotonic, summary.ticks);
     if (summary.wants_outline)
         adopt_outline(catalog, &summary.outline);
 }
 
-/* Stretches are read in order, so that each stream's batches are, whatever their times. */
+/* Extents are read in order, so that each stream's batches are, whatever their times. */
 static void schedule(struct catalog *catalog)
 {
     int64_t due = TIME_LIMIT;
-    for (size_t i = catalog->stretches.count; i-- > catalog->next;) {
-        struct stretch *stretch = &catalog->stretches.items[i];
-        due = time_min(due, stretch->covers.first);
-        stretch->due = due == TIME_LIMIT ? -TIME_LIMIT : due;
+    for (size_t i = catalog->extents.count; i-- > catalog->next;) {
+        struct extent *extent = &catalog->extents.items[i];
+        due = time_min(due, extent->covers.first);
+        extent->due = due == TIME_LIMIT ? -TIME_LIMIT : due;
     }
 }
 
@@ -232,7 +231,7 @@ struct catalog *catalog_hold(struct segment *segment)
         struct catalog *catalog = segment->catalog = xcalloc(1, sizeof *catalog);
         catalog->segment = segment;
         if (!segment->trailer || !load_trailer(catalog)) {
-            catalog->stretches.count = 0;
+            catalog->extents.count = 0;
             catalog->outline.size = 0;
             catalog->has_outline = false;
             scan(catalog, segment->end);
@@ -250,7 +249,7 @@ static void empty(struct catalog *catalog)
     map_free(&catalog->sites);
     map_free(&catalog->contents);
     buffer_free(&catalog->outline);
-    free(catalog->stretches.items);
+    free(catalog->extents.items);
 }
 
 void catalog_release(struct catalog *catalog)

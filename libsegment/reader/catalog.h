@@ -5,8 +5,8 @@
 #include "libsegment/clockmap.h"
 #include "libsegment/reader/segment.h"
 
-/* Whole blocks, from the end of the stretch before. */
-struct stretch {
+/* Whole blocks, from the end of the extent before. */
+struct extent {
     uint64_t end;
     struct period covers; /* CLOCK_MONOTONIC */
     struct period ticks;  /* during a scan: what is yet to be converted */
@@ -23,8 +23,8 @@ struct catalog {
     unsigned all_contents;
     struct buffer outline; /* batch headers */
     bool has_outline;
-    ARRAY(struct stretch) stretches;
-    size_t next;       /* the first stretch that has not been read */
+    ARRAY(struct extent) extents;
+    size_t next;       /* the first extent that has not been read */
     bool lacks_footer; /* it ends after a sound block, but too soon */
     bool skips_names;
 };
@@ -39,7 +39,7 @@ void catalog_survey(struct segment *segment);
 /* Takes in what has been written to an unsealed segment since. */
 void catalog_extend(struct catalog *catalog);
 
-uint64_t catalog_stretch_start(const struct catalog *catalog, size_t index);
+uint64_t catalog_extent_start(const struct catalog *catalog, size_t index);
 
 /* These give placeholders for what the segment does not define. */
 struct known_process *catalog_process(struct catalog *catalog, uint64_t source);

@@ -3,7 +3,7 @@
  * operands. Events that the caller has no use for are counted and left out, except for the first
  * and last of a batch, which carry what was lost before it and when its thread was last seen.
  */
-#include "libsegment/reader/cursor.h"
+#include "libsegment/reader/batch_cursor.h"
 
 enum {
     RANK_SHIFT = 62
@@ -18,19 +18,19 @@ static enum site_role role_of(const struct batch *batch, uint32_t shape)
     return tbus_shape_words(shape) > 0 ? ROLE_NAMED_END : ROLE_STRAY_END;
 }
 
-static const struct known_site *site_of(struct cursor *cursor, uint32_t shape)
+static const struct known_site *site_of(struct batch_cursor *cursor, uint32_t shape)
 {
-    struct found_batch *found = cursor->found;
+    struct pending_batch *found = cursor->found;
     struct known_site *site = catalog_site(found->catalog, found->batch.source, shape);
-    site =
-        names_site_in_role(&found_batch_reading(found)->names, site, role_of(&found->batch, shape));
+    site = names_site_in_role(&pending_batch_reading(found)->names, site,
+                              role_of(&found->batch, shape));
     cursor->contents |= site->contents;
     return site;
 }
 
-static bool is_wanted(const struct cursor *cursor, const struct known_site *site)
+static bool is_wanted(const struct batch_cursor *cursor, const struct known_site *site)
 {
-    const struct reading *reading = found_batch_reading(cursor->found);
+    const struct reading *reading = pending_batch_reading(cursor->found);
     switch (cursor->zone) {
     case ZONE_WITHIN:
         return !reading->selection.site ||
@@ -46,22 +46,23 @@ static bool is_wanted(const struct cursor *cursor, const struct known_site *site
     return true;
 }
 
-static void count_left_out(struct cursor *cursor, const struct known_site *site, uint64_t count)
+static void count_left_out(struct batch_cursor *cursor, const struct known_site *site,
+                           uint64_t count)
 {
     if (cursor->zone == ZONE_WITHIN && site->site.counted)
-        found_batch_reading(cursor->found)->totals.events += count;
+        pending_batch_reading(cursor->found)->totals.events += count;
     cursor->undecoded -= count;
 }
 
-static struct clock_line line_to(const struct cursor *cursor, enum clock_column column,
+static struct clock_line line_to(const struct batch_cursor *cursor, enum clock_column column,
                                  uint64_t ticks)
 {
-    const struct found_batch *found = cursor->found;
+    const struct pending_batch *found = cursor->found;
     return clockmap_line(&found->catalog->clock, batch_column(&found->batch), column,
                          (int64_t)ticks);
 }
 
-static void convert_to_reader(struct cursor *cursor, struct decoded *out)
+static void convert_to_reader(struct batch_cursor *cursor, struct decoded *out)
 {
     const struct segment *segment = cursor->found->catalog->segment;
     int64_t ticks = (int64_t)out->event.ticks;
@@ -73,7 +74,7 @@ static void convert_to_reader(struct cursor *cursor, struct decoded *out)
     out->event.steady = time_bounded(out->time + cursor->steady_offset);
 }
 
-static int64_t monotonic_at(const struct cursor *cursor, uint64_t ticks)
+static int64_t monotonic_at(const struct batch_cursor *cursor, uint64_t ticks)
 {
     const struct clock_line *line = &cursor->to_monotonic;
     if ((int64_t)ticks >= line->first && (int64_t)ticks <= line->last)
@@ -82,7 +83,7 @@ static int64_t monotonic_at(const struct cursor *cursor, uint64_t ticks)
     return time_bounded(clock_line_at(&other, (int64_t)ticks));
 }
 
-static void set_span(const struct cursor *cursor, struct decoded *out)
+static void set_span(const struct batch_cursor *cursor, struct decoded *out)
 {
     struct timeline_event *event = &out->event;
     uint64_t start_ticks = event->ticks - event->words[0];
@@ -103,7 +104,7 @@ static void fit_text_to_blob(uint64_t *words, uint64_t text_words, uint64_t room
     }
 }
 
-static void set_operands(const struct cursor *cursor, struct decoded *out,
+static void set_operands(const struct batch_cursor *cursor, struct decoded *out,
                          const struct known_site *site)
 {
     struct tbus_event *event = &out->event.info;
@@ -133,7 +134,7 @@ static void set_operands(const struct cursor *cursor, struct decoded *out,
 }
 
 /* What only some events need. */
-static __attribute__((noinline)) void complete(struct cursor *cursor, struct decoded *out,
+static __attribute__((noinline)) void complete(struct batch_cursor *cursor, struct decoded *out,
                                                uint64_t *words)
 {
     const struct known_site *site = (const struct known_site *)out->event.info.site;
@@ -143,7 +144,7 @@ static __attribute__((noinline)) void complete(struct cursor *cursor, struct dec
     fit_text_to_blob(words, site->text_words, out->event.blob_size);
 }
 
-void cursor_set_prelude(struct cursor *cursor)
+void batch_cursor_set_prelude(struct batch_cursor *cursor)
 {
     const struct batch *batch = &cursor->found->batch;
     struct timeline_event *event = &cursor->at->event;
@@ -154,10 +155,10 @@ void cursor_set_prelude(struct cursor *cursor)
                                          monotonic_at(cursor, event->ticks - batch->stalled_ticks));
 }
 
-void cursor_set_loss(struct cursor *cursor, uint64_t count, struct period bounds)
+void batch_cursor_set_loss(struct batch_cursor *cursor, uint64_t count, struct period bounds)
 {
     const struct batch *batch = &cursor->found->batch;
-    struct names *names = &found_batch_reading(cursor->found)->names;
+    struct names *names = &pending_batch_reading(cursor->found)->names;
     const struct known_site *site =
         names_site_in_role(names, names_loss_site(names), role_of(batch, 0));
     int64_t end = cursor->time = time_max(cursor->time, monotonic_at(cursor, batch->last_ticks));
@@ -178,13 +179,13 @@ void cursor_set_loss(struct cursor *cursor, uint64_t count, struct period bounds
     cursor->loss_end = time_bounded(event->ts - time_max(0, time_bounded(learned - bounds.last)));
 }
 
-static __attribute__((noinline)) void find_line(struct cursor *cursor, uint64_t ticks)
+static __attribute__((noinline)) void find_line(struct batch_cursor *cursor, uint64_t ticks)
 {
     cursor->to_monotonic = line_to(cursor, COLUMN_MONOTONIC, ticks);
 }
 
 /* Sets all that the caller has not: its ticks, CPU, blob and shape. Returns its time. */
-static inline __attribute__((always_inline)) int64_t fill(struct cursor *cursor,
+static inline __attribute__((always_inline)) int64_t fill(struct batch_cursor *cursor,
                                                           struct decoded *out,
                                                           const struct known_site *site,
                                                           uint64_t *words, int64_t time_before)
@@ -210,7 +211,7 @@ static inline __attribute__((always_inline)) int64_t fill(struct cursor *cursor,
 
 /* Each of these decodes into `out` and on, and returns the end of what it decoded. */
 
-static struct decoded *decode_rows(struct cursor *cursor, struct decoded *out)
+static struct decoded *decode_rows(struct batch_cursor *cursor, struct decoded *out)
 {
     const struct decoded *limit = out + cursor->capacity;
     struct row_state state = cursor->rows.state;
@@ -245,7 +246,7 @@ static struct decoded *decode_rows(struct cursor *cursor, struct decoded *out)
     return out;
 }
 
-static bool read_group(struct cursor *cursor)
+static bool read_group(struct batch_cursor *cursor)
 {
     struct unpacker *unpacker = &cursor->columns;
     uint32_t named = unpacker->slot_count;
@@ -256,7 +257,7 @@ static bool read_group(struct cursor *cursor)
         slot->user = site_of(cursor, slot->shape);
         slot->wanted = is_wanted(cursor, slot->user);
     }
-    if (!unpacker_read_words(unpacker, found_batch_reading(cursor->found)->selection.checks_all))
+    if (!unpacker_read_words(unpacker, pending_batch_reading(cursor->found)->selection.checks_all))
         return false;
     for (uint32_t i = 0; i < unpacker->slot_count && unpacker->dropped > 0; i++)
         if (!unpacker->slots[i].wanted)
@@ -265,7 +266,7 @@ static bool read_group(struct cursor *cursor)
     return true;
 }
 
-static struct decoded *decode_columns(struct cursor *cursor, struct decoded *out)
+static struct decoded *decode_columns(struct batch_cursor *cursor, struct decoded *out)
 {
     struct unpacker *unpacker = &cursor->columns;
     while (cursor->next_in_group == unpacker->event_count) {
@@ -296,7 +297,7 @@ static struct decoded *decode_columns(struct cursor *cursor, struct decoded *out
     return out;
 }
 
-bool cursor_refill(struct cursor *cursor)
+bool batch_cursor_refill(struct batch_cursor *cursor)
 {
     if (cursor->undecoded == 0 || cursor->malformed)
         return false;
@@ -304,7 +305,7 @@ bool cursor_refill(struct cursor *cursor)
                               ? decode_columns(cursor, cursor->ahead)
                               : decode_rows(cursor, cursor->ahead);
     if (cursor->malformed)
-        found_batch_refuse(cursor->found, "malformed events");
+        pending_batch_refuse(cursor->found, "malformed events");
     if (end == cursor->ahead)
         return false;
     cursor->at = cursor->ahead;

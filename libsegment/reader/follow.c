@@ -9,12 +9,12 @@
 
 _Static_assert((FOLLOW_HISTORY - 1) * LOOK_INTERVAL >= HOLD_BACK, "a look must outlive the wait");
 
-static void move_horizon(const struct follower *follower, const struct sightings *sightings,
-                         struct lane *lane, int64_t now)
+static void move_horizon(const struct follower *follower, const struct newest_times *newest_times,
+                         struct boot_reader *boot, int64_t now)
 {
     for (size_t i = 0; i < FOLLOW_HISTORY && i < follower->looks; i++)
         if (now - follower->looked_at[i] >= HOLD_BACK)
-            lane->horizon = time_max(lane->horizon, sightings->newest[i]);
+            boot->horizon = time_max(boot->horizon, newest_times->newest[i]);
 }
 
 bool follower_look(struct follower *follower, struct inventory *inventory)
@@ -27,16 +27,16 @@ bool follower_look(struct follower *follower, struct inventory *inventory)
 
     inventory_refresh(inventory);
     inventory_hand_over(inventory);
-    while (follower->lanes.count < inventory->lanes.count) {
-        struct sightings *sightings = array_push(&follower->lanes);
+    while (follower->boots.count < inventory->boots.count) {
+        struct newest_times *newest_times = array_push(&follower->boots);
         for (size_t i = 0; i < FOLLOW_HISTORY; i++)
-            sightings->newest[i] = -TIME_LIMIT;
+            newest_times->newest[i] = -TIME_LIMIT;
     }
-    for (size_t i = 0; i < inventory->lanes.count; i++) {
-        struct lane *lane = inventory->lanes.items[i];
-        lane_extend(lane);
-        move_horizon(follower, &follower->lanes.items[i], lane, now);
-        follower->lanes.items[i].newest[this] = lane->newest;
+    for (size_t i = 0; i < inventory->boots.count; i++) {
+        struct boot_reader *boot = inventory->boots.items[i];
+        boot_reader_extend(boot);
+        move_horizon(follower, &follower->boots.items[i], boot, now);
+        follower->boots.items[i].newest[this] = boot->newest;
     }
     follower->looked_at[this] = tbus_monotonic_ns();
     follower->looks++;
@@ -45,5 +45,5 @@ bool follower_look(struct follower *follower, struct inventory *inventory)
 
 void follower_free(struct follower *follower)
 {
-    free(follower->lanes.items);
+    free(follower->boots.items);
 }

@@ -8,8 +8,8 @@ enum {
     FOLLOW_HISTORY = 8
 };
 
-/* A lane's latest time at each of the last looks. */
-struct sightings {
+/* A boot's latest time at each of the last looks. */
+struct newest_times {
     int64_t newest[FOLLOW_HISTORY];
 };
 
@@ -17,10 +17,10 @@ struct sightings {
 struct follower {
     uint64_t looks;
     int64_t looked_at[FOLLOW_HISTORY];
-    ARRAY(struct sightings) lanes;
+    ARRAY(struct newest_times) boots;
 };
 
-/* Looks for new data and moves the lanes' horizons. False if it is too soon to look again. */
+/* Looks for new data and moves the boots' horizons. False if it is too soon to look again. */
 bool follower_look(struct follower *follower, struct inventory *inventory);
 
 void follower_free(struct follower *follower);

@@ -29,17 +29,17 @@ static int compare_segments(const void *left, const void *right)
     return order ? order : (a->identity > b->identity) - (a->identity < b->identity);
 }
 
-static void find_lane(struct inventory *inventory, struct segment *segment)
+static void find_boot(struct inventory *inventory, struct segment *segment)
 {
     const struct origin *origin = &segment->stated_origin;
-    struct lane *lane = intern_find(&inventory->lanes_by_origin, origin, sizeof *origin);
-    if (!lane) {
-        lane = lane_new(segment->reading, origin);
-        lane->rank = inventory->lanes.count;
-        intern_add(&inventory->lanes_by_origin, origin, sizeof *origin, lane);
-        *array_push(&inventory->lanes) = lane;
+    struct boot_reader *boot = intern_find(&inventory->boots_by_origin, origin, sizeof *origin);
+    if (!boot) {
+        boot = boot_reader_new(segment->reading, origin);
+        boot->rank = inventory->boots.count;
+        intern_add(&inventory->boots_by_origin, origin, sizeof *origin, boot);
+        *array_push(&inventory->boots) = boot;
     }
-    segment->origin = &lane->origin;
+    segment->origin = &boot->origin;
 }
 
 /* A file that has lost everything, its origin included, is no sign of a second boot. */
@@ -60,21 +60,21 @@ static enum tbus_timebase natural_clock(const struct inventory *inventory)
 static void account(struct inventory *inventory, struct segment *segment)
 {
     struct tbus_reader_totals *totals = &segment->reading->totals;
-    struct lane *lane = segment_lane(segment);
+    struct boot_reader *boot = segment_boot(segment);
     for (size_t i = 0; i < inventory->offsets.count && totals->clock == TBUS_TIME_REAL; i++)
-        if (strcmp(inventory->offsets.items[i].host, lane->origin.host) == 0)
+        if (strcmp(inventory->offsets.items[i].host, boot->origin.host) == 0)
             segment->offset = time_bounded(inventory->offsets.items[i].nanoseconds);
 
-    segment->boot_start = lane->oldest =
-        time_min(lane->oldest, segment->covers[COLUMN_MONOTONIC].first);
+    segment->boot_start = boot->oldest =
+        time_min(boot->oldest, segment->covers[COLUMN_MONOTONIC].first);
     totals->bytes += segment->end;
-    map_put(&inventory->identities, (uintptr_t)lane, segment->identity, segment);
+    map_put(&inventory->identities, (uintptr_t)boot, segment->identity, segment);
     totals->segments = inventory->identities.count;
     struct period period = segment_period(segment);
     if (period_is_empty(period))
         return;
-    if (lane->steady_offset == 0)
-        lane->steady_offset = time_bounded(period.first - segment->covers[COLUMN_MONOTONIC].first);
+    if (boot->steady_offset == 0)
+        boot->steady_offset = time_bounded(period.first - segment->covers[COLUMN_MONOTONIC].first);
     period_extend(&inventory->covers, period);
     period_extend(&inventory->shown, segment_shown_period(segment));
     period = period_is_empty(inventory->shown) ? inventory->covers : inventory->shown;
@@ -98,7 +98,7 @@ static int find_segments(struct inventory *inventory)
         qsort(inventory->segments.items + known, count - known, sizeof(struct segment *),
               compare_segments);
     for (size_t i = known; i < count; i++)
-        find_lane(inventory, inventory->segments.items[i]);
+        find_boot(inventory, inventory->segments.items[i]);
     if (totals->clock == TBUS_TIME_AUTO)
         totals->clock = natural_clock(inventory);
     for (size_t i = known; i < count; i++)
@@ -108,8 +108,8 @@ static int find_segments(struct inventory *inventory)
 
 static bool has_host(const struct inventory *inventory, const char *host)
 {
-    for (size_t i = 0; i < inventory->lanes.count; i++)
-        if (strcmp(inventory->lanes.items[i]->origin.host, host) == 0)
+    for (size_t i = 0; i < inventory->boots.count; i++)
+        if (strcmp(inventory->boots.items[i]->origin.host, host) == 0)
             return true;
     return false;
 }
@@ -117,7 +117,7 @@ static bool has_host(const struct inventory *inventory, const char *host)
 static void warn_of_idle_offsets(const struct inventory *inventory)
 {
     struct reading *reading = inventory->walk.reading;
-    for (size_t i = 0; i < inventory->offsets.count && inventory->lanes.count > 0; i++) {
+    for (size_t i = 0; i < inventory->offsets.count && inventory->boots.count > 0; i++) {
         const char *host = inventory->offsets.items[i].host;
         if (reading->totals.clock != TBUS_TIME_REAL)
             reading_say(reading,
@@ -125,7 +125,7 @@ static void warn_of_idle_offsets(const struct inventory *inventory)
         else if (!has_host(inventory, host))
             reading_say(reading,
                         "warning: the offset for '%s' matches no host; name one such as '%s'", host,
-                        inventory->lanes.items[0]->origin.host);
+                        inventory->boots.items[0]->origin.host);
     }
 }
 
@@ -164,25 +164,25 @@ void inventory_hand_over(struct inventory *inventory)
 {
     for (; inventory->handed_over < inventory->segments.count; inventory->handed_over++) {
         struct segment *segment = inventory->segments.items[inventory->handed_over];
-        lane_add(segment_lane(segment), segment);
+        boot_reader_add(segment_boot(segment), segment);
     }
 }
 
 void inventory_free(struct inventory *inventory)
 {
-    for (size_t i = 0; i < inventory->lanes.count; i++)
-        lane_free(inventory->lanes.items[i]);
+    for (size_t i = 0; i < inventory->boots.count; i++)
+        boot_reader_free(inventory->boots.items[i]);
     for (size_t i = 0; i < inventory->segments.count; i++)
         segment_free(inventory->segments.items[i]);
     for (size_t i = 0; i < inventory->paths.count; i++)
         free(inventory->paths.items[i]);
     for (size_t i = 0; i < inventory->offsets.count; i++)
         free((char *)inventory->offsets.items[i].host);
-    free(inventory->lanes.items);
+    free(inventory->boots.items);
     free(inventory->segments.items);
     free(inventory->paths.items);
     free(inventory->offsets.items);
-    map_free(&inventory->lanes_by_origin);
+    map_free(&inventory->boots_by_origin);
     map_free(&inventory->identities);
     map_free(&inventory->walk.known);
 }

@@ -2,7 +2,7 @@
 #ifndef LIBSEGMENT_READER_INVENTORY_H
 #define LIBSEGMENT_READER_INVENTORY_H
 
-#include "libsegment/reader/lane.h"
+#include "libsegment/reader/boot_reader.h"
 #include "libsegment/reader/paths.h"
 
 struct inventory {
@@ -10,11 +10,11 @@ struct inventory {
     ARRAY(char *) paths;
     ARRAY(struct tbus_host_offset) offsets;
     ARRAY(struct segment *) segments;
-    ARRAY(struct lane *) lanes;
-    struct map lanes_by_origin;
+    ARRAY(struct boot_reader *) boots;
+    struct map boots_by_origin;
     struct map identities;
     struct period covers, shown; /* of all the segments, on the reader's clock */
-    size_t handed_over;          /* segments that their lanes have been given */
+    size_t handed_over;          /* segments that their boots have been given */
 };
 
 /* Finds the segments, and settles the reader's clock. Free it even if this returns -errno. */
@@ -24,14 +24,14 @@ int inventory_open(struct inventory *inventory, struct reading *reading, const c
 /* Finds segments that have appeared since. */
 void inventory_refresh(struct inventory *inventory);
 
-/* Gives their lanes the new segments. */
+/* Gives their boots the new segments. */
 void inventory_hand_over(struct inventory *inventory);
 
 void inventory_free(struct inventory *inventory);
 
-static inline struct lane *segment_lane(const struct segment *segment)
+static inline struct boot_reader *segment_boot(const struct segment *segment)
 {
-    return (struct lane *)((char *)segment->origin - offsetof(struct lane, origin));
+    return (struct boot_reader *)((char *)segment->origin - offsetof(struct boot_reader, origin));
 }
 
 #endif

@@ -58,15 +58,15 @@ static bool add_summary(struct nestings *nestings, struct segment *segment)
 static void add_batches(struct nestings *nestings, struct segment *segment)
 {
     struct catalog *catalog = catalog_hold(segment);
-    size_t count = catalog->stretches.count;
+    size_t count = catalog->extents.count;
     for (; count > 0; count--) {
-        struct period covers = catalog->stretches.items[count - 1].covers;
+        struct period covers = catalog->extents.items[count - 1].covers;
         if (!period_is_empty(covers) &&
             catalog_reader_period(catalog, covers).first < segment->reading->from)
             break;
     }
     struct scanner scanner =
-        segment_scanner(segment, segment->start, catalog_stretch_start(catalog, count));
+        segment_scanner(segment, segment->start, catalog_extent_start(catalog, count));
     for (struct block block; scanner_next(&scanner, &block);) {
         struct batch batch;
         if (block.type == BLOCK_EVENTS && decode_batch(&block.payload, &batch) &&
@@ -87,14 +87,14 @@ static void add_segment(struct nestings *nestings, struct segment *segment)
     segment_close_descriptor(segment);
 }
 
-static void recall(struct lane *lane, const struct nestings *nestings)
+static void recall(struct boot_reader *boot, const struct nestings *nestings)
 {
     map_for_each (entry, &nestings->by_stream) {
-        const struct nesting *nesting = entry->value;
+        const struct stream_nesting *nesting = entry->value;
         for (size_t i = 0; i < nesting->open.count; i++) {
             const struct open_begins *open = &nesting->open.items[i];
             if (open->offset)
-                lane_recall(lane, open->segment, open->offset, open->begins);
+                boot_reader_recall(boot, open->segment, open->offset, open->begins);
         }
     }
 }
@@ -123,7 +123,7 @@ static void look_back_in_boot(struct segment **segments, size_t count)
                                 (i >= first || !is_history(reading, period));
         add_segment(&nestings, segments[i]);
     }
-    recall(segment_lane(segments[0]), &nestings);
+    recall(segment_boot(segments[0]), &nestings);
     nestings_free(&nestings);
 }
 
@@ -134,7 +134,7 @@ void look_back(struct inventory *inventory)
     if (reading->to < reading->totals.last)
         reading->to = replay_limit(inventory, reading->to, TIME_LIMIT);
 
-    /* The segments are sorted by lane, and then by time. */
+    /* The segments are sorted by boot, and then by time. */
     struct segment **segments = inventory->segments.items;
     for (size_t i = 0, start = 0; i < inventory->segments.count; i++) {
         if (i + 1 == inventory->segments.count || segments[i + 1]->origin != segments[i]->origin) {

@@ -10,7 +10,7 @@
 
 #include "libsegment/reader/inventory.h"
 
-/* Widens the reading's `from` and `to`, and gives the lanes those older batches. */
+/* Widens the reading's `from` and `to`, and gives the boots those older batches. */
 void look_back(struct inventory *inventory);
 
 #endif

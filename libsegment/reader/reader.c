@@ -7,12 +7,12 @@
 
 struct tbus_reader {
     /* A short cut: until then, the next event is that cursor's next. */
-    int64_t alone_until;
-    struct cursor *alone;
+    int64_t head_until;
+    struct batch_cursor *head;
 
-    struct lane *lane;  /* gave the latest event */
-    int64_t rival;      /* no other lane has an event before this */
-    struct heap others; /* lanes, by their next event or, with no head, by their start */
+    struct boot_reader *boot; /* gave the latest event */
+    int64_t others_start;     /* no other boot has an event before this */
+    struct heap others;       /* boots, by their next event or, with no head, by their start */
     bool started;
     struct reading reading;
     struct inventory inventory;
@@ -34,7 +34,7 @@ int tbus_reader_open(struct tbus_reader **reader, const char *const *paths, size
                                       .context = copy.context,
                                       .follow = copy.follow,
                                       .evidence = copy.evidence};
-    fresh->alone_until = INT64_MIN;
+    fresh->head_until = INT64_MIN;
     tbus_reader_window(fresh, INT64_MIN, INT64_MAX);
     error = inventory_open(&fresh->inventory, &fresh->reading, paths, path_count, &copy);
     if (error)
@@ -51,22 +51,23 @@ void tbus_reader_window(struct tbus_reader *reader, int64_t from, int64_t to)
 }
 
 /* A wall clock that is set back makes time stand still until it has caught up. */
-static inline __attribute__((always_inline)) struct cursor *next_of_lane(struct lane *lane)
+static inline __attribute__((always_inline)) struct batch_cursor *
+next_of_boot(struct boot_reader *boot)
 {
-    struct cursor *cursor = lane_next(lane);
+    struct batch_cursor *cursor = boot_reader_next(boot);
     if (cursor && cursor->other_clock) {
-        bool late = cursor->at->time < lane->now;
+        bool late = cursor->at->time < boot->now;
         if (!late)
-            cursor->at->event.info.ts = lane->ts = time_max(cursor->at->event.info.ts, lane->ts);
+            cursor->at->event.info.ts = boot->ts = time_max(cursor->at->event.info.ts, boot->ts);
     }
     return cursor;
 }
 
-static void queue_lanes(struct tbus_reader *reader)
+static void queue_boots(struct tbus_reader *reader)
 {
-    for (size_t i = 0; i < reader->inventory.lanes.count; i++) {
-        struct lane *lane = reader->inventory.lanes.items[i];
-        heap_push(&reader->others, (struct heap_entry){lane->start - TIME_SLACK, lane->rank, lane});
+    for (size_t i = 0; i < reader->inventory.boots.count; i++) {
+        struct boot_reader *boot = reader->inventory.boots.items[i];
+        heap_push(&reader->others, (struct heap_entry){boot->start - TIME_SLACK, boot->rank, boot});
     }
 }
 
@@ -76,47 +77,47 @@ static void start(struct tbus_reader *reader)
     if (reader->reading.wants_open_spans)
         look_back(&reader->inventory);
     inventory_hand_over(&reader->inventory);
-    queue_lanes(reader);
+    queue_boots(reader);
 }
 
-/* Finds more to read once every lane has run dry. */
+/* Finds more to read once every boot has run dry. */
 static bool replenish(struct tbus_reader *reader)
 {
     if (!reader->started) {
         start(reader);
     } else if (!reader->reading.follow) {
-        for (size_t i = 0; i < reader->inventory.lanes.count; i++)
-            lane_end_threads(reader->inventory.lanes.items[i]);
+        for (size_t i = 0; i < reader->inventory.boots.count; i++)
+            boot_reader_end_threads(reader->inventory.boots.items[i]);
         return false;
     } else if (follower_look(&reader->follower, &reader->inventory)) {
-        queue_lanes(reader);
+        queue_boots(reader);
     } else {
         return false;
     }
     return true;
 }
 
-static void queue_head(struct tbus_reader *reader, struct lane *lane)
+static void queue_head(struct tbus_reader *reader, struct boot_reader *boot)
 {
-    if (lane->head)
+    if (boot->head)
         heap_push(&reader->others,
-                  (struct heap_entry){lane->head->at->event.info.ts, lane->rank, lane});
+                  (struct heap_entry){boot->head->at->event.info.ts, boot->rank, boot});
 }
 
-static __attribute__((noinline)) struct cursor *change_lane(struct tbus_reader *reader)
+static __attribute__((noinline)) struct batch_cursor *change_boot(struct tbus_reader *reader)
 {
-    if (reader->lane)
-        queue_head(reader, reader->lane);
+    if (reader->boot)
+        queue_head(reader, reader->boot);
     for (;;) {
-        struct lane *lane = reader->lane = heap_pop(&reader->others);
-        if (!lane && !replenish(reader))
+        struct boot_reader *boot = reader->boot = heap_pop(&reader->others);
+        if (!boot && !replenish(reader))
             return NULL;
-        if (lane && lane->head) {
-            reader->rival = heap_top_key(&reader->others);
-            return lane->head;
+        if (boot && boot->head) {
+            reader->others_start = heap_top_key(&reader->others);
+            return boot->head;
         }
-        if (lane && next_of_lane(lane))
-            queue_head(reader, lane);
+        if (boot && next_of_boot(boot))
+            queue_head(reader, boot);
     }
 }
 
@@ -127,7 +128,8 @@ static bool overlaps_window(const struct tbus_reader *reader, const struct tbus_
                reader->reading.window_from;
 }
 
-static bool loss_overlaps_window(const struct tbus_reader *reader, const struct cursor *cursor)
+static bool loss_overlaps_window(const struct tbus_reader *reader,
+                                 const struct batch_cursor *cursor)
 {
     const struct tbus_event *loss = &cursor->at->event.info;
     return cursor->loss_end >= reader->reading.window_from &&
@@ -136,7 +138,7 @@ static bool loss_overlaps_window(const struct tbus_reader *reader, const struct 
 }
 
 /* Whether the caller wants this event, though it lies outside the window. */
-static bool is_wanted_outside(const struct tbus_reader *reader, struct cursor *cursor)
+static bool is_wanted_outside(const struct tbus_reader *reader, struct batch_cursor *cursor)
 {
     const struct tbus_event *event = &cursor->at->event.info;
     if (event->ts > reader->reading.window_to) {
@@ -144,7 +146,7 @@ static bool is_wanted_outside(const struct tbus_reader *reader, struct cursor *c
         return reader->reading.wants_open_spans && overlaps_window(reader, event);
     }
     if (cursor->found->recalled)
-        return cursor_is_at_open_begin(cursor);
+        return batch_cursor_is_at_open_begin(cursor);
     return reader->reading.wants_open_spans &&
            (site_bears_on_open_spans(timeline_site(event), event->ts >= reader->reading.from) ||
             cursor->at->event.lost_ends || cursor->at->event.lost_begins);
@@ -152,11 +154,11 @@ static bool is_wanted_outside(const struct tbus_reader *reader, struct cursor *c
 
 static __attribute__((noinline)) const struct tbus_event *next_in_merge(struct tbus_reader *reader)
 {
-    reader->alone_until = INT64_MIN;
+    reader->head_until = INT64_MIN;
     for (;;) {
-        struct cursor *cursor = reader->lane ? next_of_lane(reader->lane) : NULL;
-        if (__builtin_expect(!cursor || cursor->at->event.info.ts >= reader->rival, 0)) {
-            cursor = change_lane(reader);
+        struct batch_cursor *cursor = reader->boot ? next_of_boot(reader->boot) : NULL;
+        if (__builtin_expect(!cursor || cursor->at->event.info.ts >= reader->others_start, 0)) {
+            cursor = change_boot(reader);
             if (!cursor)
                 return NULL;
         }
@@ -171,10 +173,11 @@ static __attribute__((noinline)) const struct tbus_event *next_in_merge(struct t
                                         event->ts <= reader->reading.window_to,
                                     1)) {
             timeline_count(&reader->reading.totals, event);
-            if (reader->lane->alone_until != INT64_MIN && !cursor->other_clock) {
-                reader->alone = cursor;
-                reader->alone_until = time_min(reader->lane->alone_until,
-                                               time_min(reader->rival, reader->reading.window_to));
+            if (reader->boot->head_until != INT64_MIN && !cursor->other_clock) {
+                reader->head = cursor;
+                reader->head_until =
+                    time_min(reader->boot->head_until,
+                             time_min(reader->others_start, reader->reading.window_to));
             }
         } else if (!is_wanted_outside(reader, cursor)) {
             continue;
@@ -186,22 +189,22 @@ static __attribute__((noinline)) const struct tbus_event *next_in_merge(struct t
 
 const struct tbus_event *tbus_reader_next(struct tbus_reader *reader)
 {
-    if (reader->alone_until == INT64_MIN || reader->alone->at[1].time >= reader->alone_until)
+    if (reader->head_until == INT64_MIN || reader->head->at[1].time >= reader->head_until)
         return next_in_merge(reader);
-    const struct tbus_event *event = &(++reader->alone->at)->event.info;
+    const struct tbus_event *event = &(++reader->head->at)->event.info;
     reader->reading.totals.events += timeline_site(event)->counted;
     return event;
 }
 
 void timeline_skip_run(struct tbus_reader *reader)
 {
-    if (reader->alone_until == INT64_MIN)
+    if (reader->head_until == INT64_MIN)
         return;
-    struct decoded *at = reader->alone->at;
+    struct decoded *at = reader->head->at;
     uint64_t events = 0;
-    while (at[1].time < reader->alone_until)
+    while (at[1].time < reader->head_until)
         events += timeline_site(&(++at)->event.info)->counted;
-    reader->alone->at = at;
+    reader->head->at = at;
     reader->reading.totals.events += events;
 }
 
@@ -281,16 +284,16 @@ void timeline_annotate(struct tbus_reader *reader, const struct timeline_process
 
 struct timeline_stored timeline_stored(const struct tbus_reader *reader)
 {
-    const struct cursor *cursor = reader->lane->head;
+    const struct batch_cursor *cursor = reader->boot->head;
     const struct batch *batch = &cursor->found->batch;
     struct timeline_stored stored = {&cursor->at->event,
                                      batch,
                                      &cursor->found->catalog->clock,
-                                     reader->lane->end,
+                                     reader->boot->end,
                                      cursor->at->time,
                                      batch->from.written};
     if (!batch->loss) {
-        stored.written = batch->to.written - cursor_left(cursor) - 1;
+        stored.written = batch->to.written - batch_cursor_left(cursor) - 1;
         stored.shape = cursor->at->shape;
     }
     return stored;
@@ -298,7 +301,7 @@ struct timeline_stored timeline_stored(const struct tbus_reader *reader)
 
 const struct timeline_site *timeline_stored_site(const struct tbus_reader *reader)
 {
-    const struct cursor *cursor = reader->lane->head;
+    const struct batch_cursor *cursor = reader->boot->head;
     return map_get(&cursor->found->catalog->sites, cursor->found->batch.source,
                    cursor->at->shape & TBUS_SHAPE_SITE_MASK);
 }

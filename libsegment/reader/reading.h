@@ -54,7 +54,7 @@ static inline int64_t time_bounded(int64_t time)
     return time_max(time_min(time, TIME_LIMIT), -TIME_LIMIT);
 }
 
-/* A stretch of time; it is empty if first > last. */
+/* A length of time; it is empty if first > last. */
 struct period {
     int64_t first, last;
 };

@@ -7,7 +7,7 @@ enum {
     READ_AHEAD = 128 << 10,
     SECTOR = 512,
     /* False frames can claim a megabyte every few bytes. These keep the search linear. */
-    MAX_DEBT = 8 * BLOCK_MAX_SIZE,
+    MAX_WASTED = 8 * BLOCK_MAX_SIZE,
     ALLOWANCE_PER_BYTE = 8,
 };
 
@@ -72,7 +72,7 @@ bool scanner_take(struct scanner *scanner, struct block *block)
     if (!data)
         return false;
     if (!block_check(data, size, block)) {
-        scanner->debt += size;
+        scanner->wasted += size;
         return false;
     }
     scanner->block_offset = scanner->at;
@@ -98,13 +98,13 @@ static void skip_ahead(struct scanner *scanner)
     scanner->at += found ? (size_t)(found - data) : size;
 
     uint64_t allowance = (scanner->at - start) * ALLOWANCE_PER_BYTE;
-    scanner->debt -= allowance < scanner->debt ? allowance : scanner->debt;
+    scanner->wasted -= allowance < scanner->wasted ? allowance : scanner->wasted;
 }
 
 static bool search(struct scanner *scanner, struct block *block)
 {
     while (scanner->at < scanner->end && !(scanner->growing && is_unwritten(scanner))) {
-        if (scanner->debt < MAX_DEBT && scanner_take(scanner, block))
+        if (scanner->wasted < MAX_WASTED && scanner_take(scanner, block))
             return true;
         scanner->gap_blocks += scanner->at == scanner->gap_offset || claimed_size(scanner);
         if (scanner->at < scanner->end)

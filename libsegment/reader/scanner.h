@@ -19,7 +19,7 @@ struct scanner {
 
     uint64_t window_offset;
     size_t window_size;
-    uint64_t debt; /* bytes hashed in vain, less an allowance for the bytes passed */
+    uint64_t wasted; /* bytes hashed in vain, less an allowance for the bytes passed */
 };
 
 /* The next sound block. False at the end, where `gap_blocks` tells of a damaged tail. */

@@ -251,14 +251,14 @@ static void the_tournament_and_the_heap_agree(void **state)
         bool growing = i / 1000 % 2 == 0;
         if (heap.count == 0 || next_random(&seed) % 4 < (growing ? 3 : 1)) {
             int64_t time = (latest < -100 ? -100 : latest) + (int64_t)(next_random(&seed) % 9);
-            tournament_add(&tournament, (void *)i, time, i << TOURNAMENT_SEAT_BITS);
+            tournament_add(&tournament, (void *)i, time, i << TOURNAMENT_LEAF_BITS);
             heap_push(&heap, (struct heap_entry){time, i, (void *)i});
             continue;
         }
         assert_true(heap_top_key(&heap) >= latest);
         latest = heap_top_key(&heap);
-        assert_int_equal(tournament.scores[1].time, latest);
-        assert_ptr_equal(tournament.players[score_seat(tournament.scores[1])], heap_pop(&heap));
+        assert_int_equal(tournament.keys[1].time, latest);
+        assert_ptr_equal(tournament.items[key_leaf(tournament.keys[1])], heap_pop(&heap));
         if (heap.count > 0)
             assert_int_equal(tournament_runner_up(&tournament), heap_top_key(&heap));
         tournament_remove_winner(&tournament);

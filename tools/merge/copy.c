@@ -5,7 +5,7 @@
 #include "common/heap.h"
 #include "libsegment/pack.h"
 
-struct boot {
+struct boot_copy {
     struct merge_file file;
     struct map streams;
     struct merge_batch recent; /* only its time, with which to date the end of a thread */
@@ -16,7 +16,7 @@ struct stream_copy {
     struct merge_batch out;
     struct packer *packer; /* while a batch is open */
     struct copier *copier;
-    struct boot *boot;
+    struct boot_copy *boot;
     const struct timeline_thread *thread;
     uint64_t source;    /* in the input */
     uint64_t input_end; /* of the input's batch that the open one copies */
@@ -246,7 +246,7 @@ static struct stream_copy *find_stream(struct copier *copier,
         stream->out.batch.stream == batch->stream)
         return stream;
 
-    struct boot *boot = map_get(&copier->boots, (uintptr_t)process->origin, 0);
+    struct boot_copy *boot = map_get(&copier->boots, (uintptr_t)process->origin, 0);
     if (!boot) {
         boot = xcalloc(1, sizeof *boot);
         map_put(&copier->boots, (uintptr_t)process->origin, 0, boot);
@@ -276,7 +276,7 @@ static void meet_deadlines(struct copier *copier, int64_t now)
             close_batch(stream);
     }
     while (heap_top_key(&copier->boot_deadlines) < now) {
-        struct boot *boot = heap_pop(&copier->boot_deadlines);
+        struct boot_copy *boot = heap_pop(&copier->boot_deadlines);
         map_for_each (entry, &boot->streams)
             close_batch(entry->value);
         merge_file_seal(&boot->file, copier->folder);
@@ -287,7 +287,7 @@ static void meet_deadlines(struct copier *copier, int64_t now)
 static void finish(struct copier *copier)
 {
     map_for_each (entry, &copier->boots) {
-        struct boot *boot = entry->value;
+        struct boot_copy *boot = entry->value;
         merge_file_seal(&boot->file, copier->folder);
         map_for_each (stream, &boot->streams) {
             free_definitions(&((struct stream_copy *)stream->value)->out);

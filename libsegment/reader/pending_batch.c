@@ -1,11 +1,11 @@
-#include "libsegment/reader/found.h"
+#include "libsegment/reader/pending_batch.h"
 
 enum {
     MAX_BYTES_PENDING = 16 << 20
 };
 
-struct found_batch *found_batch_new(struct catalog *catalog, const struct batch *batch,
-                                    const struct decoder *body)
+struct pending_batch *pending_batch_new(struct catalog *catalog, const struct batch *batch,
+                                        const struct decoder *body)
 {
     struct reading *reading = catalog->segment->reading;
     size_t size = body ? (size_t)(body->end - body->at) : 0;
@@ -13,28 +13,28 @@ struct found_batch *found_batch_new(struct catalog *catalog, const struct batch 
         size = 0;
     reading->bytes_pending += size;
 
-    struct found_batch *found = xrealloc(NULL, 1, sizeof *found + size);
-    *found = (struct found_batch){
+    struct pending_batch *found = xrealloc(NULL, 1, sizeof *found + size);
+    *found = (struct pending_batch){
         .batch = *batch, .catalog = catalog_hold(catalog->segment), .kept_size = (uint32_t)size};
     if (size > 0)
         memcpy(found->kept, body->at, size);
     return found;
 }
 
-void found_batch_free(struct found_batch *found)
+void pending_batch_free(struct pending_batch *found)
 {
-    found_batch_reading(found)->bytes_pending -= found->kept_size;
+    pending_batch_reading(found)->bytes_pending -= found->kept_size;
     catalog_release(found->catalog);
     free(found);
 }
 
-void found_batch_refuse(const struct found_batch *found, const char *why)
+void pending_batch_refuse(const struct pending_batch *found, const char *why)
 {
     if (!found->catalog->segment->gone)
         segment_damage(found->catalog->segment, found->offset, 1, why);
 }
 
-static bool read_again(const struct found_batch *found, struct decoder *body)
+static bool read_again(const struct pending_batch *found, struct decoder *body)
 {
     struct scanner scanner =
         segment_scanner(found->catalog->segment, found->offset, found->offset + found->block_size);
@@ -46,9 +46,9 @@ static bool read_again(const struct found_batch *found, struct decoder *body)
     return decode_batch(body, &batch);
 }
 
-bool found_batch_body(const struct found_batch *found, uint8_t *body)
+bool pending_batch_body(const struct pending_batch *found, uint8_t *body)
 {
-    struct reading *reading = found_batch_reading(found);
+    struct reading *reading = pending_batch_reading(found);
     struct decoder stored = {found->kept, found->kept + found->kept_size};
     if (found->kept_size == 0 && !read_again(found, &stored))
         return false;

@@ -8,7 +8,7 @@
  * run that has the window in its middle. So a skipped batch does not move `place` at once. It sets
  * `skipped`, and `place` catches up with that when the next batch shows how far it may.
  */
-#include "libsegment/reader/stream.h"
+#include "libsegment/reader/stream_reader.h"
 
 static uint64_t beyond(uint64_t value, uint64_t limit)
 {
@@ -35,15 +35,15 @@ static void advance_to(struct stream_place *place, struct stream_place to)
     place->dropped += beyond(to.dropped, place->dropped);
 }
 
-struct stream *stream_new(void)
+struct stream_reader *stream_reader_new(void)
 {
-    struct stream *stream = xcalloc(1, sizeof *stream);
+    struct stream_reader *stream = xcalloc(1, sizeof *stream);
     stream->time = stream->heard = -TIME_LIMIT;
     return stream;
 }
 
 /* A loss waits for every event before its end, in case another file holds them. */
-void stream_add(struct stream *stream, struct found_batch *found, uint64_t serial)
+void stream_reader_add(struct stream_reader *stream, struct pending_batch *found, uint64_t serial)
 {
     const struct batch *batch = &found->batch;
     const uint64_t after_losses = UINT64_C(1) << 63, after_ends = UINT64_C(3) << 62;
@@ -58,25 +58,25 @@ void stream_add(struct stream *stream, struct found_batch *found, uint64_t seria
     heap_push(&stream->pending, entry);
 }
 
-void stream_end_thread(struct stream *stream, struct names *names, bool exited)
+void stream_reader_end_thread(struct stream_reader *stream, struct names *names, bool exited)
 {
     if (stream->thread)
         names_release_thread(names, stream->thread, exited);
     stream->thread = NULL;
 }
 
-static bool serves_thread_of(const struct stream *stream, const struct batch *batch)
+static bool serves_thread_of(const struct stream_reader *stream, const struct batch *batch)
 {
     return stream->thread && stream->number == batch->thread &&
            (batch->thread != 0 || stream->tid == batch->tid);
 }
 
-static void serve_thread(struct stream *stream, const struct found_batch *found)
+static void serve_thread(struct stream_reader *stream, const struct pending_batch *found)
 {
     const struct batch *batch = &found->batch;
-    struct names *names = &found_batch_reading(found)->names;
+    struct names *names = &pending_batch_reading(found)->names;
     if (!serves_thread_of(stream, batch)) {
-        stream_end_thread(stream, names, true);
+        stream_reader_end_thread(stream, names, true);
         stream->thread = names_hold_thread(names, catalog_process(found->catalog, batch->source),
                                            batch->thread, batch->tid);
         stream->number = batch->thread;
@@ -89,39 +89,40 @@ static void serve_thread(struct stream *stream, const struct found_batch *found)
         memcpy(stream->thread->name, batch->thread_name, sizeof batch->thread_name);
 }
 
-static void finish_batch(struct stream *stream, struct found_batch *found)
+static void finish_batch(struct stream_reader *stream, struct pending_batch *found)
 {
     const struct batch *batch = &found->batch;
     if (batch->flags & BATCH_LAST && !found->skipped && serves_thread_of(stream, batch) &&
         batch->to.written >= stream->place.written)
-        stream_end_thread(stream, &found_batch_reading(found)->names, true);
-    found_batch_free(found);
+        stream_reader_end_thread(stream, &pending_batch_reading(found)->names, true);
+    pending_batch_free(found);
 }
 
-static void drop_cursor(struct stream *stream)
+static void drop_cursor(struct stream_reader *stream)
 {
-    struct cursor *cursor = stream->cursor;
-    struct found_batch *found = cursor->found;
+    struct batch_cursor *cursor = stream->cursor;
+    struct pending_batch *found = cursor->found;
     if (!found->batch.loss) {
         advance_to(&stream->place,
-                   (struct stream_place){found->batch.to.written - cursor_left(cursor)});
+                   (struct stream_place){found->batch.to.written - batch_cursor_left(cursor)});
         stream->contents |= cursor->contents;
         stream->heard = cursor->time;
     }
     stream->time = cursor->time;
     stream->cursor = NULL;
-    cursor_free(cursor);
+    batch_cursor_free(cursor);
     finish_batch(stream, found);
 }
 
 /* What the stream has held or, if none of it was decoded, what the source of this batch may. */
-static unsigned contents_of(const struct stream *stream, const struct found_batch *found)
+static unsigned contents_of(const struct stream_reader *stream, const struct pending_batch *found)
 {
     return stream->contents ? stream->contents
                             : catalog_source_contents(found->catalog, found->batch.source);
 }
 
-static enum tbus_loss reason_for_gap(const struct stream *stream, const struct found_batch *next)
+static enum tbus_loss reason_for_gap(const struct stream_reader *stream,
+                                     const struct pending_batch *next)
 {
     if (next->batch.loss == TBUS_LOSS_KERNEL)
         return TBUS_LOSS_KERNEL;
@@ -132,8 +133,8 @@ static enum tbus_loss reason_for_gap(const struct stream *stream, const struct f
 }
 
 /* A loss of what lies between two places, which is due when `next` is. */
-static struct found_batch *make_loss(struct found_batch *next, enum tbus_loss reason,
-                                     struct stream_place from, struct stream_place to)
+static struct pending_batch *make_loss(struct pending_batch *next, enum tbus_loss reason,
+                                       struct stream_place from, struct stream_place to)
 {
     const struct batch *like = &next->batch;
     struct batch batch = {.source = like->source,
@@ -148,34 +149,35 @@ static struct found_batch *make_loss(struct found_batch *next, enum tbus_loss re
                           .last_ticks = batch_due_ticks(like)};
     memcpy(batch.thread_name, like->thread_name, sizeof batch.thread_name);
     advance_to(&batch.to, to);
-    struct found_batch *found = found_batch_new(next->catalog, &batch, NULL);
+    struct pending_batch *found = pending_batch_new(next->catalog, &batch, NULL);
     found->stream = next->stream;
     return found;
 }
 
 /* What to read next. */
-struct turn {
-    struct found_batch *found;
-    uint64_t news;        /* how many of its events, lost or not, are no duplicates */
+struct stream_step {
+    struct pending_batch *found;
+    uint64_t unseen;      /* how many of its events, lost or not, are no duplicates */
     struct period bounds; /* of a loss: when it can have happened, on CLOCK_MONOTONIC */
 };
 
-static struct turn loss_turn(struct stream *stream, struct found_batch *loss)
+static struct stream_step loss_step(struct stream_reader *stream, struct pending_batch *loss)
 {
     int64_t earliest =
         stream->heard > -TIME_LIMIT ? stream->heard : loss->catalog->segment->boot_start;
-    struct turn turn = {loss, distance(loss->batch.from, loss->batch.to),
-                        catalog_loss_period(loss->catalog, &loss->batch, earliest)};
-    if (turn.news > 0)
-        stream->heard = time_max(stream->heard, turn.bounds.last);
-    return turn;
+    struct stream_step step = {loss, distance(loss->batch.from, loss->batch.to),
+                               catalog_loss_period(loss->catalog, &loss->batch, earliest)};
+    if (step.unseen > 0)
+        stream->heard = time_max(stream->heard, step.bounds.last);
+    return step;
 }
 
 /*
  * Counts what a batch holds from before the place where reading began. For a loss that is usual: a
  * second folder has events from its middle. Events come so late only if their ticks are wrong.
  */
-static bool take_early_part(struct stream *stream, struct found_batch *found, struct turn *turn)
+static bool take_early_part(struct stream_reader *stream, struct pending_batch *found,
+                            struct stream_step *step)
 {
     const struct batch *batch = &found->batch;
     struct stream_place first = stream->first;
@@ -185,19 +187,19 @@ static bool take_early_part(struct stream *stream, struct found_batch *found, st
     if (distance(from, first) == 0)
         return false;
     stream->first = from;
-    struct found_batch *loss =
+    struct pending_batch *loss =
         make_loss(found, batch->loss ? batch->loss : reason_for_gap(stream, found), from, first);
     if (batch->loss)
         loss->batch.first_ticks = batch->first_ticks;
     struct period bounds =
         catalog_loss_period(loss->catalog, &loss->batch, loss->catalog->segment->boot_start);
     bounds.last = time_max(bounds.first, time_min(bounds.last, stream->first_time));
-    *turn = (struct turn){loss, distance(from, first), bounds};
+    *step = (struct stream_step){loss, distance(from, first), bounds};
     return true;
 }
 
 /* Passes the skipped events that come before this batch. */
-static void catch_up(struct stream *stream, const struct found_batch *found)
+static void catch_up(struct stream_reader *stream, const struct pending_batch *found)
 {
     /* Nothing was skipped between two batches of the time to decode: a gap there is damage. */
     if (stream->decoding && !found->outside)
@@ -214,43 +216,43 @@ static void catch_up(struct stream *stream, const struct found_batch *found)
         stream->thread->outlives_window = true;
 }
 
-static struct turn take_recalled(struct stream *stream)
+static struct stream_step take_recalled(struct stream_reader *stream)
 {
-    struct found_batch *found = heap_pop(&stream->pending);
+    struct pending_batch *found = heap_pop(&stream->pending);
     uint64_t count = found->batch.to.written - found->batch.from.written;
-    return (struct turn){found, stream->decoding ? 0 : count};
+    return (struct stream_step){found, stream->decoding ? 0 : count};
 }
 
-static struct turn take_loss(struct stream *stream)
+static struct stream_step take_loss(struct stream_reader *stream)
 {
-    struct found_batch *found = heap_pop(&stream->pending);
+    struct pending_batch *found = heap_pop(&stream->pending);
     struct batch *batch = &found->batch;
     if (distance(batch->from, stream->place) > 0)
         batch->first_ticks = batch->last_ticks; /* its start was not lost after all */
     batch->from = stream->place;
     advance_to(&stream->place, batch->to);
     batch->to = stream->place;
-    return loss_turn(stream, found);
+    return loss_step(stream, found);
 }
 
-static struct turn take_events(struct stream *stream)
+static struct stream_step take_events(struct stream_reader *stream)
 {
-    struct found_batch *found = heap_pop(&stream->pending);
+    struct pending_batch *found = heap_pop(&stream->pending);
     uint64_t end = found->batch.to.written;
     if (!found->skipped) {
         stream->decoding |= !found->outside;
-        return (struct turn){found, beyond(end, stream->place.written)};
+        return (struct stream_step){found, beyond(end, stream->place.written)};
     }
     if (end > stream->skipped.written) {
         stream->skipped.written = end;
         stream->skipped.time = catalog_batch_period(found->catalog, &found->batch).last;
     }
-    return (struct turn){found};
+    return (struct stream_step){found};
 }
 
-static struct turn take_next(struct stream *stream)
+static struct stream_step take_next(struct stream_reader *stream)
 {
-    struct found_batch *found = heap_top(&stream->pending);
+    struct pending_batch *found = heap_top(&stream->pending);
     struct stream_place from = found->batch.from;
     if (found->recalled)
         return take_recalled(stream);
@@ -261,94 +263,96 @@ static struct turn take_next(struct stream *stream)
     }
     catch_up(stream, found);
 
-    struct turn turn;
+    struct stream_step step;
     if (distance(stream->place, from) > 0) {
         struct stream_place before = stream->place;
         advance_to(&stream->place, from);
         /* tracebus's own notices are not events of programs, so none is lost with them. */
         if (contents_of(stream, found) != CONTENT_NOTICES)
-            return loss_turn(stream, make_loss(found, reason_for_gap(stream, found), before, from));
+            return loss_step(stream, make_loss(found, reason_for_gap(stream, found), before, from));
     }
-    if (take_early_part(stream, found, &turn))
-        return turn;
+    if (take_early_part(stream, found, &step))
+        return step;
     return found->batch.loss ? take_loss(stream) : take_events(stream);
 }
 
-/* Moves a new cursor to the first of the last `news` events of its batch. */
-static bool seek(struct cursor *cursor, const struct turn *turn)
+/* Moves a new cursor to the first of the last `unseen` events of its batch. */
+static bool seek(struct batch_cursor *cursor, const struct stream_step *step)
 {
     const struct batch *batch = &cursor->found->batch;
     if (batch->loss) {
-        cursor_set_loss(cursor, batch->loss == TBUS_LOSS_CORRUPT ? TBUS_COUNT_UNKNOWN : turn->news,
-                        turn->bounds);
+        batch_cursor_set_loss(cursor,
+                              batch->loss == TBUS_LOSS_CORRUPT ? TBUS_COUNT_UNKNOWN : step->unseen,
+                              step->bounds);
         return true;
     }
-    bool whole = cursor_left(cursor) == turn->news;
-    while (cursor_left(cursor) >= turn->news)
-        if (!cursor_advance(cursor))
+    bool whole = batch_cursor_left(cursor) == step->unseen;
+    while (batch_cursor_left(cursor) >= step->unseen)
+        if (!batch_cursor_advance(cursor))
             return false;
     if (whole && !cursor->found->recalled)
-        cursor_set_prelude(cursor);
+        batch_cursor_set_prelude(cursor);
     return true;
 }
 
-static bool is_wanted(const struct turn *turn)
+static bool is_wanted(const struct stream_step *step)
 {
-    struct catalog *catalog = turn->found->catalog;
-    const struct batch *batch = &turn->found->batch;
+    struct catalog *catalog = step->found->catalog;
+    const struct batch *batch = &step->found->batch;
     const struct timeline_selection *selection = &catalog->segment->reading->selection;
     if (batch->loss &&
-        !segment_wants(catalog->segment, catalog_reader_period(catalog, turn->bounds)))
+        !segment_wants(catalog->segment, catalog_reader_period(catalog, step->bounds)))
         return false;
     return !selection->thread ||
            selection->thread(selection->context, &catalog_process(catalog, batch->source)->process,
                              batch->tid);
 }
 
-static void pass_over(struct stream *stream, const struct turn *turn)
+static void pass_over(struct stream_reader *stream, const struct stream_step *step)
 {
-    const struct found_batch *found = turn->found;
+    const struct pending_batch *found = step->found;
     if (found->batch.loss)
         return;
     stream->heard =
         time_max(stream->heard, catalog_batch_period(found->catalog, &found->batch).last);
     advance_to(&stream->place, (struct stream_place){found->batch.to.written});
-    stream_end_thread(stream, &found_batch_reading(found)->names, true);
+    stream_reader_end_thread(stream, &pending_batch_reading(found)->names, true);
 }
 
-struct cursor *stream_continue(struct stream *stream, int64_t floor, int64_t steady_offset)
+struct batch_cursor *stream_reader_continue(struct stream_reader *stream, int64_t floor,
+                                            int64_t steady_offset)
 {
     for (;;) {
         if (stream->cursor)
             drop_cursor(stream);
-        const struct found_batch *next = heap_top(&stream->pending);
+        const struct pending_batch *next = heap_top(&stream->pending);
         if (!next || !next->due)
             return NULL;
 
-        struct turn turn = take_next(stream);
-        if (turn.news > 0 && !is_wanted(&turn)) {
-            pass_over(stream, &turn);
-        } else if (turn.news > 0) {
-            const struct batch *batch = &turn.found->batch;
-            bool whole = turn.news == batch->to.written - batch->from.written;
-            serve_thread(stream, turn.found);
-            stream->cursor = cursor_new(turn.found, stream->thread, whole,
-                                        time_max(floor, stream->time), steady_offset);
+        struct stream_step step = take_next(stream);
+        if (step.unseen > 0 && !is_wanted(&step)) {
+            pass_over(stream, &step);
+        } else if (step.unseen > 0) {
+            const struct batch *batch = &step.found->batch;
+            bool whole = step.unseen == batch->to.written - batch->from.written;
+            serve_thread(stream, step.found);
+            stream->cursor = batch_cursor_new(step.found, stream->thread, whole,
+                                              time_max(floor, stream->time), steady_offset);
         }
         if (!stream->cursor)
-            finish_batch(stream, turn.found);
-        else if (seek(stream->cursor, &turn))
+            finish_batch(stream, step.found);
+        else if (seek(stream->cursor, &step))
             return stream->cursor;
     }
 }
 
-void stream_free(struct stream *stream, struct names *names)
+void stream_reader_free(struct stream_reader *stream, struct names *names)
 {
     if (stream->cursor)
         drop_cursor(stream);
     for (size_t i = 0; i < stream->pending.count; i++)
-        found_batch_free(stream->pending.items[i].item);
-    stream_end_thread(stream, names, false);
+        pending_batch_free(stream->pending.items[i].item);
+    stream_reader_end_thread(stream, names, false);
     free(stream->pending.items);
     free(stream);
 }

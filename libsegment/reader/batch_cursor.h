@@ -1,8 +1,8 @@
 /* Turns one batch into events: unpacked, named and dated, a few at a time for speed. */
-#ifndef LIBSEGMENT_READER_CURSOR_H
-#define LIBSEGMENT_READER_CURSOR_H
+#ifndef LIBSEGMENT_READER_BATCH_CURSOR_H
+#define LIBSEGMENT_READER_BATCH_CURSOR_H
 
-#include "libsegment/reader/found.h"
+#include "libsegment/reader/pending_batch.h"
 #include "libsegment/unpack.h"
 #include "libsegment/unpack_rows.h"
 
@@ -30,7 +30,7 @@ struct decoded {
 /* The time of the entry after the last that has been decoded. */
 #define DECODED_END INT64_MAX
 
-struct cursor {
+struct batch_cursor {
     struct decoded *at; /* the current event, within `ahead` */
     struct decoded *ahead;
     struct decoded *end;
@@ -41,7 +41,7 @@ struct cursor {
     bool other_clock;  /* the reader's is not CLOCK_MONOTONIC */
     unsigned contents; /* of the sites met so far */
 
-    struct found_batch *found;
+    struct pending_batch *found;
     const struct tbus_thread *thread;
     enum cursor_zone zone;
     uint32_t next_in_group;
@@ -57,7 +57,7 @@ struct cursor {
     uint64_t tie;
     size_t size;
 
-    ARRAY(uint32_t) open; /* of a recalled batch: cursor_left() at each of its open begins */
+    ARRAY(uint32_t) open; /* of a recalled batch: batch_cursor_left() at each of its open begins */
     size_t open_passed;
 };
 
@@ -66,33 +66,34 @@ struct cursor {
  * be earlier than `floor`. The batch stays the caller's, and must outlive it. It is `whole` if none
  * of its events is a duplicate.
  */
-struct cursor *cursor_new(struct found_batch *found, const struct known_thread *thread, bool whole,
-                          int64_t floor, int64_t steady_offset);
-void cursor_free(struct cursor *cursor);
+struct batch_cursor *batch_cursor_new(struct pending_batch *found,
+                                      const struct known_thread *thread, bool whole, int64_t floor,
+                                      int64_t steady_offset);
+void batch_cursor_free(struct batch_cursor *cursor);
 
 /* Adds to the batch's first event, which must be the current one, what came just before it. */
-void cursor_set_prelude(struct cursor *cursor);
+void batch_cursor_set_prelude(struct batch_cursor *cursor);
 
 /* Makes the event of a batch that is a loss. `bounds` are on CLOCK_MONOTONIC. */
-void cursor_set_loss(struct cursor *cursor, uint64_t count, struct period bounds);
+void batch_cursor_set_loss(struct batch_cursor *cursor, uint64_t count, struct period bounds);
 
 /* Whether the event of a recalled batch is one of its open begins. Ask for each event in turn. */
-bool cursor_is_at_open_begin(struct cursor *cursor);
+bool batch_cursor_is_at_open_begin(struct batch_cursor *cursor);
 
-/* The slow part of cursor_advance(). */
-bool cursor_refill(struct cursor *cursor);
+/* The slow part of batch_cursor_advance(). */
+bool batch_cursor_refill(struct batch_cursor *cursor);
 
 /* Moves to the next event. False at the end of the batch, or where it is malformed. */
-static inline bool cursor_advance(struct cursor *cursor)
+static inline bool batch_cursor_advance(struct batch_cursor *cursor)
 {
     if (__builtin_expect(cursor->at[1].time == DECODED_END, 0))
-        return cursor_refill(cursor);
+        return batch_cursor_refill(cursor);
     cursor->at++;
     return true;
 }
 
 /* The batch's events after the current one. */
-static inline uint64_t cursor_left(const struct cursor *cursor)
+static inline uint64_t batch_cursor_left(const struct batch_cursor *cursor)
 {
     return cursor->undecoded + (uint64_t)(cursor->end - cursor->at - 1);
 }

@@ -1,13 +1,13 @@
 /* A batch that has been found in a file, and waits for its time. */
-#ifndef LIBSEGMENT_READER_FOUND_H
-#define LIBSEGMENT_READER_FOUND_H
+#ifndef LIBSEGMENT_READER_PENDING_BATCH_H
+#define LIBSEGMENT_READER_PENDING_BATCH_H
 
 #include "libsegment/reader/catalog.h"
 
-struct found_batch {
+struct pending_batch {
     struct batch batch;
     struct catalog *catalog; /* held */
-    struct stream *stream;
+    struct stream_reader *stream;
     bool due;     /* the merge has reached its start */
     bool outside; /* it does not lie wholly within the time to decode */
     bool skipped; /* only its place and its time matter */
@@ -20,17 +20,17 @@ struct found_batch {
 };
 
 /* Keeps the body if memory allows, so that it need not be read again. `body` may be NULL. */
-struct found_batch *found_batch_new(struct catalog *catalog, const struct batch *batch,
-                                    const struct decoder *body);
-void found_batch_free(struct found_batch *found);
+struct pending_batch *pending_batch_new(struct catalog *catalog, const struct batch *batch,
+                                        const struct decoder *body);
+void pending_batch_free(struct pending_batch *found);
 
 /* Writes its `body_size` bytes, uncompressed. False if they cannot be had. */
-bool found_batch_body(const struct found_batch *found, uint8_t *body);
+bool pending_batch_body(const struct pending_batch *found, uint8_t *body);
 
 /* Counts it as damaged. */
-void found_batch_refuse(const struct found_batch *found, const char *why);
+void pending_batch_refuse(const struct pending_batch *found, const char *why);
 
-static inline struct reading *found_batch_reading(const struct found_batch *found)
+static inline struct reading *pending_batch_reading(const struct pending_batch *found)
 {
     return found->catalog->segment->reading;
 }

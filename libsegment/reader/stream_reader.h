@@ -1,13 +1,13 @@
 /* Puts one stream's batches in order, drops what has been seen, and reports what is missing. */
-#ifndef LIBSEGMENT_READER_STREAM_H
-#define LIBSEGMENT_READER_STREAM_H
+#ifndef LIBSEGMENT_READER_STREAM_READER_H
+#define LIBSEGMENT_READER_STREAM_READER_H
 
 #include "common/heap.h"
-#include "libsegment/reader/cursor.h"
+#include "libsegment/reader/batch_cursor.h"
 
-struct stream {
+struct stream_reader {
     struct heap pending; /* found batches, by their place */
-    struct cursor *cursor;
+    struct batch_cursor *cursor;
     struct known_thread *thread;
     uint32_t number, tid;      /* as its batches name that thread */
     struct stream_place place; /* all before it has been read, or counted lost */
@@ -24,18 +24,19 @@ struct stream {
     bool decoding; /* it has reached the time to decode */
 };
 
-struct stream *stream_new(void);
+struct stream_reader *stream_reader_new(void);
 
 /* Takes the batch over. `serial` orders batches that have the same place. */
-void stream_add(struct stream *stream, struct found_batch *found, uint64_t serial);
+void stream_reader_add(struct stream_reader *stream, struct pending_batch *found, uint64_t serial);
 
 /*
  * Lets go of the stream's cursor, if any, and returns one at its next event. NULL if the next
  * batch is not due. No event will be earlier than `floor`.
  */
-struct cursor *stream_continue(struct stream *stream, int64_t floor, int64_t steady_offset);
+struct batch_cursor *stream_reader_continue(struct stream_reader *stream, int64_t floor,
+                                            int64_t steady_offset);
 
-void stream_end_thread(struct stream *stream, struct names *names, bool exited);
-void stream_free(struct stream *stream, struct names *names);
+void stream_reader_end_thread(struct stream_reader *stream, struct names *names, bool exited);
+void stream_reader_free(struct stream_reader *stream, struct names *names);
 
 #endif
