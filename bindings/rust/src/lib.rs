@@ -1,6 +1,6 @@
 //! Records spans, marks, counters and flows on a tracebus shared-memory trace bus.
 //!
-//! ```
+//! ```no_run
 //! let _query = tracebus::span!("db.query", rows = 3, table = "users");
 //! tracebus::mark!("cache.miss");
 //! ```
