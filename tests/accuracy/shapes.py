@@ -207,14 +207,14 @@ class Call(Step):
         cell = program.plan.cell()
         if not self.service.is_loop:
             for callee in callees:
-                callee.script.add('post', cell)
+                program.reply(callee).add('post', cell)
                 walk.script.add('wait', cell, timeout)
             return
         continuation = program.plan.script()
         continuation.add('gate', cell, len(callees))
         for callee in callees:
             program.block(self, callee, self.service)
-            callee.script.send(self.service, continuation)
+            program.reply(callee).send(self.service, continuation)
         if timeout:
             walk.script.add('after', timeout, continuation.number)
         walk.suspend(continuation)
@@ -280,6 +280,7 @@ class Program:
         self.impatient = random.choice([s for s in self.above if self.may_time_out(s)]) \
             if self.plant == 'timeout' else None
         self.choose_bystanders()
+        self.relay = self.plan.service('blocking', traced=False) if random.random() < 0.25 else None
         self.write_requests()
         self.truth = self.tell_truth()
 
@@ -422,6 +423,14 @@ class Program:
                 job.script.add(self.random.choice(['sleep', 'sleep', 'compute']), self.stall)
             walk.script.send(service, job.script)
 
+    def reply(self, callee):
+        """The script that delivers an answer: in some programs, that of a thread for I/O."""
+        if not self.relay:
+            return callee.script
+        script = self.plan.script()
+        callee.script.send(self.relay, script)
+        return script
+
     def write_requests(self):
         """Each client sends its next request when it has the answer to the last."""
         count = ROUNDS * self.clients
@@ -464,7 +473,8 @@ class Program:
             truth.planted_with_kernel = {self.hog.name}
         truth.innocent = everything - chain - self.bystanders
         path = ' > '.join(self.describe(step) for step in (*self.above, self.culprit))
-        truth.story = f'{self.root} ({self.clients} at once) > {path}'
+        relayed = ', relayed' if self.relay else ''
+        truth.story = f'{self.root} ({self.clients} at once{relayed}) > {path}'
         return truth
 
     def describe(self, step):
