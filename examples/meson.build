@@ -1,5 +1,4 @@
 executable('hello', 'hello.c', dependencies: bus_static)
-executable('squares', 'python/squares.c', dependencies: bus_static)
 
 demo_sources = files(
   'demo/client.c',
