@@ -276,15 +276,17 @@ uint64_t tbus_emit_anyhow(struct tbus_site *site, uint32_t closing,
 /* dynamic.c: reserves room for one more entry, here and in every child. This is set-up. */
 void tbus_table_reserve(size_t payload_size);
 
-/* region.c. The last three need the process's set-up lock. */
+/* region.c. The last two need the process's set-up lock. */
 int tbus_process_attach(void);
 /* For writerd this is the death of the process, so it stores the rest and frees the memory. */
 void tbus_region_unmap(const struct tbus_presence *process);
 int tbus_region_create(struct tbus_presence *process);
 void tbus_region_grow_table(struct tbus_presence *process);
-struct tbus_lane *tbus_region_add_ring(struct tbus_presence *process);
+
+/* heap.c. This one needs the set-up lock too. */
+struct tbus_lane *tbus_heap_add_ring(struct tbus_presence *process);
 /* Set-up, but with no lock: adds to the heap's spare, as far as the bus has room. */
-void tbus_region_refill(struct tbus_presence *process, enum tbus_purpose purpose, uint64_t spare);
+void tbus_heap_add_spare(struct tbus_presence *process, enum tbus_purpose purpose, uint64_t spare);
 /* Takes spare memory with no lock and no system call. Returns its offset in the region, or 0. */
 uint64_t tbus_heap_take(struct tbus_presence *process, uint64_t size);
 /* Whether the budget lets the rings grow by this much more. */

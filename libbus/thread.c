@@ -84,7 +84,7 @@ static struct tbus_lane *take_lane(struct tbus_presence *process)
 {
     struct tbus_lane *lane = find_vacant_lane(process, true);
     if (!lane)
-        lane = tbus_region_add_ring(process);
+        lane = tbus_heap_add_ring(process);
     return lane ? lane : find_vacant_lane(process, false);
 }
 
@@ -159,13 +159,13 @@ static void leave_spare(struct tbus_presence *process, uint64_t spare_before, bo
 {
     struct tbus_setup setup;
     tbus_setup_begin(&setup, NULL);
-    tbus_region_refill(process, TBUS_FOR_GROWTH, process->spare_kept);
+    tbus_heap_add_spare(process, TBUS_FOR_GROWTH, process->spare_kept);
     if (!tbus_lease_is_held(&tbus_program.config.bus.control->writerd))
-        tbus_region_refill(process, TBUS_FOR_GROWTH,
-                           MIN(tbus_heap_demand(process->region), TBUS_DEFAULT_RING_SIZE));
+        tbus_heap_add_spare(process, TBUS_FOR_GROWTH,
+                            MIN(tbus_heap_demand(process->region), TBUS_DEFAULT_RING_SIZE));
     /* The caller of tbus_thread_open() can afford to wait, and brings what its ring may need. */
     if (asked)
-        tbus_region_refill(process, TBUS_FOR_IDLE, spare_before + TBUS_DEFAULT_RING_SIZE);
+        tbus_heap_add_spare(process, TBUS_FOR_IDLE, spare_before + TBUS_DEFAULT_RING_SIZE);
     tbus_setup_end(&setup);
 }
 
