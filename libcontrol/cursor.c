@@ -41,12 +41,12 @@ struct cursor_mark cursor_stored(const struct tbus_ring *ring)
         atomic_load(&ring->stored_ticks)};
 }
 
-void cursor_start(struct cursor *cursor, struct tbus_ring_map map, struct cursor_mark mark)
+void cursor_start(struct ring_cursor *cursor, struct tbus_ring_map map, struct cursor_mark mark)
 {
     /* Back to the sync that starts the chunk, to learn whose events and losses come next. */
     if (mark.position > 0)
         mark.position = (mark.position - 1) & ~(tbus_chunk_records(map.capacity) - 1);
-    *cursor = (struct cursor){.map = map, .at = mark};
+    *cursor = (struct ring_cursor){.map = map, .at = mark};
 }
 
 void cursor_release(struct tbus_ring *ring, struct cursor_mark mark)
@@ -64,7 +64,7 @@ void cursor_release(struct tbus_ring *ring, struct cursor_mark mark)
     }
 }
 
-void cursor_describe(const struct cursor *cursor, struct batch *batch)
+void cursor_describe(const struct ring_cursor *cursor, struct batch *batch)
 {
     *batch = (struct batch){
         .thread = cursor->sync.thread,
@@ -78,7 +78,7 @@ void cursor_describe(const struct cursor *cursor, struct batch *batch)
 }
 
 /* Whether what was just read at the position had not been overwritten by then. */
-static bool still_intact(const struct cursor *cursor)
+static bool still_intact(const struct ring_cursor *cursor)
 {
     /* Read first, check second. The partner is the release fence in reuse_oldest(). */
     atomic_thread_fence(memory_order_acquire);
@@ -87,13 +87,13 @@ static bool still_intact(const struct cursor *cursor)
 }
 
 /* Nonsense is to be expected where the producer has lapped us. */
-static enum step nonsense(const struct cursor *cursor)
+static enum step nonsense(const struct ring_cursor *cursor)
 {
     return still_intact(cursor) ? STEP_CORRUPT : STEP_AGAIN;
 }
 
-static enum step report_loss(struct cursor *cursor, struct batch *batch, struct stream_place to,
-                             uint64_t first_ticks, uint64_t last_ticks)
+static enum step report_loss(struct ring_cursor *cursor, struct batch *batch,
+                             struct stream_place to, uint64_t first_ticks, uint64_t last_ticks)
 {
     struct stream_place *place = &cursor->at.place;
     first_ticks = MAX(first_ticks, cursor->at.ticks);
@@ -112,13 +112,13 @@ static enum step report_loss(struct cursor *cursor, struct batch *batch, struct 
     return STEP_BATCH;
 }
 
-static bool is_behind(const struct cursor *cursor, struct stream_place place)
+static bool is_behind(const struct ring_cursor *cursor, struct stream_place place)
 {
     return cursor->at.place.written < place.written || cursor->at.place.dropped < place.dropped;
 }
 
 /* Reports, one to a call, the losses that a sync reveals. Then it moves past the sync. */
-static enum step read_sync(struct cursor *cursor, const struct tbus_record *record,
+static enum step read_sync(struct ring_cursor *cursor, const struct tbus_record *record,
                            struct batch *batch)
 {
     struct tbus_sync sync;
@@ -189,8 +189,8 @@ static size_t copy_events(struct buffer *copy, const struct tbus_record *start, 
     return taken;
 }
 
-static enum step read_events(struct cursor *cursor, const struct tbus_record *start, uint64_t room,
-                             struct event_sink sink, struct batch *batch)
+static enum step read_events(struct ring_cursor *cursor, const struct tbus_record *start,
+                             uint64_t room, struct event_sink sink, struct batch *batch)
 {
     cursor_describe(cursor, batch);
     size_t taken = sink.packer ? pack_events(sink.packer, start, room, batch)
@@ -208,7 +208,8 @@ static enum step read_events(struct cursor *cursor, const struct tbus_record *st
 }
 
 /* Passes an event that is in a segment already. */
-static enum step skip_event(struct cursor *cursor, const struct tbus_record *record, uint64_t room)
+static enum step skip_event(struct ring_cursor *cursor, const struct tbus_record *record,
+                            uint64_t room)
 {
     uint32_t records = pack_event_records(pack_read(&record->tag), room);
     uint64_t ticks = pack_read(&record->ticks);
@@ -221,7 +222,7 @@ static enum step skip_event(struct cursor *cursor, const struct tbus_record *rec
     return STEP_AGAIN;
 }
 
-static enum step read_records(struct cursor *cursor, uint64_t head, struct event_sink sink,
+static enum step read_records(struct ring_cursor *cursor, uint64_t head, struct event_sink sink,
                               struct batch *batch)
 {
     uint64_t position = cursor->at.position, chunk = tbus_chunk_records(cursor->map.capacity),
@@ -251,7 +252,7 @@ static enum step read_records(struct cursor *cursor, uint64_t head, struct event
     return read_events(cursor, record, room, sink, batch);
 }
 
-static enum step step(struct cursor *cursor, uint64_t until, struct event_sink sink,
+static enum step step(struct ring_cursor *cursor, uint64_t until, struct event_sink sink,
                       struct batch *batch)
 {
     struct tbus_ring *ring = cursor->map.ring;
@@ -287,7 +288,7 @@ static enum step step(struct cursor *cursor, uint64_t until, struct event_sink s
     return cursor->sync.written < cursor->at.place.written ? STEP_CORRUPT : STEP_EMPTY;
 }
 
-static enum cursor_result next(struct cursor *cursor, uint64_t until, struct event_sink sink,
+static enum cursor_result next(struct ring_cursor *cursor, uint64_t until, struct event_sink sink,
                                struct batch *batch)
 {
     /* Bounded, so that a producer that keeps lapping us cannot keep us from the other rings. */
@@ -299,19 +300,19 @@ static enum cursor_result next(struct cursor *cursor, uint64_t until, struct eve
     return CURSOR_EMPTY;
 }
 
-enum cursor_result cursor_next(struct cursor *cursor, uint64_t until, struct packer *packer,
+enum cursor_result cursor_next(struct ring_cursor *cursor, uint64_t until, struct packer *packer,
                                struct batch *batch)
 {
     return next(cursor, until, (struct event_sink){.packer = packer}, batch);
 }
 
-enum cursor_result cursor_copy_next(struct cursor *cursor, uint64_t until, struct buffer *copy,
+enum cursor_result cursor_copy_next(struct ring_cursor *cursor, uint64_t until, struct buffer *copy,
                                     struct batch *batch)
 {
     return next(cursor, until, (struct event_sink){.copy = copy}, batch);
 }
 
-void cursor_skip(struct cursor *cursor)
+void cursor_skip(struct ring_cursor *cursor)
 {
     /* Only a sync tells the counts, so the last chunk is read through. */
     uint64_t head = cursor_head(cursor);

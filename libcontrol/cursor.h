@@ -18,7 +18,7 @@ struct cursor_mark {
     uint64_t ticks;            /* of the last thing read; 0 if unknown */
 };
 
-struct cursor {
+struct ring_cursor {
     struct tbus_ring_map map;
     struct cursor_mark at;
     bool synced;           /* `sync` describes the records at the position */
@@ -29,7 +29,7 @@ struct cursor {
 struct cursor_mark cursor_stored(const struct tbus_ring *ring);
 
 /* Events before the mark's place are skipped, even if they lie after its position. */
-void cursor_start(struct cursor *cursor, struct tbus_ring_map map, struct cursor_mark mark);
+void cursor_start(struct ring_cursor *cursor, struct tbus_ring_map map, struct cursor_mark mark);
 
 enum cursor_result {
     CURSOR_BATCH,
@@ -41,18 +41,18 @@ enum cursor_result {
  * Gives the next events before position `until`, packed, or the next loss. Fills in all of `batch`
  * but its source, stream and flags.
  */
-enum cursor_result cursor_next(struct cursor *cursor, uint64_t until, struct packer *packer,
+enum cursor_result cursor_next(struct ring_cursor *cursor, uint64_t until, struct packer *packer,
                                struct batch *batch);
 
 /*
  * The same, but the events are not packed: their records replace the contents of `copy`, whole and
  * checked. Of what describes a batch's body, only the ticks are set.
  */
-enum cursor_result cursor_copy_next(struct cursor *cursor, uint64_t until, struct buffer *copy,
+enum cursor_result cursor_copy_next(struct ring_cursor *cursor, uint64_t until, struct buffer *copy,
                                     struct batch *batch);
 
 /* Moves to the present, past all events and losses. */
-void cursor_skip(struct cursor *cursor);
+void cursor_skip(struct ring_cursor *cursor);
 
 /* How many records the checked event at this one takes. */
 static inline uint32_t record_length(const struct tbus_record *record)
@@ -62,7 +62,7 @@ static inline uint32_t record_length(const struct tbus_record *record)
 }
 
 /* Starts a batch that holds nothing yet, for the cursor's thread at the cursor's place. */
-void cursor_describe(const struct cursor *cursor, struct batch *batch);
+void cursor_describe(const struct ring_cursor *cursor, struct batch *batch);
 
 /* Dates the start of a loss that ends at `last_ticks`. To a reader, no length means no start. */
 static inline void batch_start_loss(struct batch *batch, uint64_t ticks)
@@ -74,7 +74,7 @@ static inline void batch_start_loss(struct batch *batch, uint64_t ticks)
 /* Lets the producer reuse what lies before the mark, and wakes it if it waits. */
 void cursor_release(struct tbus_ring *ring, struct cursor_mark mark);
 
-static inline uint64_t cursor_head(const struct cursor *cursor)
+static inline uint64_t cursor_head(const struct ring_cursor *cursor)
 {
     return atomic_load_explicit(&cursor->map.ring->head, memory_order_relaxed);
 }

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static bool read_last_name(const struct cursor *cursor, char *name)
+static bool read_last_name(const struct ring_cursor *cursor, char *name)
 {
     uint32_t thread = cursor->sync.thread;
     const struct tbus_last_name *last = &cursor->map.ring->last_names[thread % TBUS_LAST_NAMES];
@@ -36,7 +36,7 @@ static void read_current_name(const struct tbus_region *region, uint32_t tid, ch
     close(fd);
 }
 
-void thread_name_update(struct thread_name *known, const struct cursor *cursor,
+void thread_name_update(struct thread_name *known, const struct ring_cursor *cursor,
                         const struct tbus_region *region, bool alive, struct batch *batch)
 {
     const struct tbus_sync *sync = &cursor->sync;

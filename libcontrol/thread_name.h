@@ -15,7 +15,7 @@ struct thread_name {
 };
 
 /* Puts the newer name, if there is one, in a batch that the cursor has just described. */
-void thread_name_update(struct thread_name *known, const struct cursor *cursor,
+void thread_name_update(struct thread_name *known, const struct ring_cursor *cursor,
                         const struct tbus_region *region, bool alive, struct batch *batch);
 
 #endif

@@ -59,7 +59,7 @@ bool drain_store(struct drainer *drainer, struct batch *batch, struct cursor_mar
 
 static enum cursor_result next_ringless(struct stream *stream, struct batch *batch)
 {
-    struct cursor *cursor = &stream->cursor;
+    struct ring_cursor *cursor = &stream->cursor;
     struct loss_count lost = stream_loss_count(stream);
     if (lost.events == cursor->at.place.dropped)
         return CURSOR_EMPTY;

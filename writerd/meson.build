@@ -33,7 +33,7 @@ writerd_sources = files(
   'modes/flight.c',
   'modes/keep_slow.c',
   'modes/omitted.c',
-  'modes/selection.c',
+  'modes/slow_filter.c',
 )
 
 subdir('kernel')

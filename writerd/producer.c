@@ -149,7 +149,7 @@ uint32_t producer_take_trigger(const struct producer *producer)
 
 bool stream_has_news(const struct stream *stream)
 {
-    const struct cursor *cursor = &stream->cursor;
+    const struct ring_cursor *cursor = &stream->cursor;
     if (stream->ended)
         return false;
     if (stream->corrupt || (stream->owes_account && !stream->accounted) || stream->producer->dead ||
@@ -205,7 +205,7 @@ void producer_note_write(struct producer *producer, enum tbus_write write, bool 
 
 void stream_skip(struct stream *stream)
 {
-    struct cursor *cursor = &stream->cursor;
+    struct ring_cursor *cursor = &stream->cursor;
     if (cursor->map.ring)
         cursor_skip(cursor);
     else if (tally_of(stream->producer))
@@ -215,7 +215,7 @@ void stream_skip(struct stream *stream)
 
 void stream_rewind(struct stream *stream)
 {
-    struct cursor *cursor = &stream->cursor;
+    struct ring_cursor *cursor = &stream->cursor;
     if (cursor->map.ring)
         cursor_start(cursor, cursor->map, stream->stored);
     else

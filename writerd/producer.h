@@ -18,7 +18,7 @@ enum {
 struct stream {
     struct producer *producer;
     uint32_t number;
-    struct cursor cursor; /* it has no ring if the stream is only a count */
+    struct ring_cursor cursor; /* it has no ring if the stream is only a count */
     struct thread_name name;
     struct cursor_mark stored; /* as far as the last receipt */
     uint64_t head;             /* when the sweep looked, and so how far it drains */

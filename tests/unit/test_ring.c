@@ -21,7 +21,7 @@ enum {
 
 struct rig {
     struct tbus_ring *ring;
-    struct cursor cursor;
+    struct ring_cursor cursor;
     struct packer packer;
     uint64_t emitted;
     uint64_t accounted; /* read or reported lost */
@@ -169,7 +169,7 @@ static void portable_code_packs_the_same_bytes(void **state)
             emit(rig);
             TBUS_MARK("random", TBUS_U64("a", next_random(&seed) >> i % 64), TBUS_I64("b", -i));
         }
-        struct cursor twin = rig->cursor;
+        struct ring_cursor twin = rig->cursor;
         portable->portable = true;
         struct batch own, other;
         while (cursor_next(&rig->cursor, UINT64_MAX, &rig->packer, &own) == CURSOR_BATCH) {

@@ -163,7 +163,7 @@ uint64_t live_ringless(const struct live_region *region)
     return region->view.shared ? atomic_load(&region->view.shared->ringless.lost) : 0;
 }
 
-double live_fill(const struct cursor *cursor)
+double live_fill(const struct ring_cursor *cursor)
 {
     const struct tbus_ring *ring = cursor->map.ring;
     uint64_t tail = atomic_load(&ring->tail), head = cursor_head(cursor);

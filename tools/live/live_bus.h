@@ -14,7 +14,7 @@ extern const struct option_spec bus_options[];
 struct live_region {
     struct view view;
     struct source source;
-    ARRAY(struct cursor) rings; /* each starts at its ring's beginning */
+    ARRAY(struct ring_cursor) rings; /* each starts at its ring's beginning */
     bool dead, wrecked;
 };
 
@@ -45,7 +45,7 @@ const char *live_state(const struct live_region *region);
 uint64_t live_ringless(const struct live_region *region);
 
 /* The share of the ring that holds events which are in no segment, from 0 to 1. */
-double live_fill(const struct cursor *cursor);
+double live_fill(const struct ring_cursor *cursor);
 
 struct live_site {
     char *name, *file;

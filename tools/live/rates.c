@@ -55,7 +55,7 @@ static void count_records(struct site_sample *sample, const struct buffer *copy)
 }
 
 static void read_ring(struct rates *rates, struct process_count *process,
-                      const struct live_region *region, struct cursor *cursor)
+                      const struct live_region *region, struct ring_cursor *cursor)
 {
     uint64_t head = cursor_head(cursor), before = cursor->at.place.written;
     if (head - cursor->at.position > MOST_RECORDS_A_POLL)
@@ -105,7 +105,7 @@ static void poll_process(struct rates *rates, struct process_count *process,
     process->threads += region->rings.count;
     process->ended &= region->dead;
     for (size_t i = 0; i < region->rings.count; i++) {
-        struct cursor *cursor = &region->rings.items[i];
+        struct ring_cursor *cursor = &region->rings.items[i];
         if (rates->polls)
             read_ring(rates, process, region, cursor);
         else

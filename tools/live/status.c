@@ -62,7 +62,7 @@ static void read_writerd(struct status_writerd *writerd, struct tbus_control *co
     writerd->snapshots = atomic_load(&note->snapshots);
 }
 
-static void read_thread(struct status_thread *thread, const struct cursor *cursor)
+static void read_thread(struct status_thread *thread, const struct ring_cursor *cursor)
 {
     *thread = (struct status_thread){
         .number = cursor->sync.thread,
@@ -86,7 +86,7 @@ static struct status_process read_process(const struct live_region *region)
         .lost = live_ringless(region),
     };
     for (size_t i = 0; i < region->rings.count; i++) {
-        struct cursor *cursor = &region->rings.items[i];
+        struct ring_cursor *cursor = &region->rings.items[i];
         cursor_skip(cursor);
         process.events += cursor->at.place.written;
         process.lost += cursor->at.place.dropped;

@@ -89,7 +89,7 @@ static void free_unused_records(const struct producer *producer)
 {
     uintptr_t page = (uintptr_t)getpagesize();
     for (size_t i = FIRST_RING_STREAM; i < producer->streams.count; i++) {
-        const struct cursor *cursor = &producer->streams.items[i]->cursor;
+        const struct ring_cursor *cursor = &producer->streams.items[i]->cursor;
         if (!cursor->map.ring || atomic_load(&cursor->map.ring->oldest) > 0)
             continue;
         uint64_t head = cursor_head(cursor), chunk = tbus_chunk_records(cursor->map.capacity),

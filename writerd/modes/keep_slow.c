@@ -1,6 +1,6 @@
 /*
  * --keep-slow: a draining writerd whose events wait in its own memory for a moment. Each ring's
- * records are copied out in runs. The runs of all rings are merged by time into a selection, which
+ * records are copied out in runs. The runs of all rings are merged by time into a filter, which
  * decides each event. A run whose events are all decided is stored, less those that are left out.
  */
 #include <stdio.h>
@@ -45,10 +45,10 @@ struct held_run {
 struct held_stream {
     struct held_stream *next;
     struct stream *stream;
-    struct selection_thread *thread;
+    struct slow_filter_thread *thread;
     struct map sites;
     struct held_run *first, *last;
-    struct held_run *unread; /* the first that the selection has not had whole, */
+    struct held_run *unread; /* the first that the filter has not had whole, */
     size_t next_record;      /* and where it goes on */
     uint32_t last_thread;
     bool in_kept_task;
@@ -64,7 +64,7 @@ static struct keep_slow {
     size_t most_events;
     pthread_mutex_t lock; /* for the list of streams */
     struct held_stream *streams;
-    struct selection *selection;
+    struct slow_filter *slow;
     struct map names;
     struct omitted_spans omitted;
     struct time_filter filter;
@@ -78,7 +78,7 @@ static struct held_stream *hold_stream(struct stream *stream)
     struct held_stream *held = stream->held = xcalloc(1, sizeof *held);
     const struct source *source = &stream->producer->source;
     held->stream = stream;
-    held->thread = selection_open_thread(source->process, source->pid);
+    held->thread = slow_filter_open_thread(source->process, source->pid);
     pthread_mutex_lock(&state.lock);
     held->next = state.streams;
     state.streams = held;
@@ -146,7 +146,7 @@ static enum cursor_result take(struct drain_holder *holder, struct drainer *drai
     return result;
 }
 
-/* ---- Into the selection ---- */
+/* ---- Into the filter ---- */
 
 static struct watched_name *watch_of(const struct site_definition *site, uint64_t hash)
 {
@@ -201,51 +201,51 @@ static int64_t next_time(const struct held_stream *held)
                state.drainer->output->clocks->latest.at[COLUMN_MONOTONIC]);
 }
 
-static void describe(struct candidate *candidate, struct held_stream *held,
+static void describe(struct ring_event *input, struct held_stream *held,
                      const struct tbus_record *record)
 {
     const struct held_site *site = site_of(held, record->tag);
     /* Storing it is what shows the corruption. */
-    candidate->always = !site || site->kind == TBUS_KIND_TRIGGER;
+    input->always = !site || site->kind == TBUS_KIND_TRIGGER;
     if (!site)
         return;
     bool closes = record->tag & TBUS_SHAPE_CLOSE;
     const struct tbus_kind_traits *traits = tbus_kind_traits(closes ? TBUS_KIND_END : site->kind);
-    candidate->family = traits->family;
-    candidate->edge = traits->edge;
-    candidate->name = site->name;
-    candidate->watched = closes ? NULL : site->watched;
-    candidate->names_begin = closes && record->tag & TBUS_SHAPE_STRAY;
-    candidate->id = record->words[0];
+    input->family = traits->family;
+    input->edge = traits->edge;
+    input->name = site->name;
+    input->watched = closes ? NULL : site->watched;
+    input->names_begin = closes && record->tag & TBUS_SHAPE_STRAY;
+    input->id = record->words[0];
     if (traits->family == TBUS_FAMILY_NESTED && traits->edge == TBUS_EDGE_BEGIN)
-        candidate->id = record->ticks & TBUS_STAMP_MASK;
+        input->id = record->ticks & TBUS_STAMP_MASK;
     if (traits->family == TBUS_FAMILY_BACKDATED) {
         if (site->watched)
-            candidate->age =
-                candidate->time - time_of(state.drainer->output->clocks, held->stream->producer,
-                                          record->ticks - record->words[0]);
-        candidate->id = (uint64_t)nanoseconds_of(held->unread, record->words[1]);
+            input->age =
+                input->time - time_of(state.drainer->output->clocks, held->stream->producer,
+                                      record->ticks - record->words[0]);
+        input->id = (uint64_t)nanoseconds_of(held->unread, record->words[1]);
     }
 }
 
 static void add_next(struct held_stream *held, int64_t time)
 {
     struct held_run *run = held->unread;
-    struct candidate candidate = {
+    struct ring_event input = {
         .time = time, .family = TBUS_FAMILY_LOSS, .always = true, .thread = held->thread};
     if (held->last_thread != run->batch.thread)
-        selection_add(state.selection, &candidate);
+        slow_filter_add(state.slow, &input);
     held->last_thread = run->batch.thread;
-    candidate.cookie = run;
+    input.cookie = run;
     if (!run->batch.loss) {
-        describe(&candidate, held, &run->records[held->next_record]);
+        describe(&input, held, &run->records[held->next_record]);
         held->next_record += record_length(&run->records[held->next_record]);
     }
     if (held->next_record == run->record_count) {
         held->unread = run->next;
         held->next_record = 0;
     }
-    selection_add(state.selection, &candidate);
+    slow_filter_add(state.slow, &input);
 }
 
 static void merge_streams(int64_t until)
@@ -262,7 +262,7 @@ static void merge_streams(int64_t until)
             heap_replace_top(&heap, (struct heap_entry){next_time(held), (uintptr_t)held, held});
         else
             heap_pop(&heap);
-        selection_decide(state.selection, time - state.delay, state.most_events);
+        slow_filter_decide(state.slow, time - state.delay, state.most_events);
     }
     free(heap.items);
 }
@@ -373,7 +373,7 @@ static void release_stream(struct held_stream **link)
     map_for_each (entry, &held->sites)
         free(entry->value);
     map_free(&held->sites);
-    selection_close_thread(state.selection, held->thread);
+    slow_filter_close_thread(state.slow, held->thread);
     held->stream->held = NULL;
     free(held);
 }
@@ -384,8 +384,8 @@ static void pass_on(struct drain_holder *holder, struct drainer *drainer, int64_
     state.drainer = drainer;
     merge_streams(everything ? INT64_MAX : now - PUBLISHING_TIME);
     int64_t until = everything ? now : now - state.delay;
-    selection_decide(state.selection, until, everything ? 0 : state.most_events);
-    state.filter = selection_settle(state.selection, until, now);
+    slow_filter_decide(state.slow, until, everything ? 0 : state.most_events);
+    state.filter = slow_filter_settle(state.slow, until, now);
     if (everything || now >= state.summary_at) {
         omitted_store(&state.omitted, drainer, until);
         state.summary_at = now + SUMMARY_INTERVAL;
@@ -402,10 +402,10 @@ static void forget(struct drain_holder *holder)
 {
     while (state.streams)
         release_stream(&state.streams);
-    if (state.selection)
-        selection_free(state.selection);
-    state.selection = selection_new(
-        (struct selection_listener){.decided = note_decision, .omitted = note_omitted},
+    if (state.slow)
+        slow_filter_free(state.slow);
+    state.slow = slow_filter_new(
+        (struct slow_filter_listener){.decided = note_decision, .omitted = note_omitted},
         state.shortest_limit);
     state.filter.count = 0;
 }

@@ -3,7 +3,7 @@
 #define WRITERD_MODES_OMITTED_H
 
 #include "writerd/drainer.h"
-#include "writerd/modes/selection.h"
+#include "writerd/modes/slow_filter.h"
 
 /* Empty when zeroed. */
 struct omitted_spans {

@@ -1,6 +1,6 @@
 /* Decides, for --keep-slow, which events belong to a slow or a sampled request. */
-#ifndef WRITERD_MODES_SELECTION_H
-#define WRITERD_MODES_SELECTION_H
+#ifndef WRITERD_MODES_SLOW_FILTER_H
+#define WRITERD_MODES_SLOW_FILTER_H
 
 #include "common/kinds.h"
 #include "writerd/source.h"
@@ -13,10 +13,10 @@ struct watched_name {
     uint64_t seen, next_sample; /* instances */
 };
 
-struct selection;
-struct selection_thread;
+struct slow_filter;
+struct slow_filter_thread;
 
-struct candidate {
+struct ring_event {
     int64_t time;            /* CLOCK_MONOTONIC */
     enum tbus_family family; /* TBUS_FAMILY_LOSS also stands for a change of thread */
     enum tbus_edge edge;
@@ -27,33 +27,33 @@ struct candidate {
     int64_t age;                  /* of a back-dated span's start */
     uint64_t name;                /* a hash */
     struct watched_name *watched; /* or NULL */
-    struct selection_thread *thread;
+    struct slow_filter_thread *thread;
     void *cookie;
 };
 
-struct selection_listener {
+struct slow_filter_listener {
     void *context;
     void (*decided)(void *context, void *cookie, bool keep); /* in the order of adding */
     void (*omitted)(void *context, const struct watched_name *name, uint32_t pid, int64_t duration);
 };
 
 /* `shortest_limit` is that of all rules. */
-struct selection *selection_new(struct selection_listener listener, int64_t shortest_limit);
+struct slow_filter *slow_filter_new(struct slow_filter_listener listener, int64_t shortest_limit);
 
 /* Forgets the undecided events too. Close the threads first. */
-void selection_free(struct selection *selection);
+void slow_filter_free(struct slow_filter *filter);
 
 /* One for each ring. Close it only once all its events are decided, or are to be forgotten. */
-struct selection_thread *selection_open_thread(uint64_t process, uint32_t pid);
-void selection_close_thread(struct selection *selection, struct selection_thread *thread);
+struct slow_filter_thread *slow_filter_open_thread(uint64_t process, uint32_t pid);
+void slow_filter_close_thread(struct slow_filter *filter, struct slow_filter_thread *thread);
 
 /* Events must come in the order of their times, over all threads. */
-void selection_add(struct selection *selection, const struct candidate *candidate);
+void slow_filter_add(struct slow_filter *filter, const struct ring_event *input);
 
 /* Decides the events up to this time, and as many more as leaves at most `most` waiting. */
-void selection_decide(struct selection *selection, int64_t until, size_t most);
+void slow_filter_decide(struct slow_filter *filter, int64_t until, size_t most);
 
 /* Frees what is stale. Returns the times of the kept requests, valid until the next call of any. */
-struct time_filter selection_settle(struct selection *selection, int64_t until, int64_t now);
+struct time_filter slow_filter_settle(struct slow_filter *filter, int64_t until, int64_t now);
 
 #endif

@@ -11,7 +11,7 @@
  * Followed events are kept. So are the edges of long spans that overlap a kept request, such as a
  * lock's holder. An end is kept exactly if its begin is, so what is stored still nests.
  */
-#include "writerd/modes/selection.h"
+#include "writerd/modes/slow_filter.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -46,7 +46,7 @@ struct span_owner {
     uint64_t references; /* to a task: by threads, queued events and open spans */
 };
 
-struct selection_thread {
+struct slow_filter_thread {
     struct span_owner own, *running;
     uint32_t pid;
     int64_t kept_until;
@@ -74,7 +74,7 @@ struct queued_event {
     int64_t duration;          /* of the span that it begins, once that has ended */
     uint64_t id, parent, end, next_with_id;
     struct span_owner *owner;
-    struct selection_thread *thread;
+    struct slow_filter_thread *thread;
     struct open_span *open;
     struct watched_name *watched;
     void *cookie;
@@ -82,8 +82,8 @@ struct queued_event {
     bool keep, is_paired_end;
 };
 
-struct selection {
-    struct selection_listener listener;
+struct slow_filter {
+    struct slow_filter_listener listener;
     int64_t long_span, latest;
     struct queued_event *queue; /* event n is at n % capacity */
     uint64_t first, end, capacity;
@@ -94,41 +94,41 @@ struct selection {
     int64_t chains_swept_at;
 };
 
-struct selection *selection_new(struct selection_listener listener, int64_t shortest_limit)
+struct slow_filter *slow_filter_new(struct slow_filter_listener listener, int64_t shortest_limit)
 {
-    struct selection *selection = xcalloc(1, sizeof *selection);
-    selection->listener = listener;
-    selection->long_span = shortest_limit / 8;
-    TAILQ_INIT(&selection->overdue);
-    return selection;
+    struct slow_filter *filter = xcalloc(1, sizeof *filter);
+    filter->listener = listener;
+    filter->long_span = shortest_limit / 8;
+    TAILQ_INIT(&filter->overdue);
+    return filter;
 }
 
 /* NULL unless it is still queued. */
-static struct queued_event *event_at(const struct selection *selection, uint64_t number)
+static struct queued_event *event_at(const struct slow_filter *filter, uint64_t number)
 {
-    bool queued = number >= selection->first && number < selection->end;
-    return queued ? &selection->queue[number & (selection->capacity - 1)] : NULL;
+    bool queued = number >= filter->first && number < filter->end;
+    return queued ? &filter->queue[number & (filter->capacity - 1)] : NULL;
 }
 
-static struct queued_event *push_event(struct selection *selection)
+static struct queued_event *push_event(struct slow_filter *filter)
 {
-    if (selection->end - selection->first == selection->capacity) {
-        uint64_t capacity = MAX(2 * selection->capacity, 1024);
+    if (filter->end - filter->first == filter->capacity) {
+        uint64_t capacity = MAX(2 * filter->capacity, 1024);
         struct queued_event *queue = xcalloc(capacity, sizeof *queue);
-        for (uint64_t n = selection->first; n < selection->end; n++)
-            queue[n & (capacity - 1)] = *event_at(selection, n);
-        free(selection->queue);
-        selection->queue = queue;
-        selection->capacity = capacity;
+        for (uint64_t n = filter->first; n < filter->end; n++)
+            queue[n & (capacity - 1)] = *event_at(filter, n);
+        free(filter->queue);
+        filter->queue = queue;
+        filter->capacity = capacity;
     }
-    return &selection->queue[selection->end++ & (selection->capacity - 1)];
+    return &filter->queue[filter->end++ & (filter->capacity - 1)];
 }
 
-static void add_range(struct selection *selection, struct time_range range)
+static void add_range(struct slow_filter *filter, struct time_range range)
 {
-    *array_push(&selection->ranges) = range;
-    struct time_range *ranges = selection->ranges.items;
-    size_t count = selection->ranges.count - 1, after = count;
+    *array_push(&filter->ranges) = range;
+    struct time_range *ranges = filter->ranges.items;
+    size_t count = filter->ranges.count - 1, after = count;
     while (after > 0 && ranges[after - 1].from > range.to)
         after--;
     size_t place = after;
@@ -137,15 +137,15 @@ static void add_range(struct selection *selection, struct time_range range)
                                     MAX(range.to, ranges[place - 1].to)};
     memmove(ranges + place + 1, ranges + after, (count - after) * sizeof *ranges);
     ranges[place] = range;
-    selection->ranges.count = place + 1 + count - after;
+    filter->ranges.count = place + 1 + count - after;
 }
 
-static bool overlaps_a_request(const struct selection *selection, int64_t from, int64_t to)
+static bool overlaps_a_request(const struct slow_filter *filter, int64_t from, int64_t to)
 {
-    size_t i = selection->ranges.count;
-    while (i > 0 && selection->ranges.items[i - 1].from > to)
+    size_t i = filter->ranges.count;
+    while (i > 0 && filter->ranges.items[i - 1].from > to)
         i--;
-    return i > 0 && selection->ranges.items[i - 1].to >= from;
+    return i > 0 && filter->ranges.items[i - 1].to >= from;
 }
 
 static struct span_owner *hold_owner(struct span_owner *owner)
@@ -154,92 +154,92 @@ static struct span_owner *hold_owner(struct span_owner *owner)
     return owner;
 }
 
-static void drop_owner(struct selection *selection, struct span_owner *owner)
+static void drop_owner(struct slow_filter *filter, struct span_owner *owner)
 {
     if (--owner->references == 0 && owner->task)
-        free(map_remove(&selection->tasks, owner->process, owner->task));
+        free(map_remove(&filter->tasks, owner->process, owner->task));
 }
 
-static void switch_task(struct selection *selection, struct selection_thread *thread, uint64_t task)
+static void switch_task(struct slow_filter *filter, struct slow_filter_thread *thread,
+                        uint64_t task)
 {
     uint64_t process = thread->own.process;
-    struct span_owner *owner = task ? map_get(&selection->tasks, process, task) : &thread->own;
+    struct span_owner *owner = task ? map_get(&filter->tasks, process, task) : &thread->own;
     if (!owner) {
         owner = xcalloc(1, sizeof *owner);
         *owner = (struct span_owner){.process = process, .task = task};
-        map_put(&selection->tasks, process, task, owner);
+        map_put(&filter->tasks, process, task, owner);
     }
     hold_owner(owner);
-    drop_owner(selection, thread->running);
+    drop_owner(filter, thread->running);
     thread->running = owner;
 }
 
 /* ---- Pairing ---- */
 
-static void key_of(const struct candidate *candidate, uint64_t key[2])
+static void key_of(const struct ring_event *input, uint64_t key[2])
 {
-    uint64_t process = candidate->thread->own.process;
-    key[0] =
-        candidate->family == TBUS_FAMILY_FLOW ? 0 : process + candidate->name + candidate->family;
-    key[1] = candidate->id;
+    uint64_t process = input->thread->own.process;
+    key[0] = input->family == TBUS_FAMILY_FLOW ? 0 : process + input->name + input->family;
+    key[1] = input->id;
 }
 
 /* Whatever becomes of its end, a begin that is forgotten is kept. */
-static void forget_span(struct selection *selection, struct open_span *span)
+static void forget_span(struct slow_filter *filter, struct open_span *span)
 {
-    struct queued_event *begin = event_at(selection, span->begin);
+    struct queued_event *begin = event_at(filter, span->begin);
     if (begin)
         begin->open = NULL;
-    if (map_get(&selection->open, span->key[0], span->key[1]) == span)
-        map_remove(&selection->open, span->key[0], span->key[1]);
+    if (map_get(&filter->open, span->key[0], span->key[1]) == span)
+        map_remove(&filter->open, span->key[0], span->key[1]);
     if (span->overdue) {
-        TAILQ_REMOVE(&selection->overdue, span, lateness);
-        selection->overdue_count--;
+        TAILQ_REMOVE(&filter->overdue, span, lateness);
+        filter->overdue_count--;
     }
     if (span->owner) {
         if (span->leads)
-            span->owner->followed_until = MIN(span->owner->followed_until, selection->latest);
+            span->owner->followed_until = MIN(span->owner->followed_until, filter->latest);
         LIST_REMOVE(span, nesting);
-        drop_owner(selection, span->owner);
+        drop_owner(filter, span->owner);
     }
     free(span);
 }
 
-static void forget_stack(struct selection *selection, struct span_owner *owner)
+static void forget_stack(struct slow_filter *filter, struct span_owner *owner)
 {
     for (struct open_span *span = LIST_FIRST(&owner->stack), *next; span; span = next) {
         next = LIST_NEXT(span, nesting);
-        forget_span(selection, span);
+        forget_span(filter, span);
     }
 }
 
-static void open_span(struct selection *selection, const struct candidate *candidate,
+static void open_span(struct slow_filter *filter, const struct ring_event *input,
                       struct queued_event *event)
 {
     struct open_span *span = event->open = xcalloc(1, sizeof *span);
-    *span = (struct open_span){.watched = candidate->watched,
-                               .begin = selection->end - 1,
-                               .name = candidate->name,
+    *span = (struct open_span){.watched = input->watched,
+                               .begin = filter->end - 1,
+                               .name = input->name,
                                .time = event->time};
-    key_of(candidate, span->key);
-    map_put(&selection->open, span->key[0], span->key[1], span);
-    if (candidate->family == TBUS_FAMILY_NESTED) {
+    key_of(input, span->key);
+    map_put(&filter->open, span->key[0], span->key[1], span);
+    if (input->family == TBUS_FAMILY_NESTED) {
         span->owner = hold_owner(event->owner);
         LIST_INSERT_HEAD(&span->owner->stack, span, nesting);
     }
 }
 
-static struct open_span *find_begin(const struct selection *selection,
-                                    const struct candidate *candidate)
+static struct open_span *find_begin(const struct slow_filter *filter,
+                                    const struct ring_event *input)
 {
-    if (candidate->family != TBUS_FAMILY_NESTED || candidate->names_begin) {
+    if (input->family != TBUS_FAMILY_NESTED || input->names_begin) {
         uint64_t key[2];
-        key_of(candidate, key);
-        return map_get(&selection->open, key[0], key[1]);
+        key_of(input, key);
+        return map_get(&filter->open, key[0], key[1]);
     }
-    struct open_span *span = LIST_FIRST(&candidate->thread->running->stack);
+    struct open_span *span = LIST_FIRST(&input->thread->running->stack);
     for (int depth = 0; span && depth < DEEPEST_SEARCH; depth++, span = LIST_NEXT(span, nesting))
-        if (span->name == candidate->name)
+        if (span->name == input->name)
             return span;
     return NULL;
 }
@@ -255,66 +255,65 @@ static bool is_wanted(struct watched_name *watched, int64_t duration)
     return number >= watched->next_sample;
 }
 
-static void close_span(struct selection *selection, struct open_span *span,
-                       struct queued_event *end)
+static void close_span(struct slow_filter *filter, struct open_span *span, struct queued_event *end)
 {
-    struct queued_event *begin = event_at(selection, span->begin);
+    struct queued_event *begin = event_at(filter, span->begin);
     if (begin) {
-        begin->end = selection->end - 1;
+        begin->end = filter->end - 1;
         begin->duration = end->time - begin->time;
         end->is_paired_end = true;
     }
     if (span->watched && (!begin || is_wanted(span->watched, begin->duration))) {
-        add_range(selection,
+        add_range(filter,
                   (struct time_range){span->time, MIN(end->time, span->time + LONGEST_FOLLOWED)});
         if (begin)
             begin->request_end = MAX(begin->request_end, end->time);
     }
-    forget_span(selection, span);
+    forget_span(filter, span);
 }
 
-static void follow_backdated(struct selection *selection, struct queued_event *span, int64_t age)
+static void follow_backdated(struct slow_filter *filter, struct queued_event *span, int64_t age)
 {
     /* A little earlier, because the times of events are interpolated. */
     int64_t start = span->time - age - MICROSECOND;
-    add_range(selection, (struct time_range){start, span->time});
-    uint64_t number = selection->end - 1;
-    for (struct queued_event *event; (event = event_at(selection, number)) &&
-                                     event->time >= start && number >= span->owner->marked_back_to;
+    add_range(filter, (struct time_range){start, span->time});
+    uint64_t number = filter->end - 1;
+    for (struct queued_event *event; (event = event_at(filter, number)) && event->time >= start &&
+                                     number >= span->owner->marked_back_to;
          number--)
         if (event->owner == span->owner)
             event->request_end = MAX(event->request_end, span->time);
-    span->owner->marked_back_to = selection->end;
+    span->owner->marked_back_to = filter->end;
 }
 
 /* ---- Following ---- */
 
-static void follow_to(struct selection *selection, struct queued_event *hop, int64_t request_end)
+static void follow_to(struct slow_filter *filter, struct queued_event *hop, int64_t request_end)
 {
     hop->request_end = MAX(hop->request_end, request_end);
     hop->thread->kept_until = MAX(hop->thread->kept_until, hop->time);
-    struct queued_event *parent = event_at(selection, hop->parent);
+    struct queued_event *parent = event_at(filter, hop->parent);
     if (parent)
         parent->request_end = MAX(parent->request_end, request_end);
 }
 
-static void link_id(struct selection *selection, struct queued_event *event)
+static void link_id(struct slow_filter *filter, struct queued_event *event)
 {
-    struct id_chain *chain = map_get(&selection->chains, event->id, 0);
+    struct id_chain *chain = map_get(&filter->chains, event->id, 0);
     if (!chain) {
         chain = xcalloc(1, sizeof *chain);
         chain->last = NO_EVENT;
-        map_put(&selection->chains, event->id, 0, chain);
+        map_put(&filter->chains, event->id, 0, chain);
     }
-    struct queued_event *last = event_at(selection, chain->last);
+    struct queued_event *last = event_at(filter, chain->last);
     if (last)
-        last->next_with_id = selection->end - 1;
+        last->next_with_id = filter->end - 1;
     else if (chain->request_end >= event->time)
-        follow_to(selection, event, chain->request_end);
-    chain->last = selection->end - 1;
+        follow_to(filter, event, chain->request_end);
+    chain->last = filter->end - 1;
     chain->open += (event->edge == TBUS_EDGE_BEGIN) - (event->edge == TBUS_EDGE_END);
     if (event->edge == TBUS_EDGE_END && chain->open <= 0)
-        free(map_remove(&selection->chains, event->id, 0));
+        free(map_remove(&filter->chains, event->id, 0));
 }
 
 static bool has_id(const struct queued_event *event)
@@ -322,95 +321,95 @@ static bool has_id(const struct queued_event *event)
     return event->family == TBUS_FAMILY_ASYNC || event->family == TBUS_FAMILY_FLOW;
 }
 
-void selection_add(struct selection *selection, const struct candidate *candidate)
+void slow_filter_add(struct slow_filter *filter, const struct ring_event *input)
 {
-    struct selection_thread *thread = candidate->thread;
-    selection->latest = MAX(selection->latest, candidate->time);
-    if (candidate->family == TBUS_FAMILY_LOSS)
-        forget_stack(selection, thread->running);
-    if (candidate->family == TBUS_FAMILY_TASK)
-        switch_task(selection, thread, candidate->id);
+    struct slow_filter_thread *thread = input->thread;
+    filter->latest = MAX(filter->latest, input->time);
+    if (input->family == TBUS_FAMILY_LOSS)
+        forget_stack(filter, thread->running);
+    if (input->family == TBUS_FAMILY_TASK)
+        switch_task(filter, thread, input->id);
     const struct open_span *parent = LIST_FIRST(&thread->running->stack);
-    struct queued_event *event = push_event(selection);
+    struct queued_event *event = push_event(filter);
     *event = (struct queued_event){
-        .time = selection->latest,
-        .id = candidate->id,
+        .time = filter->latest,
+        .id = input->id,
         .parent = parent ? parent->begin : NO_EVENT,
         .end = NO_EVENT,
         .next_with_id = NO_EVENT,
         .owner = hold_owner(thread->running),
         .thread = thread,
-        .watched = candidate->watched,
-        .cookie = candidate->cookie,
-        .family = (uint8_t)candidate->family,
-        .edge = (uint8_t)candidate->edge,
-        .keep = candidate->always,
+        .watched = input->watched,
+        .cookie = input->cookie,
+        .family = (uint8_t)input->family,
+        .edge = (uint8_t)input->edge,
+        .keep = input->always,
     };
     if (has_id(event))
-        link_id(selection, event);
+        link_id(filter, event);
 
     /* Many flows are never ended, so only the watched ones are paired. */
     bool is_flow = event->family == TBUS_FAMILY_FLOW;
     if (event->edge == TBUS_EDGE_BEGIN && (!is_flow || event->watched)) {
-        open_span(selection, candidate, event);
+        open_span(filter, input, event);
     } else if (event->edge == TBUS_EDGE_END) {
-        struct open_span *span = find_begin(selection, candidate);
+        struct open_span *span = find_begin(filter, input);
         /* An end that has no begin in the queue may close one that was kept. */
         if (span)
-            close_span(selection, span, event);
+            close_span(filter, span, event);
         event->keep |= !event->is_paired_end && (span || !is_flow);
     } else if (event->family == TBUS_FAMILY_BACKDATED) {
-        event->duration = (int64_t)candidate->id;
+        event->duration = (int64_t)input->id;
         if (event->watched && is_wanted(event->watched, event->duration))
-            follow_backdated(selection, event, candidate->age);
+            follow_backdated(filter, event, input->age);
     }
 }
 
 /* ---- Deciding ---- */
 
-static void make_overdue(struct selection *selection, struct queued_event *begin)
+static void make_overdue(struct slow_filter *filter, struct queued_event *begin)
 {
     struct open_span *span = begin->open;
     span->overdue = true;
-    TAILQ_INSERT_TAIL(&selection->overdue, span, lateness);
-    selection->overdue_count++;
+    TAILQ_INSERT_TAIL(&filter->overdue, span, lateness);
+    filter->overdue_count++;
     if (!span->watched)
         return;
     begin->request_end = MAX(begin->request_end, begin->time + LONGEST_FOLLOWED);
-    add_range(selection, (struct time_range){begin->time, selection->latest});
+    add_range(filter, (struct time_range){begin->time, filter->latest});
 }
 
-static void pass_on_id(struct selection *selection, const struct queued_event *event,
+static void pass_on_id(struct slow_filter *filter, const struct queued_event *event,
                        uint64_t number, int64_t request_end)
 {
-    struct queued_event *next = event_at(selection, event->next_with_id);
+    struct queued_event *next = event_at(filter, event->next_with_id);
     bool followed = request_end >= event->time;
     if (next && followed)
-        follow_to(selection, next, request_end);
-    struct id_chain *chain = next ? NULL : map_get(&selection->chains, event->id, 0);
+        follow_to(filter, next, request_end);
+    struct id_chain *chain = next ? NULL : map_get(&filter->chains, event->id, 0);
     if (!chain || chain->last != number)
         return;
     chain->request_end = request_end;
     if (!followed)
-        free(map_remove(&selection->chains, event->id, 0));
+        free(map_remove(&filter->chains, event->id, 0));
 }
 
 /* A watched span that is not slow is routine, so it must be longer to be of interest. */
-static bool is_long_neighbour(const struct selection *selection, const struct queued_event *event)
+static bool is_long_neighbour(const struct slow_filter *filter, const struct queued_event *event)
 {
     int64_t from = event->time - (event->family == TBUS_FAMILY_BACKDATED ? event->duration : 0);
-    return event->duration > (event->watched ? event->watched->limit / 2 : selection->long_span) &&
-           overlaps_a_request(selection, from, from + event->duration);
+    return event->duration > (event->watched ? event->watched->limit / 2 : filter->long_span) &&
+           overlaps_a_request(filter, from, from + event->duration);
 }
 
-static bool decide(struct selection *selection, struct queued_event *event, uint64_t number)
+static bool decide(struct slow_filter *filter, struct queued_event *event, uint64_t number)
 {
     struct span_owner *owner = event->owner;
-    struct queued_event *end = event_at(selection, event->end);
+    struct queued_event *end = event_at(filter, event->end);
     bool opens =
         event->edge == TBUS_EDGE_BEGIN && (event->family != TBUS_FAMILY_FLOW || event->watched);
     if (event->open)
-        make_overdue(selection, event);
+        make_overdue(filter, event);
     if (event->request_end && event->family == TBUS_FAMILY_NESTED && opens) {
         bool continues = owner->followed_until >= event->time;
         int64_t until = end ? MIN(end->time, event->request_end) : event->request_end;
@@ -422,96 +421,96 @@ static bool decide(struct selection *selection, struct queued_event *event, uint
     int64_t request_end =
         MAX(event->request_end, owner->followed_until >= event->time ? owner->request_end : 0);
     if (has_id(event))
-        pass_on_id(selection, event, number, request_end);
+        pass_on_id(filter, event, number, request_end);
     if (event->is_paired_end)
         return event->keep;
 
     bool keep = event->keep || request_end || event->thread->kept_until >= event->time ||
-                (opens && !end) || is_long_neighbour(selection, event);
+                (opens && !end) || is_long_neighbour(filter, event);
     if (end)
         end->keep = keep;
     if (!keep && event->watched && (end || event->family == TBUS_FAMILY_BACKDATED))
-        selection->listener.omitted(selection->listener.context, event->watched, event->thread->pid,
-                                    event->duration);
+        filter->listener.omitted(filter->listener.context, event->watched, event->thread->pid,
+                                 event->duration);
     return keep;
 }
 
-static void forget_oldest_spans(struct selection *selection, int64_t until)
+static void forget_oldest_spans(struct slow_filter *filter, int64_t until)
 {
-    for (struct open_span *span = TAILQ_FIRST(&selection->overdue), *next;
-         span && (selection->overdue_count > MOST_OVERDUE || span->time < until - LONGEST_OPEN);
+    for (struct open_span *span = TAILQ_FIRST(&filter->overdue), *next;
+         span && (filter->overdue_count > MOST_OVERDUE || span->time < until - LONGEST_OPEN);
          span = next) {
         next = TAILQ_NEXT(span, lateness);
-        forget_span(selection, span);
+        forget_span(filter, span);
     }
 }
 
 /* Those of followed flows that never ended. */
-static void forget_stale_chains(struct selection *selection, int64_t until)
+static void forget_stale_chains(struct slow_filter *filter, int64_t until)
 {
     ARRAY(uint64_t) stale = {0};
-    map_for_each (entry, &selection->chains) {
+    map_for_each (entry, &filter->chains) {
         const struct id_chain *chain = entry->value;
-        if (chain->last < selection->first && chain->request_end < until)
+        if (chain->last < filter->first && chain->request_end < until)
             *array_push(&stale) = entry->key[0];
     }
     for (size_t i = 0; i < stale.count; i++)
-        free(map_remove(&selection->chains, stale.items[i], 0));
+        free(map_remove(&filter->chains, stale.items[i], 0));
     free(stale.items);
-    selection->chains_swept_at = selection->latest;
+    filter->chains_swept_at = filter->latest;
 }
 
-void selection_decide(struct selection *selection, int64_t until, size_t most)
+void slow_filter_decide(struct slow_filter *filter, int64_t until, size_t most)
 {
     for (struct queued_event *event;
-         (event = event_at(selection, selection->first)) &&
-         (event->time <= until || selection->end - selection->first > most);) {
-        uint64_t number = selection->first++;
-        bool keep = decide(selection, event, number);
-        drop_owner(selection, event->owner);
-        selection->listener.decided(selection->listener.context, event->cookie, keep);
+         (event = event_at(filter, filter->first)) &&
+         (event->time <= until || filter->end - filter->first > most);) {
+        uint64_t number = filter->first++;
+        bool keep = decide(filter, event, number);
+        drop_owner(filter, event->owner);
+        filter->listener.decided(filter->listener.context, event->cookie, keep);
     }
 }
 
-struct time_filter selection_settle(struct selection *selection, int64_t until, int64_t now)
+struct time_filter slow_filter_settle(struct slow_filter *filter, int64_t until, int64_t now)
 {
-    forget_oldest_spans(selection, until);
-    if (selection->latest - selection->chains_swept_at > LONGEST_FOLLOWED)
-        forget_stale_chains(selection, until);
+    forget_oldest_spans(filter, until);
+    if (filter->latest - filter->chains_swept_at > LONGEST_FOLLOWED)
+        forget_stale_chains(filter, until);
     /* A slow request that is still open covers the time up to now. */
     const struct open_span *span;
-    TAILQ_FOREACH_REVERSE(span, &selection->overdue, overdue_spans, lateness)
+    TAILQ_FOREACH_REVERSE(span, &filter->overdue, overdue_spans, lateness)
     {
         if (span->time < until - LONGEST_FOLLOWED)
             break;
         if (span->watched)
-            add_range(selection, (struct time_range){span->time, now});
+            add_range(filter, (struct time_range){span->time, now});
     }
 
     size_t old = 0;
-    while (old < selection->ranges.count && selection->ranges.items[old].to < until - RANGE_LIFE)
+    while (old < filter->ranges.count && filter->ranges.items[old].to < until - RANGE_LIFE)
         old++;
     if (old > 0) {
-        selection->ranges.count -= old;
-        memmove(selection->ranges.items, selection->ranges.items + old,
-                selection->ranges.count * sizeof *selection->ranges.items);
+        filter->ranges.count -= old;
+        memmove(filter->ranges.items, filter->ranges.items + old,
+                filter->ranges.count * sizeof *filter->ranges.items);
     }
-    return (struct time_filter){until, selection->ranges.items, selection->ranges.count};
+    return (struct time_filter){until, filter->ranges.items, filter->ranges.count};
 }
 
-struct selection_thread *selection_open_thread(uint64_t process, uint32_t pid)
+struct slow_filter_thread *slow_filter_open_thread(uint64_t process, uint32_t pid)
 {
-    struct selection_thread *thread = xcalloc(1, sizeof *thread);
+    struct slow_filter_thread *thread = xcalloc(1, sizeof *thread);
     thread->own.process = process;
     thread->running = hold_owner(&thread->own);
     thread->pid = pid;
     return thread;
 }
 
-void selection_close_thread(struct selection *selection, struct selection_thread *thread)
+void slow_filter_close_thread(struct slow_filter *filter, struct slow_filter_thread *thread)
 {
-    switch_task(selection, thread, 0);
-    forget_stack(selection, &thread->own);
+    switch_task(filter, thread, 0);
+    forget_stack(filter, &thread->own);
     free(thread);
 }
 
@@ -522,18 +521,18 @@ static void free_values(struct map *map)
     map_free(map);
 }
 
-void selection_free(struct selection *selection)
+void slow_filter_free(struct slow_filter *filter)
 {
-    for (uint64_t number = selection->first; number < selection->end; number++)
-        free(event_at(selection, number)->open);
-    for (struct open_span *span = TAILQ_FIRST(&selection->overdue), *next; span; span = next) {
+    for (uint64_t number = filter->first; number < filter->end; number++)
+        free(event_at(filter, number)->open);
+    for (struct open_span *span = TAILQ_FIRST(&filter->overdue), *next; span; span = next) {
         next = TAILQ_NEXT(span, lateness);
         free(span);
     }
-    map_free(&selection->open);
-    free_values(&selection->chains);
-    free_values(&selection->tasks);
-    free(selection->ranges.items);
-    free(selection->queue);
-    free(selection);
+    map_free(&filter->open);
+    free_values(&filter->chains);
+    free_values(&filter->tasks);
+    free(filter->ranges.items);
+    free(filter->queue);
+    free(filter);
 }
