@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 from harness import BUILD, PATIENCE, SOURCE, sanitizers, wait_for
@@ -279,6 +280,18 @@ class PrivilegedTier(Samples, TierTest):
                           {'mode': 'syscall', 'syscall': 'getrandom'})
         self.wait_for_one('a fault', 'kernel.sample', 'grow_arena', {'mode': 'fault'})
         self.finish(daemon, *processes)
+
+    def test_keep_slow_keeps_the_evidence_of_slow_requests_alone(self):
+        daemon = self.start_causes('--keep-slow', 'request>20ms')
+        chatty = self.spawn(self.switching, 2000, 'storm')
+        self.assertEqual(chatty.wait(PATIENCE), 0)
+        process = self.start_stall('mutex')
+        began = time.monotonic()
+        wait_for(lambda: time.monotonic() > began + 0.3, 'the request to be slow')
+        events = self.finish(daemon, process)
+        self.check_wakeup(events, 'mutex', self.check_wait(events, 'mutex', process.pid))
+        self.assertLess(len(find(events, 'sched.switch', pid=chatty.pid)), 2000)
+        self.assertEqual(self.verify()['lost'], 0)
 
     def test_a_stranger_is_named_and_nothing_more(self):
         one_cpu = ['taskset', '-c', min(os.sched_getaffinity(0))]

@@ -99,6 +99,8 @@ void journal_pass(struct journal *journal, struct journal_log *log, size_t count
     struct journal_entry *entries = log->entries.items;
     if (log->passed == 0)
         log->first_time = entries[0].time;
+    if (log->stored - log->passed < count)
+        log->first_unstored_time = entries[log->stored - log->passed].time;
     log->last_passed_time = entries[count - 1].time;
     for (size_t i = 0; i < count; i++) {
         journal->bytes -= bytes_of(&entries[i]);

@@ -45,7 +45,9 @@ struct journal_log {
     uint64_t stored;      /* events that have been stored or reported lost, since the last rewind */
     uint64_t most_stored; /* ever */
     int64_t first_time, last_passed_time;
+    int64_t first_unstored_time; /* of those that were passed */
     bool end_stored;
+    bool wants_next; /* a range of the time filter lies between the last event and the next */
 
     /* What its stream was begun with. If these change, a new stream begins. */
     uint64_t source;

@@ -64,7 +64,7 @@ static void begin_stream(struct journal *journal, struct journal_thread *thread,
         if (log->most_stored > log->passed)
             journal_pass(journal, log, log->most_stored - log->passed);
         log->passed -= log->most_stored;
-        log->first_time = log->last_passed_time;
+        log->first_time = log->most_stored ? log->first_unstored_time : log->first_time;
         log->stored = log->most_stored = 0;
     }
     log->source = source;
@@ -136,7 +136,8 @@ static bool store_next(struct journal_store *store, struct journal_thread *threa
     uint64_t total = log->passed + log->entries.count;
     struct batch batch;
     if (log->stored < log->passed) {
-        batch = start_batch(thread, log, flags, log->first_time);
+        batch = start_batch(thread, log, flags,
+                            log->stored ? log->first_unstored_time : log->first_time);
         batch.loss = track == TRACK_EXTENSION ? TBUS_LOSS_OVERWRITTEN : TBUS_LOSS_UNKEPT;
         batch.last_ticks = (uint64_t)log->last_passed_time;
         batch.to.written = log->passed;
@@ -159,23 +160,89 @@ static bool store_next(struct journal_store *store, struct journal_thread *threa
     return true;
 }
 
+static void store_until(struct journal_store *store, struct journal_thread *thread,
+                        enum journal_track track, int64_t until)
+{
+    struct journal_log *log = &thread->logs[track];
+    while (store_next(store, thread, track, until))
+        continue;
+    if (!store->journal->settings->flight && log->stored > log->passed)
+        journal_pass(store->journal, log, log->stored - log->passed);
+}
+
+static bool any_range_meets(const struct time_filter *filter, int64_t from, int64_t to)
+{
+    size_t low = 0, high = filter->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (filter->ranges[middle].to >= from)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low < filter->count && filter->ranges[low].from <= to;
+}
+
+/* The events on either side of a range count too, as they give the thread's state at its edges. */
+static bool is_wanted(const struct time_filter *filter, const struct journal_log *log, size_t index)
+{
+    const struct journal_entry *entry = &log->entries.items[index];
+    int64_t before = index > 0 ? entry[-1].time : log->last_passed_time;
+    int64_t after = index + 1 < log->entries.count ? entry[1].time : INT64_MAX;
+    return (index == 0 && log->wants_next) ||
+           any_range_meets(filter, before ? before : entry->time, after);
+}
+
+static void store_filtered(struct journal_store *store, struct journal_thread *thread,
+                           enum journal_track track, int64_t until)
+{
+    struct journal_log *log = &thread->logs[track];
+    bool has_ended = thread->identity.ended_at && thread->identity.ended_at <= until;
+    for (;;) {
+        const struct journal_entry *entries = log->entries.items;
+        size_t first = 0, count = log->entries.count;
+        while (first < count && entries[first].time <= until &&
+               !is_wanted(store->filter, log, first))
+            first++;
+        size_t end = first;
+        while (end < count && entries[end].time <= until && is_wanted(store->filter, log, end))
+            end++;
+        if (end == first) {
+            /* The last one may yet turn out to come just before a range. */
+            journal_pass(store->journal, log, has_ended || first == 0 ? first : first - 1);
+            break;
+        }
+        int64_t last_time = entries[end - 1].time;
+        journal_pass(store->journal, log, first);
+        log->wants_next = false;
+        store_until(store, thread, track, last_time);
+    }
+    log->wants_next |= log->passed > 0 && log->stored == log->passed &&
+                       any_range_meets(store->filter, log->last_passed_time, until);
+    if (has_ended && log->most_stored > 0)
+        store_until(store, thread, track, until);
+    log->end_stored |= has_ended;
+}
+
 static void store_thread(struct journal_store *store, struct journal_thread *thread,
                          int64_t horizon, bool everything)
 {
     struct journal *journal = store->journal;
-    bool may_be_claimed = !everything && !thread->identity.number;
+    const struct time_filter *filter = thread == &journal->kernel_thread ? NULL : store->filter;
+    /* A filter lags as long, and does not repeat its ranges. */
+    bool may_be_claimed = !everything && !thread->identity.number && !filter;
     if (may_be_claimed && thread->added_at > horizon - JOURNAL_PATIENCE)
         return;
     for (enum journal_track track = 0; track < TRACK_COUNT; track++) {
-        struct journal_log *log = &thread->logs[track];
+        const struct journal_log *log = &thread->logs[track];
         if (!journal_wants(journal, thread, track) || log->passed + log->entries.count == 0)
             continue;
         /* When it gets a ring, its switches of the second before are the user's too. */
         bool lags = may_be_claimed && track == TRACK_SWITCHES && journal->settings->sched;
-        while (store_next(store, thread, track, lags ? horizon - JOURNAL_PATIENCE : horizon))
-            continue;
-        if (!journal->settings->flight && log->stored > log->passed)
-            journal_pass(journal, log, log->stored - log->passed);
+        if (filter && track != TRACK_EXTENSION)
+            store_filtered(store, thread, track, filter->until < horizon ? filter->until : horizon);
+        else
+            store_until(store, thread, track, lags ? horizon - JOURNAL_PATIENCE : horizon);
     }
 }
 
@@ -199,10 +266,12 @@ static void store_losses(struct journal_store *store, enum journal_track track)
     }
 }
 
-int64_t journal_store(struct journal_store *store, struct output *output, bool everything)
+int64_t journal_store(struct journal_store *store, struct output *output,
+                      const struct time_filter *filter, bool everything)
 {
     struct journal *journal = store->journal;
     store->output = output;
+    store->filter = filter;
     pthread_mutex_lock(&journal->storing);
     pthread_mutex_lock(&journal->lock);
     int64_t horizon = journal->horizon;
@@ -212,7 +281,7 @@ int64_t journal_store(struct journal_store *store, struct output *output, bool e
         store_losses(store, track);
     pthread_mutex_unlock(&journal->lock);
     pthread_mutex_unlock(&journal->storing);
-    return horizon;
+    return filter && filter->until < horizon ? filter->until : horizon;
 }
 
 void journal_rewind(struct journal *journal)

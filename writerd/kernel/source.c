@@ -131,7 +131,7 @@ static void store(struct event_source *source, struct output *output, bool every
         observer_catch_up(&kernel->observer);
     /* Only now has the last call's data had the time to reach the file. */
     int64_t written = kernel->stored_until;
-    kernel->stored_until = journal_store(&kernel->store, output, everything);
+    kernel->stored_until = journal_store(&kernel->store, output, source->filter, everything);
     if (!settings_consume(settings) || output->error)
         return;
     bool has_switches = kernel->observes && (settings->sched || settings->causes);
