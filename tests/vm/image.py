@@ -10,7 +10,7 @@ from pathlib import Path
 
 SUITE = 'bookworm'
 PACKAGES = '''linux-image-amd64 systemd-sysv udev dbus python3 procps strace rclone
-              liburing2 libdw1 libxxhash0 libzstd1 libstdc++6'''.split()
+              liburing2 libdw1 libxxhash0 libzstd1 libzydis4.0 libstdc++6'''.split()
 
 # The runner shares a folder under the tag "job". Its script `run` is all that the guest does.
 JOB_UNIT = '''[Unit]
