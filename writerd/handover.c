@@ -127,15 +127,15 @@ static bool hand_over(struct handover *handover, char *segment)
 static bool make_pass(struct handover *handover, bool retry)
 {
     bool left = false;
-    struct segment_list list = pending_list(handover->folder);
+    struct segment_listing list = pending_list(handover->folder);
     for (size_t i = 0; i < list.files.count; i++) {
-        const struct segment_file *file = &list.files.items[i];
+        const struct listed_segment *file = &list.files.items[i];
         bool is_new = file->number > handover->newest_tried;
         if (is_new)
             handover->newest_tried = file->number;
         left |= !(is_new || retry) || !hand_over(handover, file->path);
     }
-    segment_list_free(&list);
+    segment_listing_free(&list);
     return left;
 }
 
@@ -214,12 +214,12 @@ bool handover_stop(struct handover *handover, const volatile sig_atomic_t *hurry
     if (!handover)
         return true;
     end_thread(handover, hurry);
-    struct segment_list list = pending_list(handover->folder);
+    struct segment_listing list = pending_list(handover->folder);
     size_t left = list.files.count;
     if (left > 0)
         say("%zu %s not handed over; the next writerd with --on-rotate on %s tries again", left,
             left == 1 ? "segment was" : "segments were", handover->folder->path);
-    segment_list_free(&list);
+    segment_listing_free(&list);
     handover->folder->handover = NULL;
     free(handover->script);
     free(handover);

@@ -1,32 +1,22 @@
-# The tracebus command uses these too.
-writerd_shared_sources = files(
-  'store/folder.c',
-  'store/pending.c',
-  'settings.c',
-)
+# The tracebus command passes its options on.
+writerd_shared_sources = files('settings.c')
 
 writerd_sources = files(
-  'drain_pool.c',
-  'engine.c',
-  'store/disk.c',
   'drain.c',
+  'drain_pool.c',
   'drainer.c',
-  'modes/collect.c',
-  'producer.c',
-  'roster.c',
+  'engine.c',
   'handover.c',
   'host.c',
-  'store/sync_thread.c',
   'notices.c',
   'notify.c',
   'privileges.c',
-  'store/output.c',
-  'store/recovery.c',
+  'producer.c',
   'refill.c',
   'relay.c',
-  'store/retention.c',
-  'store/space.c',
+  'roster.c',
   'sweep.c',
+  'modes/collect.c',
   'modes/deaths.c',
   'modes/drain_mode.c',
   'modes/exit_reason.c',
@@ -34,6 +24,14 @@ writerd_sources = files(
   'modes/keep_slow.c',
   'modes/omitted.c',
   'modes/slow_filter.c',
+  'store/disk.c',
+  'store/folder.c',
+  'store/output.c',
+  'store/pending.c',
+  'store/recovery.c',
+  'store/retention.c',
+  'store/space.c',
+  'store/sync_thread.c',
 )
 
 subdir('kernel')

@@ -40,10 +40,10 @@ static char folder[] = TBUS_SHM_FOLDER "/tracebus-fuzz-XXXXXX";
 
 static void remove_segments(void)
 {
-    struct segment_list list = folder_list(&(struct folder){.path = folder});
+    struct segment_listing list = segment_listing_read(folder);
     for (size_t i = 0; i < list.files.count; i++)
         unlink(list.files.items[i].path);
-    segment_list_free(&list);
+    segment_listing_free(&list);
 }
 
 static void stop(void)

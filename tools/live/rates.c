@@ -1,6 +1,6 @@
 #include "tools/live/rates.h"
 
-#include <xxhash.h>
+#include "libsegment/intern.h"
 
 enum {
     MOST_RECORDS_A_POLL = 1 << 16 /* of one ring: beyond that, a sample must do */
@@ -26,11 +26,10 @@ static struct name_count *name_of(struct rates *rates, struct process_count *pro
     struct site_definition site;
     if (count || !view_read_entry(view, id, &entry) || !entry_to_site(&entry, &site))
         return count;
-    XXH128_hash_t key = XXH3_128bits(site.name, strlen(site.name));
-    if (!(count = map_get(&rates->by_name, key.low64, key.high64))) {
+    if (!(count = intern_find(&rates->by_name, site.name, strlen(site.name)))) {
         count = *array_push(&rates->names) = xcalloc(1, sizeof *count);
         count->name = xstrdup(site.name);
-        map_put(&rates->by_name, key.low64, key.high64, count);
+        intern_add(&rates->by_name, site.name, strlen(site.name), count);
     }
     map_put(&process->sites, id, region->source.id, count);
     return count;
@@ -189,12 +188,10 @@ void rates_free(struct rates *rates)
 {
     while (rates->processes.count > 0)
         forget_process(rates, 0);
-    for (size_t i = 0; i < rates->names.count; i++) {
+    for (size_t i = 0; i < rates->names.count; i++)
         free(rates->names.items[i]->name);
-        free(rates->names.items[i]);
-    }
     free(rates->processes.items);
     free(rates->names.items);
     map_free(&rates->by_id);
-    map_free(&rates->by_name);
+    intern_free(&rates->by_name);
 }

@@ -4,10 +4,10 @@
 
 #include "common/message.h"
 #include "libcontrol/notes.h"
+#include "libsegment/files.h"
 #include "tools/commands.h"
 #include "tools/live/live_bus.h"
 #include "tools/output.h"
-#include "writerd/store/folder.h"
 
 enum {
     POLL_US = 2000
@@ -56,14 +56,14 @@ static struct snapshot_result ask(const struct live_bus *live)
     }
 }
 
-static size_t print_segments(char *dir, const struct snapshot_result *result)
+static size_t print_segments(const char *dir, const struct snapshot_result *result)
 {
     struct output out;
     output_open(&out, "-");
-    struct segment_list list = folder_list(&(struct folder){.path = dir});
+    struct segment_listing list = segment_listing_read(dir);
     size_t printed = 0;
     for (size_t i = 0; i < list.files.count; i++) {
-        const struct segment_file *file = &list.files.items[i];
+        const struct listed_segment *file = &list.files.items[i];
         if (file->number < result->first_segment || file->number >= result->end_segment)
             continue;
         if (isatty(STDOUT_FILENO))
@@ -73,7 +73,7 @@ static size_t print_segments(char *dir, const struct snapshot_result *result)
         output_char(&out, '\n');
         printed++;
     }
-    segment_list_free(&list);
+    segment_listing_free(&list);
     output_close(&out);
     return printed;
 }

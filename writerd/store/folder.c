@@ -1,7 +1,6 @@
 #include "writerd/store/folder.h"
 
 #include <ctype.h>
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -137,10 +136,10 @@ void folder_open(struct folder *folder, const char *path, gid_t group)
         die(STATUS_FAILURE, "cannot write to %s: %s; choose a folder that you may write to", path,
             strerror(-error));
 
-    struct segment_list list = folder_list(folder);
+    struct segment_listing list = segment_listing_read(folder->path);
     if (list.files.count > 0)
         folder->next_number = list.files.items[list.files.count - 1].number + 1;
-    segment_list_free(&list);
+    segment_listing_free(&list);
 }
 
 void folder_close(struct folder *folder)
@@ -154,14 +153,9 @@ void folder_close(struct folder *folder)
     free(folder->path);
 }
 
-/* NUMBER-TIME-RANDOM: ordered in this folder, and unique across a fleet. */
 int folder_create_segment(struct folder *folder, char **path)
 {
-    char stamp[32];
-    time_t now = time(NULL);
-    strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%SZ", gmtime_r(&now, &(struct tm){0}));
-    *path = xasprintf("%s/%08" PRIu64 "-%s-%08" PRIx32 SEGMENT_OPEN_SUFFIX, folder->path,
-                      folder->next_number, stamp, (uint32_t)tbus_random_id());
+    *path = segment_new_path(folder->path, folder->next_number, (uint32_t)tbus_random_id());
     int fd = open(*path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     /* The lock lasts as long as any write does, even one that outlives this process. */
     int error = fd < 0 || flock(fd, LOCK_EX) != 0 ? -errno : share(folder, fd, 0640);
@@ -194,8 +188,7 @@ int folder_sync_segment(const struct folder *folder, int fd)
 
 int folder_seal_segment(const struct folder *folder, int fd, const char *path)
 {
-    char *sealed = xstrdup(path);
-    sealed[strlen(path) - strlen(SEGMENT_OPEN_SUFFIX) + strlen(SEGMENT_SUFFIX)] = '\0';
+    char *sealed = segment_sealed_path(path);
     if (folder->handover)
         pending_add(sealed);
     int error = fsync(fd) == 0 && rename(path, sealed) == 0 ? sync_names(folder) : -errno;
@@ -203,55 +196,4 @@ int folder_seal_segment(const struct folder *folder, int fd, const char *path)
         sem_post(folder->handover);
     free(sealed);
     return error;
-}
-
-static bool parse_name(const char *name, struct segment_file *file)
-{
-    size_t digits = strspn(name, "0123456789");
-    if (digits < 8 || digits > 18)
-        return false;
-    const char *rest = name + digits;
-    for (const char *form = "-########T######Z-########"; *form; form++, rest++)
-        if (*form == '#' ? !isxdigit((unsigned char)*rest) : *rest != *form)
-            return false;
-    file->number = strtoull(name, NULL, 10);
-    file->open = strcmp(rest, SEGMENT_OPEN_SUFFIX) == 0;
-    return file->open || strcmp(rest, SEGMENT_SUFFIX) == 0;
-}
-
-static int by_number(const void *a, const void *b)
-{
-    const struct segment_file *left = a, *right = b;
-    return (left->number > right->number) - (left->number < right->number);
-}
-
-struct segment_list folder_list(const struct folder *folder)
-{
-    struct segment_list list = {0};
-    DIR *listing = opendir(folder->path);
-    if (!listing)
-        return list;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        struct segment_file file;
-        struct stat status;
-        if (!parse_name(entry->d_name, &file) ||
-            fstatat(dirfd(listing), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0 ||
-            !S_ISREG(status.st_mode))
-            continue;
-        file.path = xasprintf("%s/%s", folder->path, entry->d_name);
-        file.size = (uint64_t)status.st_size;
-        file.modified = status.st_mtim.tv_sec * SECOND + status.st_mtim.tv_nsec;
-        *array_push(&list.files) = file;
-    }
-    closedir(listing);
-    if (list.files.count > 0)
-        qsort(list.files.items, list.files.count, sizeof *list.files.items, by_number);
-    return list;
-}
-
-void segment_list_free(struct segment_list *list)
-{
-    for (size_t i = 0; i < list->files.count; i++)
-        free(list->files.items[i].path);
-    free(list->files.items);
 }

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "common/alloc.h"
+#include "libsegment/files.h"
 #include "libsegment/format.h"
 
 #define NO_GROUP ((gid_t)-1)
@@ -25,18 +26,6 @@ struct folder {
     sem_t *handover; /* with --on-rotate, segments are sealed as pending, and this is posted */
 };
 
-struct segment_file {
-    char *path;
-    uint64_t number;
-    uint64_t size;
-    int64_t modified; /* on the wall clock */
-    bool open;
-};
-
-struct segment_list {
-    ARRAY(struct segment_file) files; /* oldest first */
-};
-
 /* Makes and locks the folder, or exits with a message. */
 void folder_open(struct folder *folder, const char *path, gid_t group);
 
@@ -53,9 +42,5 @@ int folder_sync_segment(const struct folder *folder, int fd);
 
 /* Syncs an open segment, gives it its final name, and syncs that. Returns 0 or -errno. */
 int folder_seal_segment(const struct folder *folder, int fd, const char *path);
-
-/* The files with names that folder_create_segment() gives. */
-struct segment_list folder_list(const struct folder *folder);
-void segment_list_free(struct segment_list *list);
 
 #endif

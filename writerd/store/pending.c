@@ -49,8 +49,7 @@ static bool is_absent(const char *path)
 /* The marker comes before the rename that seals, so the open name has to be looked at first. */
 static bool is_ready(const char *segment)
 {
-    int stem = (int)(strlen(segment) - strlen(SEGMENT_SUFFIX));
-    char *open_path = xasprintf("%.*s" SEGMENT_OPEN_SUFFIX, stem, segment);
+    char *open_path = segment_open_path(segment);
     bool sealed = is_absent(open_path), gone = sealed && is_absent(segment);
     free(open_path);
     if (gone)
@@ -58,9 +57,9 @@ static bool is_ready(const char *segment)
     return sealed && !gone;
 }
 
-struct segment_list pending_list(const struct folder *folder)
+struct segment_listing pending_list(const struct folder *folder)
 {
-    struct segment_list list = {0};
+    struct segment_listing list = {0};
     struct dirent **markers = NULL;
     int count = scandir(folder->path, &markers, is_marker, alphasort);
     for (int i = 0; i < count; i++) {
@@ -68,7 +67,7 @@ struct segment_list pending_list(const struct folder *folder)
         int size = (int)(strlen(name) - strlen(MARKER_SUFFIX));
         char *segment = xasprintf("%s/%.*s", folder->path, size, name);
         if (is_ready(segment))
-            *array_push(&list.files) = (struct segment_file){segment, strtoull(name, NULL, 10)};
+            *array_push(&list.files) = (struct listed_segment){segment, strtoull(name, NULL, 10)};
         else
             free(segment);
         free(markers[i]);

@@ -13,6 +13,6 @@ void pending_add(const char *segment);
 bool pending_remove(const char *segment);
 
 /* The path and number of each sealed segment that is pending. Forgets those that have gone. */
-struct segment_list pending_list(const struct folder *folder);
+struct segment_listing pending_list(const struct folder *folder);
 
 #endif

@@ -124,7 +124,7 @@ int recover_folder(const struct folder *folder, struct clocks *clocks,
 {
     static int64_t last_said;
     int last_error = 0;
-    struct segment_list list = folder_list(folder);
+    struct segment_listing list = segment_listing_read(folder->path);
     for (size_t i = 0; i < list.files.count; i++) {
         const char *path = list.files.items[i].path;
         int error = list.files.items[i].open
@@ -136,6 +136,6 @@ int recover_folder(const struct folder *folder, struct clocks *clocks,
             last_error = error;
         }
     }
-    segment_list_free(&list);
+    segment_listing_free(&list);
     return last_error;
 }

@@ -9,7 +9,7 @@
 
 #define LONGEST_PAUSE (60 * SECOND) /* the wall clock may step meanwhile */
 
-static void delete_segment(const struct segment_file *file)
+static void delete_segment(const struct listed_segment *file)
 {
     static int64_t last_said;
     /* Marker first, or the hand-over could take it for one whose segment has merely gone. */
@@ -33,7 +33,7 @@ int64_t retention_apply(const struct folder *folder, const struct settings *sett
     if (!settings->keep_size && !settings->keep_age)
         return tbus_monotonic_ns() + pause;
 
-    struct segment_list list = folder_list(folder);
+    struct segment_listing list = segment_listing_read(folder->path);
     uint64_t total = 0;
     size_t sealed = 0;
     for (size_t i = 0; i < list.files.count; i++) {
@@ -42,7 +42,7 @@ int64_t retention_apply(const struct folder *folder, const struct settings *sett
     }
     int64_t now = tbus_clock_ns(CLOCK_REALTIME);
     for (size_t i = 0; i < list.files.count; i++) {
-        const struct segment_file *file = &list.files.items[i];
+        const struct listed_segment *file = &list.files.items[i];
         if (file->open)
             continue;
         int64_t age = now > file->modified ? now - file->modified : 0;
@@ -56,6 +56,6 @@ int64_t retention_apply(const struct folder *folder, const struct settings *sett
             pause = life_left;
         }
     }
-    segment_list_free(&list);
+    segment_listing_free(&list);
     return tbus_monotonic_ns() + pause;
 }
