@@ -48,6 +48,63 @@ static void dates_without_one_are_local(void **state)
                      parsed("2026-07-01T10:00:00Z", MOMENT_WALL));
 }
 
+/* Returns 0 if it is refused. The trace starts at noon, when its own clock shows `uptime`. */
+static int64_t resolved(const char *text, int64_t uptime, int64_t length)
+{
+    struct covered_time covered = {uptime, uptime + length, NOON, NOON + length};
+    struct moment moment;
+    if (!parse_moment(text, &moment) || resolve_moment(&moment, &covered))
+        return 0;
+    return moment.base == MOMENT_WALL ? moment.nanoseconds : moment.nanoseconds - uptime + NOON;
+}
+
+static void what_logs_print(void **state)
+{
+    const char *texts[] = {
+        "31/Jan/2026:13:00:00 +0100",
+        "Jan 31 13:00:00",
+        "2026/01/31 13:00:00",
+        "31 Jan 2026 13:00:00.000",
+        "Sat, 31 Jan 2026 12:00:00 GMT",
+        "Sat Jan 31 13:00:00 CET 2026",
+        "2026-01-31 13:00:00.000 CET",
+        "2026-01-31 12:00:00 +0000 UTC",
+        "January 31, 2026 1:00 PM",
+        " [2026-01-31 13:00:00,000]\r\n",
+        "\"2026-01-31T12:00:00.000Z\"",
+        "13:00",
+        "12:00:00Z",
+        "@1769860800",
+        "1769860800",
+        "1769860800000",
+        "1769860800000000",
+        "[  500.000000]",
+    };
+    setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3", 1);
+    for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
+        if (resolved(texts[i], 500 * SECOND, HOUR / 10) != NOON)
+            fail_msg("'%s' was misread", texts[i]);
+    assert_int_equal(resolved("Dec 31 13:00:00", SECOND, HOUR), NOON - 31 * 24 * HOUR);
+}
+
+static void what_has_two_meanings_is_refused(void **state)
+{
+    setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3", 1);
+    assert_int_equal(resolved("01/02/2026 12:00", SECOND, HOUR), 0);
+    assert_int_equal(resolved("01.02.2026", SECOND, HOUR), 0);
+    assert_int_equal(resolved("2026-01-31 12:00 IST", SECOND, HOUR), 0);
+    assert_int_equal(resolved("2026-03-29 02:30", SECOND, HOUR), 0);
+    assert_int_equal(resolved("2026-10-25 02:30", SECOND, HOUR), 0);
+    assert_int_equal(resolved("2026-10-25 02:30 CET", SECOND, HOUR) -
+                         resolved("2026-10-25 02:30 CEST", SECOND, HOUR),
+                     HOUR);
+    assert_int_equal(resolved("14:00", SECOND, 30 * HOUR), 0);
+    /* Half an hour after booting, nanoseconds look like Unix milliseconds. */
+    assert_int_equal(resolved("1769860800000", 1700 * SECOND, HOUR), 0);
+    assert_int_equal(resolved("1800000000000", 1700 * SECOND, HOUR), NOON + 100 * SECOND);
+    assert_int_equal(resolved("1699000000000", 1700 * SECOND, HOUR), NOON - SECOND);
+}
+
 static void what_dump_prints_reads_back(void **state)
 {
     uint64_t seed = 1;
@@ -95,6 +152,8 @@ int main(void)
         cmocka_unit_test(readings_and_offsets),
         cmocka_unit_test(dates_with_a_zone),
         cmocka_unit_test(dates_without_one_are_local),
+        cmocka_unit_test(what_logs_print),
+        cmocka_unit_test(what_has_two_meanings_is_refused),
         cmocka_unit_test(what_dump_prints_reads_back),
         cmocka_unit_test(the_rest_is_refused),
     };
