@@ -5,11 +5,11 @@
 
 enum {
     MIN_PIECES = 64,
-    SHARED_PIECES = 256 << 10, /* with very many busy threads, each remembers less */
-    ROUNDING = 2,              /* nanoseconds by which two conversions of one tick may differ */
+    SHARED_PIECES = COVERAGE_FULL_SETS * COVERAGE_MAX_PIECES,
+    ROUNDING = 2, /* nanoseconds by which two conversions of one tick may differ */
 };
 
-static size_t pieces_allocated;
+static _Thread_local size_t pieces_allocated;
 
 /* Merges neighbours whose joint length is at most their age >> `fineness`. */
 static void merge_old_pieces(struct coverage *coverage, int fineness)

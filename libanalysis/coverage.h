@@ -12,7 +12,8 @@
 #include "common/alloc.h"
 
 enum {
-    COVERAGE_MAX_PIECES = 4096
+    COVERAGE_MAX_PIECES = 4096,
+    COVERAGE_FULL_SETS = 64, /* that can be that large at once; any more each remember less */
 };
 
 struct coverage_piece {

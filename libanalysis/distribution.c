@@ -32,11 +32,22 @@ static void widen(struct distribution *distribution)
     distribution->bucket_count = count;
 }
 
-static void count_in_bucket(struct distribution *distribution, int64_t duration)
+static void count_in_bucket(struct distribution *distribution, uint32_t bucket, uint64_t count)
 {
-    uint32_t bucket = distribution_bucket(duration);
-    if (++distribution->buckets[bucket - distribution->first_bucket] == 0)
+    uint32_t *counter = &distribution->buckets[bucket - distribution->first_bucket];
+    count += *counter;
+    *counter = (uint32_t)count;
+    for (count >>= 32; count > 0; count--)
         *array_push(&distribution->carries) = bucket;
+}
+
+static void use_buckets(struct distribution *distribution)
+{
+    widen(distribution);
+    for (size_t i = 0; i < distribution->few.count; i++)
+        count_in_bucket(distribution, distribution_bucket(distribution->few.items[i]), 1);
+    free(distribution->few.items);
+    memset(&distribution->few, 0, sizeof distribution->few);
 }
 
 void distribution_add_slowly(struct distribution *distribution, int64_t duration)
@@ -48,12 +59,8 @@ void distribution_add_slowly(struct distribution *distribution, int64_t duration
         *place = duration;
         return;
     }
-    widen(distribution);
-    count_in_bucket(distribution, duration);
-    for (size_t i = 0; i < distribution->few.count; i++)
-        count_in_bucket(distribution, distribution->few.items[i]);
-    free(distribution->few.items);
-    memset(&distribution->few, 0, sizeof distribution->few);
+    use_buckets(distribution);
+    count_in_bucket(distribution, distribution_bucket(duration), 1);
 }
 
 static uint64_t count_at(const struct distribution *distribution, uint32_t place)
@@ -63,6 +70,21 @@ static uint64_t count_at(const struct distribution *distribution, uint32_t place
         if (distribution->carries.items[i] == distribution->first_bucket + place)
             count += UINT64_C(1) << 32;
     return count;
+}
+
+void distribution_merge(struct distribution *into, const struct distribution *other)
+{
+    for (size_t i = 0; i < other->few.count; i++)
+        distribution_add(into, other->few.items[i]);
+    if (!other->buckets)
+        return;
+    into->min = into->count == 0 || other->min < into->min ? other->min : into->min;
+    into->max = other->max > into->max ? other->max : into->max;
+    into->count += other->count;
+    into->sum += other->sum;
+    use_buckets(into);
+    for (uint32_t place = 0; place < other->bucket_count; place++)
+        count_in_bucket(into, other->first_bucket + place, count_at(other, place));
 }
 
 int64_t distribution_percentile(const struct distribution *distribution, double percent)

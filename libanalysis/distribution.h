@@ -39,6 +39,9 @@ int64_t distribution_percentile(const struct distribution *distribution, double 
 size_t distribution_bins(const struct distribution *distribution, int64_t min, int64_t max,
                          struct distribution_bin bins[DISTRIBUTION_MAX_BINS]);
 
+/* Afterwards `into` is as if it had been given the durations of both. */
+void distribution_merge(struct distribution *into, const struct distribution *other);
+
 void distribution_free(struct distribution *distribution);
 
 void distribution_add_slowly(struct distribution *distribution, int64_t duration);

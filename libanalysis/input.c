@@ -6,7 +6,7 @@
 #include "libsymbols/symbols.h"
 
 enum {
-    EVENTS_BETWEEN_PROGRESS = 1 << 16
+    EVENTS_BETWEEN_PROGRESS = 1 << 10
 };
 
 enum verdict {
@@ -28,7 +28,7 @@ struct input {
     bool filters; /* some event may be rejected */
     bool names_functions;
     bool any_selected;
-    bool ended;
+    bool ended, stopped;
     const struct tbus_event *named; /* the latest event that a function named */
     const struct timeline_site *site_before_naming;
     struct input_config config;
@@ -149,6 +149,8 @@ next_slowly(struct input *input, const struct tbus_event *event)
     for (; event; event = tbus_reader_next(input->reader)) {
         if (--input->until_progress == 0)
             report_progress(input);
+        if (input->stopped)
+            return NULL;
         const struct tbus_event *named = with_name(input, event);
         if (input->filters && !event_passes(input, named))
             continue;
@@ -160,10 +162,9 @@ next_slowly(struct input *input, const struct tbus_event *event)
     return NULL;
 }
 
-void input_skip_run(struct input *input)
+void input_stop(struct input *input)
 {
-    if (!input->filters)
-        timeline_skip_run(input->reader);
+    input->stopped = true;
 }
 
 const struct tbus_event *input_next(struct input *input)
@@ -173,6 +174,29 @@ const struct tbus_event *input_next(struct input *input)
         return next_slowly(input, event);
     input->until_progress--;
     return with_name(input, event);
+}
+
+/* Whether pairing needs a site's events even if they are not shown. */
+static bool bears_on_pairing(const struct timeline_site *site)
+{
+    enum tbus_family family = tbus_kind_traits(site->kind)->family;
+    return site->info.evidence || family == TBUS_FAMILY_NESTED || family == TBUS_FAMILY_BACKDATED ||
+           family == TBUS_FAMILY_TASK || family == TBUS_FAMILY_SWITCH;
+}
+
+static bool wants_site(void *context, const struct timeline_site *site)
+{
+    struct input *input = context;
+    const struct input_config *config = &input->config;
+    bool needed = site->function || site->info.notice || config->copies ||
+                  (config->pairs && bears_on_pairing(site)) || input_selects(input, &site->info);
+    return needed && (!config->wants_site || config->wants_site(config->context, site));
+}
+
+static bool wants_thread(void *context, const struct timeline_process *process, uint32_t tid)
+{
+    const struct input *input = context;
+    return input->config.wants_thread(input->config.context, process, tid);
 }
 
 int input_new(struct input **result, const struct input_config *config)
@@ -211,14 +235,20 @@ int input_new(struct input **result, const struct input_config *config)
         .from = INT64_MIN,
         .to = INT64_MAX,
     };
+    timeline_select(reader, &(struct timeline_selection){
+                                .site = filter->names || config->wants_site ? wants_site : NULL,
+                                .thread = config->wants_thread ? wants_thread : NULL,
+                                .context = input});
     return 0;
 }
 
 int input_again(struct input **input, const struct input *first, const struct input_config *config)
 {
     struct input_config silent = *config;
-    silent.report = NULL;
-    silent.progress = NULL;
+    if (config->context == first->config.context) {
+        silent.report = NULL;
+        silent.progress = NULL;
+    }
     int error = input_new(input, &silent);
     if (!error && (first->from > INT64_MIN || first->to < INT64_MAX))
         input_set_window(*input, first->from, first->to);

@@ -37,8 +37,11 @@ struct input_config {
 
     /* Either may be NULL. `report` hears of damage, failures and missing symbols, a line each. */
     void (*report)(void *context, const char *message);
-    /* Called every few thousand events, and at the end of the input. */
+    /* Called every thousand events, and at the end of the input. */
     void (*progress)(void *context, const struct tbus_reader_totals *totals, bool ended);
+    /* Either may be NULL. They leave events undecoded, as struct timeline_selection describes. */
+    bool (*wants_site)(void *context, const struct timeline_site *site);
+    bool (*wants_thread)(void *context, const struct timeline_process *process, uint32_t tid);
     void *context;
 };
 
@@ -52,8 +55,8 @@ const struct input_config *input_config(const struct input *input);
 
 /*
  * Opens another pass over the files and the window of `first`, with a changed copy of its config,
- * whose callbacks are left out. Sites, threads and their indexes belong to one input. Process ids
- * and thread numbers hold for all.
+ * whose callbacks are left out unless it has another context. Sites, threads and their indexes
+ * belong to one input. Process ids and thread numbers hold for all.
  */
 int input_again(struct input **input, const struct input *first, const struct input_config *config);
 
@@ -66,8 +69,8 @@ void input_window(const struct input *input, int64_t *from, int64_t *to);
 /* The next event that passes the filter, or NULL. */
 const struct tbus_event *input_next(struct input *input);
 
-/* For a caller that only counts: timeline_skip_run(), unless a filter must see each event. */
-void input_skip_run(struct input *input);
+/* From `progress`: makes the input end here. */
+void input_stop(struct input *input);
 
 /* The frames of a stack event, valid until the next call. */
 const struct stack *input_stack(struct input *input, const struct tbus_event *event);

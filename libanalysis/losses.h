@@ -27,4 +27,16 @@ static inline void loss_summary_add(struct loss_summary *summary, const struct t
     summary->unknown += !counted;
 }
 
+static inline void loss_summary_merge(struct loss_summary *into, const struct loss_summary *other)
+{
+    if (other->count > 0 && (into->count == 0 || other->from < into->from))
+        into->from = other->from;
+    if (other->count > 0 && (into->count == 0 || other->to > into->to))
+        into->to = other->to;
+    into->events += other->events;
+    into->count += other->count;
+    into->unknown += other->unknown;
+    into->switches += other->switches;
+}
+
 #endif

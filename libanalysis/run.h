@@ -85,7 +85,7 @@ struct span_run {
     struct span_consumer consumer;
     int64_t from, to;
     int64_t now;
-    int64_t intervals_from; /* the consumer wants none that ends earlier */
+    int64_t skip_after, skip_before; /* the consumer wants no interval that lies between these */
     bool early;     /* the events so far lie before the window: the consumer has heard nothing */
     bool cut_short; /* the input goes on after the window */
     bool selects_all;
@@ -179,7 +179,8 @@ static inline bool was_cut_short(const struct tbus_event *event)
 static inline void status_note_running(struct span_run *run, struct thread_model *thread,
                                        int64_t ts)
 {
-    if (thread->status.needs_attention || ts >= run->intervals_from)
+    if (thread->status.needs_attention || ts >= run->skip_before ||
+        thread->status.last_emit <= run->skip_after)
         status_attend(run, thread, ts);
     thread->status.last_seen = thread->status.last_emit = ts;
 }

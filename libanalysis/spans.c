@@ -72,9 +72,10 @@ void spans_flush_intervals(struct span_run *run, const struct timeline_thread *t
         status_flush(run, found, at_most(run->to, run->now));
 }
 
-void spans_want_intervals_from(struct span_run *run, int64_t ts)
+void spans_skip_intervals(struct span_run *run, int64_t after, int64_t before)
 {
-    run->intervals_from = ts;
+    run->skip_after = after;
+    run->skip_before = before;
 }
 
 static struct thread_model *start_thread(struct span_run *run, const struct tbus_event *event)
@@ -294,6 +295,10 @@ static inline void add_event(struct span_run *run, const struct tbus_event *even
 
 static void finish(struct span_run *run)
 {
+    /* Threads are left only if the input was stopped. */
+    for (size_t slot = 0; slot < run->threads.count; slot++)
+        if (run->threads.items[slot])
+            end_thread(run, run->threads.items[slot]->thread);
     if (run->early && run->from <= run->to)
         enter_window(run);
     for (struct span_stack *stack; (stack = TAILQ_FIRST(&run->detached));) {
@@ -322,7 +327,7 @@ void spans_run(struct input *input, const struct span_consumer *consumer)
     run.cut_short = run.to < totals->last;
     if (!run.early)
         run.from = INT64_MIN; /* a backdated span may well start before the first event */
-    run.intervals_from = consumer->interval ? INT64_MIN : INT64_MAX;
+    spans_skip_intervals(&run, INT64_MIN, consumer->interval ? INT64_MIN : INT64_MAX);
     TAILQ_INIT(&run.detached);
     run.keyed = keyed_spans_new(&run);
     if (consumer->run)

@@ -126,7 +126,7 @@ uint64_t spans_task(const struct span_run *run, const struct timeline_thread *th
  */
 void spans_flush_intervals(struct span_run *run, const struct timeline_thread *thread);
 
-/* For callbacks, to save time: intervals that end before `ts` are not wanted. */
-void spans_want_intervals_from(struct span_run *run, int64_t ts);
+/* For callbacks, to save time: intervals that lie wholly between the two may be left out. */
+void spans_skip_intervals(struct span_run *run, int64_t after, int64_t before);
 
 #endif

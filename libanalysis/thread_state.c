@@ -35,7 +35,7 @@ static void deliver_held(struct span_run *run, struct thread_model *thread)
     for (size_t i = 0; i < status->held.count && !run->early; i++) {
         struct thread_interval *interval = &status->held.items[i];
         interval->start = at_least(at_least(run->from, status->last_emit), interval->start);
-        if (interval->end > interval->start && interval->end >= run->intervals_from)
+        if (interval->end > interval->start)
             run->consumer.interval(run->consumer.context, interval, thread->stack->inside);
     }
     status->held.count = 0;

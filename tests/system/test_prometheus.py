@@ -27,7 +27,7 @@ class Prometheus(ComposedTest):
         values = self.metrics()
         get = 'tracebus_span_duration_seconds_{}{{name="get",kind="span"{}}}'.format
         self.assertEqual([values[get('bucket', f',le="{bound}"')]
-                          for bound in ('1e-6', '0.000025', '0.00005', '0.001', '0.0025', '100.0', '+Inf')],
+                          for bound in ('1e-6', '2.5e-5', '5e-5', '0.001', '0.0025', '100.0', '+Inf')],
                          [1, 1, 101, 103, 104, 104, 105])
         self.assertEqual((values[get('count', '')], values[get('sum', '')]),
                          (105, sum(durations) / 10**6))

@@ -124,16 +124,16 @@ static struct span_run *run;
 
 static void want_later_intervals(void *context, struct span *span, const struct tbus_event *begin)
 {
-    spans_want_intervals_from(run, 55 * MICROSECOND);
+    spans_skip_intervals(run, 0, 55 * MICROSECOND);
 }
 
 static void unwanted_intervals_leave_no_trace_in_later_ones(void **state)
 {
     struct span_consumer consumer = {
         .opened = want_later_intervals, .interval = note_interval, .run = &run};
-    assert_string_equal(run_model("10 1 begin a; 20 1 out 0; 30 1 in 0; 40 1 begin b; 60 1 end b",
+    assert_string_equal(run_model("10 1 begin a; 20 1 mark m; 40 1 begin b; 60 1 end b",
                                   (struct window){0}, &consumer),
-                        "running 40-60 in b");
+                        "unrecorded 40-60 in b");
 }
 
 enum {

@@ -1,6 +1,5 @@
 /* Turns spans and events into rows. */
 #include <math.h>
-#include <xxhash.h>
 
 #include "libanalysis/coverage.h"
 #include "libanalysis/spans.h"
@@ -44,11 +43,6 @@ static char *spell_json(const char *text)
 {
     struct tbus_field_value value = {.type = TBUS_TYPE_STR, .data = text, .size = strlen(text)};
     return spell_value(&value, put_json_value);
-}
-
-static uint64_t hash_text(const char *text, uint64_t seed)
-{
-    return XXH3_64bits_withSeed(text, strlen(text), seed);
 }
 
 /* Ids differ from run to run, so a comparison goes by names alone. */
@@ -218,10 +212,15 @@ static enum row_kind kind_of(const struct span *span)
     return span->type == SPAN_FLOW ? ROW_FLOW : span->type == SPAN_ASYNC ? ROW_ASYNC : ROW_SPAN;
 }
 
+static inline bool ignores(const struct collector *collector, enum row_kind kind)
+{
+    return collector->stats->ignored_kinds & 1U << kind;
+}
+
 /* The first of a span's events to have the field decides its group. */
 static void look_for_field(void *context, struct span *span, const struct tbus_event *event)
 {
-    if (!span->user)
+    if (!span->user && !ignores(context, kind_of(span)))
         span->user = tally_by_field(context, span->site, event, kind_of(span));
 }
 
@@ -235,12 +234,6 @@ static void count_flaw(struct run *run, unsigned flaws)
         run->cut_by_window++;
     else
         run->doubtful++;
-}
-
-static inline void add_time(int64_t *total, int64_t time)
-{
-    if (__builtin_add_overflow(*total, time, total))
-        *total = INT64_MAX;
 }
 
 /* What a span has counted for its row, with the spans of that row within it. */
@@ -291,7 +284,7 @@ static void forget_calls(void *context, const struct timeline_thread *thread)
 static inline void add_complete_span(struct tally *tally, struct span *span)
 {
     int64_t *counted = span->user_numbers;
-    if (span->duration > tally->durations.max || tally->durations.count == 0)
+    if (span->duration >= tally->durations.max && is_new_max(tally, span->duration, span->start))
         tally->max_at = span->start;
     distribution_add(&tally->durations, span->duration);
     if (tally->bounded) {
@@ -315,11 +308,14 @@ static inline void add_complete_span(struct tally *tally, struct span *span)
 static void add_span(void *context, struct span *span, const struct tbus_event *end)
 {
     struct collector *collector = context;
+    if (ignores(collector, kind_of(span)))
+        return;
     struct tally *tally =
         span->user ? span->user
                    : tally_of(collector, span->site, kind_of(span), &span->thread->info, end);
     if (span->flaws) {
         tally->incomplete++;
+        collector->stats->needs_other_threads |= span->site->named;
         count_flaw(collector->run, span->flaws);
     } else {
         if (span->type == SPAN_BACKDATED && span->site->names_function)
@@ -357,13 +353,15 @@ static void add_event(void *context, const struct tbus_event *event, const struc
 {
     struct collector *collector = context;
     const struct timeline_site *site = timeline_site(event);
-    if (event->kind == TBUS_KIND_LOST)
+    bool is_mark = event->kind == TBUS_KIND_MARK || event->kind == TBUS_KIND_STACK;
+    if (event->kind == TBUS_KIND_LOST &&
+        (event->thread->tid != 0 || !collector->stats->ignores_shared_losses))
         loss_summary_add(&collector->run->losses, event);
-    else if (site->info.notice || site->info.evidence)
+    if (!site->counted)
         return;
-    else if (event->kind == TBUS_KIND_COUNTER)
+    if (event->kind == TBUS_KIND_COUNTER && !ignores(collector, ROW_COUNTER))
         add_value(tally_of(collector, site, ROW_COUNTER, event->thread, event), event);
-    else if (event->kind == TBUS_KIND_MARK || event->kind == TBUS_KIND_STACK)
+    else if (is_mark && !ignores(collector, ROW_MARK))
         tally_of(collector, site, ROW_MARK, event->thread, event)->events++;
     if (collector->grouping == BY_FIELD && span_extended_by(event, inside))
         look_for_field(collector, span_extended_by(event, inside), event);
@@ -379,70 +377,8 @@ void stats_collect(struct stats *stats, enum side side, struct input *input)
     else
         stats->found_field = true;
     spans_run(input, &consumer);
-    input_window(input, &collector.run->from, &collector.run->to);
-    collector.run->clock = tbus_reader_totals(input_reader(input))->clock;
     free(collector.names.items);
     free(collector.calls.items);
     free(collector.field_places.items);
     map_free(&collector.labels);
-}
-
-/* How the files of the rows with one name differ. */
-enum file_clash {
-    OTHER_FILES,
-    SAME_FILE_NAMES,
-};
-
-void stats_name_rows(struct stats *stats)
-{
-    struct map firsts = {0}, clashes = {0}; /* by name; the first also by the file's name */
-    for (size_t i = 0; i < stats->rows.count; i++) {
-        struct row *row = stats->rows.items[i];
-        uint64_t name = hash_text(row->name, row->kind);
-        uint64_t keys[] = {
-            [OTHER_FILES] = 0, [SAME_FILE_NAMES] = hash_text(basename(row->file), 0)};
-        for (uintptr_t clash = OTHER_FILES; clash <= SAME_FILE_NAMES; clash++) {
-            const struct row *first = map_get(&firsts, name, keys[clash]);
-            if (!first)
-                map_put(&firsts, name, keys[clash], row);
-            else if (strcmp(first->file, row->file) != 0)
-                map_put(&clashes, name, clash, row);
-        }
-    }
-    for (size_t i = 0; i < stats->rows.count; i++) {
-        struct row *row = stats->rows.items[i];
-        uint64_t name = hash_text(row->name, row->kind);
-        if (!*row->file || !map_get(&clashes, name, OTHER_FILES)) {
-            free(row->file);
-            row->file = NULL;
-        }
-        bool needs_path = map_get(&clashes, name, SAME_FILE_NAMES);
-        row->title = row->file ? xasprintf("%s (%s)", row->name,
-                                           needs_path ? row->file : basename(row->file))
-                               : xstrdup(row->name);
-    }
-    map_free(&firsts);
-    map_free(&clashes);
-}
-
-void stats_free(struct stats *stats)
-{
-    for (size_t i = 0; i < stats->rows.count; i++) {
-        struct row *row = stats->rows.items[i];
-        for (enum side side = 0; side < SIDES; side++) {
-            if (!row->tally[side])
-                continue;
-            distribution_free(&row->tally[side]->durations);
-            free(row->tally[side]->bounded);
-            free(row->tally[side]);
-        }
-        free(row->name);
-        free(row->file);
-        free(row->title);
-        free(row->group);
-        free(row->group_json);
-        free(row);
-    }
-    free(stats->rows.items);
-    map_free(&stats->index);
 }

@@ -134,17 +134,16 @@ static void print_report(const struct stats *stats, const struct stats_settings 
         say_losses(&run->losses, run->clock, "they are in no figure");
 }
 
-static enum exit_status read_inputs(struct stats *stats, const struct input_settings *reading,
-                                    char **paths, int path_count, const path_list *baseline)
+static enum exit_status read_input(struct stats *stats, enum side side,
+                                   const struct input_settings *reading, char **paths,
+                                   int path_count)
 {
     struct input *input = input_open(reading, paths, path_count);
-    stats_collect(stats, SIDE_TRACE, input);
-    enum exit_status status = input_close(input);
-    if (!stats->compares)
-        return status;
-    input = input_open(reading, baseline->items, (int)baseline->count);
-    stats_collect(stats, SIDE_BASELINE, input);
-    return input_close(input) == STATUS_OK ? status : STATUS_DAMAGED;
+    if (!stats_collect_in_parallel(stats, side, input, reading->strict))
+        stats_collect(stats, side, input);
+    input_window(input, &stats->runs[side].from, &stats->runs[side].to);
+    stats->runs[side].clock = tbus_reader_totals(input_reader(input))->clock;
+    return input_close(input);
 }
 
 static void set_grouping(struct stats *stats, const char *by)
@@ -184,7 +183,10 @@ int stats_main(int argc, char **argv)
             die(STATUS_USAGE, "rule '%s' compares two runs; name the other with --baseline",
                 rules[i].text);
 
-    enum exit_status status = read_inputs(&stats, &reading, argv, path_count, &settings.baseline);
+    enum exit_status status = read_input(&stats, SIDE_TRACE, &reading, argv, path_count);
+    if (stats.compares && read_input(&stats, SIDE_BASELINE, &reading, settings.baseline.items,
+                                     (int)settings.baseline.count) != STATUS_OK)
+        status = STATUS_DAMAGED;
     stats_name_rows(&stats);
     check_results(&stats, settings.histogram);
     const struct metric *sorted_by = settings.sort.name ? &settings.sort : NULL;

@@ -2,6 +2,8 @@
 #ifndef TOOLS_STATS_STATS_H
 #define TOOLS_STATS_STATS_H
 
+#include <xxhash.h>
+
 #include "common/map.h"
 #include "libanalysis/distribution.h"
 #include "tools/input.h"
@@ -59,6 +61,24 @@ enum grouping {
     BY_THREAD
 };
 
+/* Of equally long spans, the earliest counts. */
+static inline bool is_new_max(const struct tally *tally, int64_t duration, int64_t start)
+{
+    return tally->durations.count == 0 || duration > tally->durations.max ||
+           (duration == tally->durations.max && start < tally->max_at);
+}
+
+static inline uint64_t hash_text(const char *text, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(text, strlen(text), seed);
+}
+
+static inline void add_time(int64_t *total, int64_t time)
+{
+    if (__builtin_add_overflow(*total, time, total))
+        *total = INT64_MAX;
+}
+
 struct row {
     enum row_kind kind;
     char *name;
@@ -87,6 +107,11 @@ struct stats {
     ARRAY(struct row *) rows;
     struct map index; /* the rows, by hashes of name and kind, and of group */
     bool found_field, too_many_groups;
+
+    /* For a pass that reads only a share of the input. */
+    unsigned ignored_kinds;     /* a bit for each enum row_kind */
+    bool ignores_shared_losses; /* those of a whole process or bus */
+    bool needs_other_threads;   /* a scope ended that may have begun on one */
 };
 
 /* Whether rows have the id of a process or a thread. Ids differ from run to run. */
@@ -97,6 +122,13 @@ static inline bool stats_has_id(const struct stats *stats, enum grouping of)
 
 /* Reads all of an input that was opened with `pairs` set. */
 void stats_collect(struct stats *stats, enum side side, struct input *input);
+/* The same on all cores, which leaves `input` unread. Returns false if it has done nothing. */
+bool stats_collect_in_parallel(struct stats *stats, enum side side, const struct input *input,
+                               bool strict);
+
+/* Adds the trace of `share` to one side, and takes from it what it can use. */
+void stats_merge(struct stats *stats, enum side side, struct stats *share);
+
 /* Gives the rows their titles, once all are there. */
 void stats_name_rows(struct stats *stats);
 void stats_free(struct stats *stats);

@@ -1,0 +1,220 @@
+/*
+ * Collects the figures on all cores. Each worker reads the files for itself, and decodes only its
+ * share of the threads. Async spans, flows and counters join several threads, so one more pass
+ * reads only those, if there are any. The rows are then added up.
+ *
+ * The result must equal that of a single pass. Where it might not, the workers give up, and the
+ * caller makes that pass: for tasks, scopes that move between threads, context switches, damage,
+ * and limits that the threads share.
+ */
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+
+#include "libanalysis/coverage.h"
+#include "libanalysis/spans.h"
+#include "tools/stats/stats.h"
+
+enum {
+    MOST_WORKERS = 8,     /* each of them reads every byte, so more gain little */
+    LEAST_BYTES = 1 << 20 /* of an input that is worth sharing out */
+};
+
+struct stats_worker {
+    struct stats_workers *all;
+    size_t index;
+    pthread_t thread;
+    struct input *input;
+    struct stats stats;
+    struct map verdicts; /* by process and tid: its worker's index, plus one */
+    _Atomic uint64_t events;
+    bool has_backdated;
+};
+
+struct stats_workers {
+    const struct input *input;
+    size_t count;
+    struct stats_worker workers[MOST_WORKERS], joining;
+    pthread_mutex_t lock;
+    struct map owners; /* like `verdicts`, under the lock */
+    sem_t news;        /* a worker has finished, or `needs_joining` is set */
+    atomic_bool needs_joining, gives_up;
+    _Atomic size_t finished;
+};
+
+static bool joins_threads(const struct timeline_site *site)
+{
+    enum tbus_family family = tbus_kind_traits(site->kind)->family;
+    return family == TBUS_FAMILY_ASYNC || family == TBUS_FAMILY_FLOW ||
+           family == TBUS_FAMILY_COUNTER;
+}
+
+static bool wants_site(void *context, const struct timeline_site *site)
+{
+    struct stats_worker *worker = context;
+    struct stats_workers *all = worker->all;
+    enum tbus_family family = tbus_kind_traits(site->kind)->family;
+    if (worker == &all->joining)
+        return joins_threads(site) || site->info.notice;
+    if (family == TBUS_FAMILY_TASK || family == TBUS_FAMILY_SWITCH)
+        all->gives_up = true;
+    worker->has_backdated |= family == TBUS_FAMILY_BACKDATED;
+    if (joins_threads(site) && !all->needs_joining && !atomic_exchange(&all->needs_joining, true))
+        sem_post(&all->news);
+    return !joins_threads(site);
+}
+
+/* Threads are dealt out in turn. What belongs to a whole process bears on all its threads. */
+static bool wants_thread(void *context, const struct timeline_process *process, uint32_t tid)
+{
+    struct stats_worker *worker = context;
+    struct stats_workers *all = worker->all;
+    if (tid == 0)
+        return true;
+    void *owner = map_get(&worker->verdicts, process->info.pid, tid);
+    if (!owner) {
+        pthread_mutex_lock(&all->lock);
+        owner = map_get(&all->owners, process->info.pid, tid);
+        if (!owner) {
+            owner = (void *)(all->owners.count % all->count + 1);
+            map_put(&all->owners, process->info.pid, tid, owner);
+        }
+        pthread_mutex_unlock(&all->lock);
+        map_put(&worker->verdicts, process->info.pid, tid, owner);
+    }
+    return (uintptr_t)owner == worker->index + 1;
+}
+
+static void give_up(void *context, const char *message)
+{
+    ((struct stats_worker *)context)->all->gives_up = true;
+}
+
+static void note_progress(void *context, const struct tbus_reader_totals *totals, bool ended)
+{
+    struct stats_worker *worker = context;
+    struct stats_workers *all = worker->all;
+    const struct input_config *config = input_config(all->input);
+    worker->events = totals->events;
+    if (worker->stats.needs_other_threads || worker->stats.too_many_groups)
+        all->gives_up = true;
+    if (all->gives_up)
+        input_stop(worker->input);
+    if (worker != all->workers || !config->progress || ended)
+        return;
+    struct tbus_reader_totals sum = *totals;
+    for (size_t i = 1; i < all->count; i++)
+        sum.events += all->workers[i].events;
+    config->progress(config->context, &sum, false);
+}
+
+static void *work(void *context)
+{
+    struct stats_worker *worker = context;
+    struct stats_workers *all = worker->all;
+    struct input_config config = *input_config(all->input);
+    config.context = worker;
+    config.report = give_up;
+    config.progress = note_progress;
+    config.wants_site = wants_site;
+    config.wants_thread = worker == &all->joining ? NULL : wants_thread;
+    if (input_again(&worker->input, all->input, &config) == 0) {
+        stats_collect(&worker->stats, SIDE_TRACE, worker->input);
+        input_free(worker->input);
+    } else {
+        all->gives_up = true;
+    }
+    all->finished++;
+    sem_post(&all->news);
+    return NULL;
+}
+
+static void prepare(struct stats_worker *worker, struct stats_workers *all,
+                    const struct stats *like, unsigned ignored_kinds)
+{
+    worker->all = all;
+    worker->stats = (struct stats){.by = like->by,
+                                   .grouping = like->grouping,
+                                   .counts_bounds = like->counts_bounds,
+                                   .compares = like->compares,
+                                   .ignored_kinds = ignored_kinds};
+}
+
+static void run_workers(struct stats_workers *all, const struct stats *stats)
+{
+    const unsigned joining = 1U << ROW_ASYNC | 1U << ROW_FLOW | 1U << ROW_COUNTER;
+    size_t started = 0;
+    for (; started < all->count; started++) {
+        struct stats_worker *worker = &all->workers[started];
+        prepare(worker, all, stats, joining);
+        worker->index = started;
+        worker->stats.ignores_shared_losses = started > 0;
+        if (pthread_create(&worker->thread, NULL, work, worker) != 0) {
+            all->gives_up = true;
+            break;
+        }
+    }
+    while (all->finished < started && !all->needs_joining)
+        sem_wait(&all->news);
+    prepare(&all->joining, all, stats, ~joining);
+    if (all->needs_joining)
+        work(&all->joining);
+    for (size_t i = 0; i < started; i++)
+        pthread_join(all->workers[i].thread, NULL);
+    all->joining.stats.runs[SIDE_TRACE].losses =
+        (struct loss_summary){0}; /* the others have them */
+}
+
+/* Whether a single pass would have stayed within the limits too, and would have nothing to say. */
+static bool equals_single_pass(const struct stats_workers *all, const struct stats *stats,
+                               bool strict)
+{
+    size_t rows = all->joining.stats.rows.count;
+    uint64_t unended = 0, losses = 0;
+    bool backdated = false;
+    for (const struct stats_worker *worker = all->workers; worker < all->workers + all->count;
+         worker++) {
+        const struct run *run = &worker->stats.runs[SIDE_TRACE];
+        if (worker->stats.needs_other_threads)
+            return false;
+        rows += worker->stats.rows.count;
+        unended += run->without_end + run->cut_by_window;
+        losses += run->losses.count;
+        backdated |= worker->has_backdated;
+    }
+    return !all->gives_up && rows > 0 && !(strict && losses > 0) && unended < SPANS_MAX_NESTED &&
+           (!stats->by || stats->rows.count + rows < STATS_MAX_GROUPED_ROWS) &&
+           (!backdated || all->owners.count <= COVERAGE_FULL_SETS);
+}
+
+static size_t count_workers(void)
+{
+    cpu_set_t allowed;
+    int count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    return count < MOST_WORKERS ? (size_t)count : MOST_WORKERS;
+}
+
+bool stats_collect_in_parallel(struct stats *stats, enum side side, const struct input *input,
+                               bool strict)
+{
+    struct stats_workers all = {
+        .input = input, .count = count_workers(), .lock = PTHREAD_MUTEX_INITIALIZER};
+    /* The labels of processes and threads depend on which came first. */
+    if (all.count < 2 || tbus_reader_totals(input_reader(input))->bytes < LEAST_BYTES ||
+        stats_has_id(stats, BY_PROCESS))
+        return false;
+    sem_init(&all.news, 0, 0);
+    run_workers(&all, stats);
+    bool exact = equals_single_pass(&all, stats, strict);
+    for (size_t i = 0; i <= all.count; i++) {
+        struct stats_worker *worker = i < all.count ? &all.workers[i] : &all.joining;
+        if (exact)
+            stats_merge(stats, side, &worker->stats);
+        stats_free(&worker->stats);
+        map_free(&worker->verdicts);
+    }
+    map_free(&all.owners);
+    sem_destroy(&all.news);
+    return exact;
+}
