@@ -29,5 +29,5 @@ class ComposedTest(BusTest):
         """A program from conda-forge."""
         done = self.execute(SOURCE / 'tests' / 'tools' / 'readers-home', status=None)
         if done.returncode:
-            self.skipTest(f"conda-forge's {name} is not installed; run ./dev perfetto")
+            self.skipTest(f"conda-forge's {name} is not installed; run ./dev readers")
         return Path(done.stdout.strip()) / 'bin' / name

@@ -79,7 +79,7 @@ class ExportTest(BusTest):
     def require_perfetto(self):
         self.require('node')
         if self.execute(TOOLS / 'perfetto-home', status=None).returncode:
-            self.skipTest("Perfetto's trace processor is not installed; run ./dev perfetto")
+            self.skipTest("conda-forge's Perfetto is not installed; run ./dev readers")
 
     def load(self, path):
         """Fails if Perfetto counts any import error."""

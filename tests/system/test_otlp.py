@@ -112,15 +112,16 @@ class Otlp(ComposedTest):
         self.assertFalse([span for span in self.exported('--no-causes')
                           if 'tracebus.cause' in span['attributes']])
 
-    def test_every_span_and_value_of_a_real_program(self):
+    def test_every_span_of_a_real_program(self):
         self.record(program('exhibits'), 'gallery')
-        spans = self.exported()
-        self.assertEqual(len(spans), len(self.spans()))
-        fields, = (values for span in spans for name, values in
-                   [[span['name'], span['attributes']], *span['events']] if name == 'fields')
+        self.assertEqual(len(self.exported()), len(self.spans()))
+
+    def test_every_type_of_field(self):
+        span = self.by_name(f'10 1 span s 1 2 least:1={2**63} most={2**64 - 1} flag=true '
+                            'ratio:3=0x3fd0000000000000 address:5=0xbeef bytes:7=255 text="é')['s']
         expected = {'least': -2**63, 'most': str(2**64 - 1), 'ratio': 0.25, 'flag': True,
-                    'address': '0xbeef', 'text': 'a "é"\\\n', 'bytes': '00ff'}
-        self.assertEqual({name: fields[name] for name in expected}, expected)
+                    'address': '0xbeef', 'text': '"é', 'bytes': 'ff' + '00' * 7}
+        self.assertEqual({name: span['attributes'][name] for name in expected}, expected)
 
     def test_a_loss_is_a_span(self):
         loss = self.by_name('10 1 mark m; 80 1 lost 30; 90 1 mark m')['tracebus.lost']

@@ -8,12 +8,12 @@ from harness import program
 class Prometheus(ComposedTest):
     def setUp(self):
         super().setUp()
-        self.require('promtool')
+        self.promtool = self.reader('promtool')
 
     def metrics(self, *arguments):
         """Each series' value, once promtool has passed them."""
         text = self.output('stats', '--format', 'prometheus', *arguments)
-        self.execute('promtool', 'check', 'metrics', input=text)
+        self.execute(self.promtool, 'check', 'metrics', input=text)
         series = [line.rpartition(' ') for line in text.split('\n') if re.match('[^#]', line)]
         values = {name: float(value) for name, _, value in series}
         self.assertEqual(len(values), len(series))

@@ -11,6 +11,7 @@
  *   stall MICROSECONDS                        before the thread's next event
  *   exit
  *
+ * FIELD:TYPE=VALUE gives the number of the field's type, and then the value's bits.
  * A stack is the address of its one frame. The tid is 100 times the pid, plus the thread's number.
  */
 #ifndef TESTS_UNIT_SCENARIO_H
@@ -140,9 +141,14 @@ static inline void scenario_program_event(struct scenario *scenario, enum tbus_k
         event.words[0] = scenario->ticks - event.words[0] * SCENARIO_TICKS;
     }
     for (; *words; words++) {
-        const char *name = strsep(words, "=");
+        char *name = strsep(words, "=");
         type =
             isdigit((unsigned char)**words) && !strchr(*words, '-') ? TBUS_TYPE_U64 : TBUS_TYPE_STR;
+        char *number = strchr(name, ':');
+        if (number) {
+            *number = '\0';
+            type = (enum tbus_type)strtoul(number + 1, NULL, 10);
+        }
         if (strcmp(*words, "true") == 0)
             scenario_add_value(&event, (struct tbus_field){name, TBUS_TYPE_BOOL}, "1");
         else

@@ -1,0 +1,73 @@
+"""stats gives the same on all cores as on one."""
+import os
+import random
+
+from composed import ComposedTest
+from harness import TRACEBUS, parse_json
+
+SHARED_OUT = 1 << 20  # bytes; a smaller input is read on one core
+THREADS = '1.1', '1.2', '1.3', '2.1'
+
+
+def random_lines(*extra):
+    """Nested and recursive spans, flows between threads, counters, marks and losses."""
+    choose, stacks = random.Random(3), {thread: [] for thread in THREADS}
+    for n in range(1, 16001):
+        thread = choose.choice(THREADS)
+        stack, at, key = stacks[thread], f'{10 * n} {thread}', f'key={choose.randrange(4)}'
+        line = choose.choice([
+            'begin', 'begin', 'end', 'end', f'mark m {key}', f'counter level {n % 97}',
+            f'span gc {10 * n - choose.randrange(9)} {10 * n}', f'flow_begin call {n % 50} {key}',
+            f'flow_end call {n % 50}', f'async_begin io {n % 9}', f'async_end io {n % 9}'])
+        if line == 'begin':
+            stack.append(choose.choice('abc'))
+            line = f'begin {stack[-1]} {key}'
+        elif line == 'end':
+            line = f'end {stack.pop() if stack else "d"}'
+        yield f'{at} {line}'
+        if n % 3000 == 0:
+            yield f'{10 * n + 5} {thread if n % 6000 else "1.0"} lost {10 * n + 1}'
+    yield from extra
+
+
+class AllCores(ComposedTest):
+    def setUp(self):
+        super().setUp()
+        if len(os.sched_getaffinity(0)) < 2:
+            self.skipTest('this CPU has one core')
+
+    def compose(self, lines):
+        super().compose(lines)
+        self.assertGreater(self.segments()[0].stat().st_size, SHARED_OUT)
+
+    def check_same(self, *arguments, status=0):
+        command = TRACEBUS, 'stats', *arguments, self.dir
+        alone = self.execute('taskset', '-c', min(os.sched_getaffinity(0)), *command, status=status)
+        shared = self.execute(*command, status=status)
+        self.assertEqual((shared.stdout, shared.stderr), (alone.stdout, alone.stderr))
+        return shared.stdout
+
+    def test_every_figure_and_grouping(self):
+        self.compose(random_lines())
+        stats = parse_json(self.check_same('--format', 'json'))
+        self.assertEqual([len(stats[kind]) for kind in ('spans', 'async', 'flows', 'counters', 'marks')],
+                         [5, 1, 1, 1, 1])
+        self.assertEqual(stats['lost'], 35)
+        for arguments in (['--format', 'json', '--by', 'key', '--from', '+50ms', '--to', '+90ms'],
+                          ['--format', 'prometheus'], ['--by', 'thread', '--baseline', self.dir],
+                          ['--name', 'a,call', '--histogram', '*'], ['--name', 'none']):
+            self.check_same(*arguments)
+        self.check_same('--strict', status=3)
+
+    def test_spans_that_move_between_threads(self):
+        for moves in ('200000 1.1 begin job; 200100 1.2 leave job 200000',
+                      '200000 1.1 task 5; 200000 1.1 begin job; 200100 1.2 task 5; 200100 1.2 end job'):
+            self.compose(random_lines(moves))
+            self.assertRegex(self.check_same('--format', 'csv'), r'\nspan,job,1,0,,100000,')
+
+    def test_damage_is_reported_once(self):
+        self.compose(random_lines())
+        with open(self.segments()[0], 'r+b') as segment:
+            segment.seek(SHARED_OUT // 2)
+            segment.write(b'damage')
+        self.check_same(status=3)
