@@ -26,8 +26,8 @@ class ComposedTest(BusTest):
                 for line in self.output('spans', '--format', 'jsonl', *arguments).split('\n')[:-1]]
 
     def reader(self, name):
-        """A program from conda-forge."""
+        """A program that ./dev readers fetches."""
         done = self.execute(SOURCE / 'tests' / 'tools' / 'readers-home', status=None)
         if done.returncode:
-            self.skipTest(f"conda-forge's {name} is not installed; run ./dev readers")
+            self.skipTest(f'{name} is not installed; ./dev readers needs conda-forge for it')
         return Path(done.stdout.strip()) / 'bin' / name

@@ -12,7 +12,7 @@ THREADS = '1.1', '1.2', '1.3', '2.1'
 def random_lines(*extra):
     """Nested and recursive spans, flows between threads, counters, marks and losses."""
     choose, stacks = random.Random(3), {thread: [] for thread in THREADS}
-    for n in range(1, 16001):
+    for n in range(1, 20001):
         thread = choose.choice(THREADS)
         stack, at, key = stacks[thread], f'{10 * n} {thread}', f'key={choose.randrange(4)}'
         line = choose.choice([
@@ -52,7 +52,7 @@ class AllCores(ComposedTest):
         stats = parse_json(self.check_same('--format', 'json'))
         self.assertEqual([len(stats[kind]) for kind in ('spans', 'async', 'flows', 'counters', 'marks')],
                          [5, 1, 1, 1, 1])
-        self.assertEqual(stats['lost'], 35)
+        self.assertEqual(stats['lost'], 42)
         for arguments in (['--format', 'json', '--by', 'key', '--from', '+50ms', '--to', '+90ms'],
                           ['--format', 'prometheus'], ['--by', 'thread', '--baseline', self.dir],
                           ['--name', 'a,call', '--histogram', '*'], ['--name', 'none']):
@@ -60,8 +60,8 @@ class AllCores(ComposedTest):
         self.check_same('--strict', status=3)
 
     def test_spans_that_move_between_threads(self):
-        for moves in ('200000 1.1 begin job; 200100 1.2 leave job 200000',
-                      '200000 1.1 task 5; 200000 1.1 begin job; 200100 1.2 task 5; 200100 1.2 end job'):
+        for moves in ('300000 1.1 begin job; 300100 1.2 leave job 300000',
+                      '300000 1.1 task 5; 300000 1.1 begin job; 300100 1.2 task 5; 300100 1.2 end job'):
             self.compose(random_lines(moves))
             self.assertRegex(self.check_same('--format', 'csv'), r'\nspan,job,1,0,,100000,')
 
