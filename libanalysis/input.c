@@ -26,10 +26,10 @@ struct input {
     struct tbus_reader *reader;
     uint32_t until_progress;
     bool filters; /* some event may be rejected */
+    bool looks_at_each;
     bool names_functions;
     bool any_selected;
     bool ended, stopped;
-    const struct tbus_event *named; /* the latest event that a function named */
     const struct timeline_site *site_before_naming;
     struct input_config config;
     struct symbols *symbols;
@@ -129,13 +129,12 @@ static inline const struct tbus_event *with_name(struct input *input,
     if (!timeline_site(event)->function || !input->names_functions)
         return event;
     input->site_before_naming = timeline_site(event);
-    return input->named = symbols_name_event(input->symbols, event);
+    return symbols_name_event(input->symbols, event);
 }
 
-const struct timeline_site *input_site_before_naming(const struct input *input,
-                                                     const struct tbus_event *event)
+const struct timeline_site *input_site_before_naming(const struct input *input)
 {
-    return event == input->named ? input->site_before_naming : timeline_site(event);
+    return input->site_before_naming;
 }
 
 const struct stack *input_stack(struct input *input, const struct tbus_event *event)
@@ -170,7 +169,7 @@ void input_stop(struct input *input)
 const struct tbus_event *input_next(struct input *input)
 {
     const struct tbus_event *event = tbus_reader_next(input->reader);
-    if (!event || input->filters || input->config.embeds || input->until_progress == 1)
+    if (!event || input->looks_at_each || input->until_progress == 1)
         return next_slowly(input, event);
     input->until_progress--;
     return with_name(input, event);
@@ -235,6 +234,7 @@ int input_new(struct input **result, const struct input_config *config)
         .from = INT64_MIN,
         .to = INT64_MAX,
     };
+    input->looks_at_each = input->filters || config->embeds;
     timeline_select(reader, &(struct timeline_selection){
                                 .site = filter->names || config->wants_site ? wants_site : NULL,
                                 .thread = config->wants_thread ? wants_thread : NULL,

@@ -75,9 +75,8 @@ void input_stop(struct input *input);
 /* The frames of a stack event, valid until the next call. */
 const struct stack *input_stack(struct input *input, const struct tbus_event *event);
 
-/* The site that the latest event had before a function named it, if one did. */
-const struct timeline_site *input_site_before_naming(const struct input *input,
-                                                     const struct tbus_event *event);
+/* The site that the latest event to be named by a function had before that. */
+const struct timeline_site *input_site_before_naming(const struct input *input);
 
 /* Whether the filter selects this site's name. With `pairs`, its events arrive even if not. */
 bool input_selects(struct input *input, const struct tbus_site_info *site);

@@ -294,8 +294,8 @@ static void make_room(struct span_run *run)
         stack_discard(run, oldest, oldest->last_event, SPAN_NO_END);
 }
 
-static inline struct open_span *push_span(struct span_run *run, struct thread_model *thread,
-                                          const struct tbus_event *event)
+static inline __attribute__((always_inline)) struct open_span *
+push_span(struct span_run *run, struct thread_model *thread, const struct tbus_event *event)
 {
     if (run->open_count == SPANS_MAX_NESTED)
         make_room(run);
@@ -336,7 +336,8 @@ static inline struct open_span *push_span(struct span_run *run, struct thread_mo
     open->filter_changes = run->filter_changes;
     open->unseen_below = stack->unseen;
     open->stamp = timeline_event(event)->ticks & TBUS_STAMP_MASK;
-    open->scope_name = input_site_before_naming(run->input, event)->name_index;
+    open->scope_name =
+        span->site->names_function ? input_site_before_naming(run->input)->name_index : name;
     open->selected = run_selects(run, event);
     open->indexed = open->crossed = open->unannounced = false;
     open->holds_thread = stack->task != 0;

@@ -85,6 +85,7 @@ struct span_run {
     struct span_consumer consumer;
     int64_t from, to;
     int64_t now;
+    int64_t next_edge;               /* an event from this time on has entered or left the window */
     int64_t skip_after, skip_before; /* the consumer wants no interval that lies between these */
     bool early;     /* the events so far lie before the window: the consumer has heard nothing */
     bool cut_short; /* the input goes on after the window */

@@ -209,8 +209,8 @@ static void note_loss(struct span_run *run, struct thread_model *thread,
     task_switch(run, thread, 0, thread->stack->last_event); /* it may be running any by now */
 }
 
-static void pass_on(struct span_run *run, const struct thread_model *thread,
-                    const struct tbus_event *event)
+static inline void pass_on(struct span_run *run, const struct thread_model *thread,
+                           const struct tbus_event *event)
 {
     if (!run->consumer.event || run->early)
         return;
@@ -263,14 +263,30 @@ static void add_late_event(struct span_run *run, const struct tbus_event *event)
     add_other(run, thread ? thread : start_thread(run, &at_edge.info), &at_edge.info);
 }
 
+static void find_next_edge(struct span_run *run)
+{
+    if (run->early)
+        run->next_edge = run->from;
+    else
+        run->next_edge = run->cut_short ? run->to + 1 : INT64_MAX;
+}
+
+/* Returns whether the event lies within the window. */
+static bool cross_edge(struct span_run *run, const struct tbus_event *event)
+{
+    if (run->early)
+        enter_window(run);
+    find_next_edge(run);
+    if (!run->cut_short || event->ts <= run->to)
+        return true;
+    add_late_event(run, event);
+    return false;
+}
+
 static inline void add_event(struct span_run *run, const struct tbus_event *event)
 {
-    if (run->early && event->ts >= run->from)
-        enter_window(run);
-    if (run->cut_short && event->ts > run->to) {
-        add_late_event(run, event);
+    if (__builtin_expect(event->ts >= run->next_edge, 0) && !cross_edge(run, event))
         return;
-    }
     run->now = event->ts;
     struct thread_model *thread = find_thread(run, timeline_thread(event));
     if (!thread)
@@ -280,17 +296,23 @@ static inline void add_event(struct span_run *run, const struct tbus_event *even
         stack_repair(run, thread->own, whole);
     if (whole->stalled)
         status_note_stall(run, thread, whole);
-    if (timeline_site(event)->counted)
-        status_note_running(run, thread, event->ts);
+    if (!timeline_site(event)->counted) {
+        add_other(run, thread, event);
+        if (!event->site->evidence)
+            thread->stack->last_event = event->ts;
+        return;
+    }
 
-    if (event->kind == TBUS_KIND_BEGIN)
+    status_note_running(run, thread, event->ts);
+    if (event->kind == TBUS_KIND_MARK)
+        pass_on(run, thread, event);
+    else if (event->kind == TBUS_KIND_BEGIN)
         nested_begin(run, thread, event);
     else if (event->kind == TBUS_KIND_END)
         nested_end(run, thread, event);
     else
         add_other(run, thread, event);
-    if (!event->site->evidence)
-        thread->stack->last_event = event->ts;
+    thread->stack->last_event = event->ts;
 }
 
 static void finish(struct span_run *run)
@@ -327,7 +349,9 @@ void spans_run(struct input *input, const struct span_consumer *consumer)
     run.cut_short = run.to < totals->last;
     if (!run.early)
         run.from = INT64_MIN; /* a backdated span may well start before the first event */
-    spans_skip_intervals(&run, INT64_MIN, consumer->interval ? INT64_MIN : INT64_MAX);
+    bool wants_every_interval = consumer->interval && !consumer->wants_only_waits;
+    spans_skip_intervals(&run, INT64_MIN, wants_every_interval ? INT64_MIN : INT64_MAX);
+    find_next_edge(&run);
     TAILQ_INIT(&run.detached);
     run.keyed = keyed_spans_new(&run);
     if (consumer->run)

@@ -24,7 +24,7 @@ static bool is_off_cpu(const struct thread_status *status)
 
 static void update_attention(struct thread_status *status)
 {
-    status->needs_attention = status->lost_events || is_off_cpu(status) ||
+    status->needs_attention = status->lost_events || status->held.count > 0 || is_off_cpu(status) ||
                               status->current.state == THREAD_LOST ||
                               status->displaced_at != INT64_MAX;
 }
@@ -91,6 +91,7 @@ void status_hold_until(struct span_run *run, struct thread_model *thread, int64_
             deliver_held(run, thread);
         status->current.end = ts;
         *array_push(&status->held) = status->current;
+        status->needs_attention = true;
     }
     status->current.start = ts;
 }

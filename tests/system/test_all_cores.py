@@ -50,7 +50,8 @@ class AllCores(ComposedTest):
     def test_every_figure_and_grouping(self):
         self.compose(random_lines())
         stats = parse_json(self.check_same('--format', 'json'))
-        self.assertEqual([len(stats[kind]) for kind in ('spans', 'async', 'flows', 'counters', 'marks')],
+        self.assertEqual([len(stats[kind])
+                          for kind in ('spans', 'async', 'flows', 'counters', 'marks')],
                          [5, 1, 1, 1, 1])
         self.assertEqual(stats['lost'], 42)
         for arguments in (['--format', 'json', '--by', 'key', '--from', '+50ms', '--to', '+90ms'],
@@ -61,7 +62,8 @@ class AllCores(ComposedTest):
 
     def test_spans_that_move_between_threads(self):
         for moves in ('300000 1.1 begin job; 300100 1.2 leave job 300000',
-                      '300000 1.1 task 5; 300000 1.1 begin job; 300100 1.2 task 5; 300100 1.2 end job'):
+                      '300000 1.1 task 5; 300000 1.1 begin job;'
+                      '300100 1.2 task 5; 300100 1.2 end job'):
             self.compose(random_lines(moves))
             self.assertRegex(self.check_same('--format', 'csv'), r'\nspan,job,1,0,,100000,')
 

@@ -29,41 +29,48 @@ class Evidence(ComposedTest, ExportTest):
     def test_dump_and_stats_use_it_only_on_request(self):
         self.assertEqual([event['name'] for event in self.events()], ['request', 'request', 'done'])
         wait, = self.events('--kernel', '--name', 'kernel.wait')
-        self.assertEqual((wait['fields']['holder'], wait['frames'][0]['function']), ('janitor', '0xc'))
+        self.assertEqual((wait['fields']['holder'], wait['frames'][0]['function']),
+                         ('janitor', '0xc'))
         self.assertNotIn('off_cpu', self.output('stats'))
-        self.assertRegex(self.output('stats', '--kernel'), r'request +1 +90.0us +90.0us +20.0us +70.0us')
+        self.assertRegex(self.output('stats', '--kernel'),
+                         r'request +1 +90.0us +90.0us +20.0us +70.0us')
 
     def test_perfetto_has_the_samples_with_their_stacks(self):
-        self.assertEqual(self.sql('''
+        rows = self.sql('''
             select ts, tid, leaf.name, ifnull(caller.name, '-') from perf_sample
             join thread using (utid) join stack_profile_callsite site on site.id = callsite_id
             join stack_profile_frame leaf on leaf.id = site.frame_id
             left join stack_profile_callsite above on above.id = site.parent_id
-            left join stack_profile_frame caller on caller.id = above.frame_id order by ts'''),
-            [['5000', '101', '0xa', '-'], ['12000', '101', '0xb', '-'],
-             ['14000', '101', '[syscall: read]', '0xb'], ['30000', '102', '0xd', '-']])
+            left join stack_profile_frame caller on caller.id = above.frame_id order by ts''')
+        self.assertEqual(rows, [
+            ['5000', '101', '0xa', '-'], ['12000', '101', '0xb', '-'],
+            ['14000', '101', '[syscall: read]', '0xb'], ['30000', '102', '0xd', '-']])
 
     def test_perfetto_has_the_reason_for_each_wait_and_an_arrow_from_the_waker(self):
         self.require_perfetto()
         picture = self.load(self.export('out.pftrace'))
         lock, cpu = picture.one('blocked: mutex'), picture.one('waiting for a CPU')
         self.assertEqual((lock.ts, lock.dur, cpu.ts, cpu.dur), (20 * US, 40 * US, 60 * US, 30 * US))
-        self.assertEqual([lock.args[key] for key in ('syscall', 'holder', 'waker', 'tracebus.frames')],
+        self.assertEqual([lock.args[key]
+                          for key in ('syscall', 'holder', 'waker', 'tracebus.frames')],
                          ['futex', 'janitor', 'janitor', '0xc'])
         self.assertEqual((cpu.args['holder'], cpu.args['held']), ('hog', '25000'))
-        self.assertEqual([[picture.slices[end].name for end in ends] for ends in picture.rows['flows']],
+        self.assertEqual([[picture.slices[end].name for end in ends]
+                          for ends in picture.rows['flows']],
                          [['kernel.wakes', 'kernel.wakeup']])
 
     def test_perfettos_thread_states_tell_blocked_from_woken(self):
-        self.assertEqual(self.sql('''
+        rows = self.sql('''
             select ts, state, ifnull(waker.tid, '-') from thread_state join thread using (utid)
             left join thread waker on waker.utid = waker_utid
-            where thread.tid = 101 and ts between 1 and 100000 order by ts'''),
-            [['20000', 'S', '-'], ['60000', 'R', '102'], ['90000', 'Running', '-']])
+            where thread.tid = 101 and ts between 1 and 100000 order by ts''')
+        self.assertEqual(rows, [
+            ['20000', 'S', '-'], ['60000', 'R', '102'], ['90000', 'Running', '-']])
 
     def test_flame_graphs_of_whole_processes(self):
         self.assertEqual(self.folded('--on-cpu'), [
-            'fabric;0xa 1000', 'fabric;0xb 1000', 'fabric;0xb;[syscall: read] 1000', 'fabric;0xd 1000'])
+            'fabric;0xa 1000', 'fabric;0xb 1000', 'fabric;0xb;[syscall: read] 1000',
+            'fabric;0xd 1000'])
         self.assertEqual(self.folded('--off-cpu', '--tid', 101), [
             'fabric;0xc;[blocked: mutex] 40000', 'fabric;[blocked] 10000',
             'fabric;[waiting for a CPU] 30000'])
@@ -71,7 +78,8 @@ class Evidence(ComposedTest, ExportTest):
     def test_a_flame_graph_of_the_spans_of_one_name(self):
         self.assertEqual(self.folded('--on-cpu', '--off-cpu', '--name', 'request'), [
             'fabric;request;0xb 1000', 'fabric;request;0xb;[syscall: read] 1000',
-            'fabric;request;0xc;[blocked: mutex] 40000', 'fabric;request;[waiting for a CPU] 30000'])
+            'fabric;request;0xc;[blocked: mutex] 40000',
+            'fabric;request;[waiting for a CPU] 30000'])
 
     def test_a_process_with_no_event_of_its_own(self):
         self.compose('10 1 in 0; 15 1 kernel.sample 0xa 1000 user; 20 1 out 0;'
@@ -86,7 +94,8 @@ class Evidence(ComposedTest, ExportTest):
         self.compose('10 1 begin a; 20 1 end a')
         for option in '--on-cpu', '--off-cpu':
             self.assertIn('record with --causes',
-                          self.tracebus('export', '-o', self.tmp / 'a.folded', option, self.dir).stderr)
+                          self.tracebus('export', '-o', self.tmp / 'a.folded', option,
+                                        self.dir).stderr)
 
 
 class RealWait(ExportTest):

@@ -16,14 +16,16 @@ class Names(ComposedTest, ExportTest):
                   ['_Complex', 'Complex', 'Imaginary'], ['_int', 'int'], ['_u8', 'u8', 'kind'],
                   ['a.b', 'a_b', 'a_b_2', 'a-b'], ['_1', '1'], ['_', '__'], ['é', 'ü'],
                   ['struct', 'event', 'string', 'timestamp', 'v', 'x']]
-        self.compose(f'{n + 1} 1 mark row ' + ' '.join(f'{name}={i}' for i, name in enumerate(names))
+        self.compose(f'{n + 1} 1 mark row ' + ' '.join(f'{name}={i}' for i,
+                                                       name in enumerate(names))
                      for n, names in enumerate(groups))
         lines = self.execute('babeltrace2', self.export('out.ctf')).stdout.splitlines()
         read = [re.findall(r'(\w+) = (\d+)', line.rpartition('{')[2]) for line in lines]
         for names, fields in zip(groups, read, strict=True):
             self.assertEqual([int(value) for _, value in fields], [*range(len(names))])
             self.assertEqual(len(dict(fields)), len(names))
-        self.assertEqual([[*dict(read[n])] for n in (0, 3, 11)], [groups[0], ['Bool', '_Bool'], groups[11]])
+        self.assertEqual([[*dict(read[n])] for n in (0, 3, 11)],
+                         [groups[0], ['Bool', '_Bool'], groups[11]])
 
     def test_flamegraph_draws_each_span_with_its_own_time(self):
         self.require('perl')
@@ -55,7 +57,8 @@ class Names(ComposedTest, ExportTest):
 
     def test_many_distinct_names_are_all_folded_under_their_parent(self):
         self.record(program('script'), 'app', input='begin all\n' + ''.join(
-            f'origin 9\nspan q{n % 3000}x 0 1\n' for n in range(9000)), env={'TRACEBUS_CLOCK': 'monotonic'})
+            f'origin 9\nspan q{n % 3000}x 0 1\n' for n in range(9000)),
+                    env={'TRACEBUS_CLOCK': 'monotonic'})
         lines = self.export('out.folded').read_text().splitlines()
         self.assertCountEqual(lines[1:], [f'app;all;q{n}x 3' for n in range(3000)])
 

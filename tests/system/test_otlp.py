@@ -65,15 +65,18 @@ class Otlp(ComposedTest):
         self.assertNotEqual(other['trace'], request['trace'])
         self.assertEqual(request['attributes'], {'user': 'ann', 'status': 500, 'thread.id': 101,
                                                  'thread.name': 'worker'})
-        self.assertEqual((parse['events'], parse['status']), ([['retry', {'n': 2}]], [2, 'ValueError']))
+        self.assertEqual((parse['events'], parse['status']),
+                         ([['retry', {'n': 2}]], [2, 'ValueError']))
         self.assertEqual(other['attributes']['tracebus.incomplete'], 'no end')
         self.assertEqual(request['resource'], {'service.name': 'fabric', 'host.name': 'host',
                                                'process.pid': 1, 'service.instance.id': '1'})
 
     def test_a_traceparent_takes_the_whole_request_whenever_it_comes(self):
-        for begin, middle, end in (TRACEPARENT, '', ''), ('', TRACEPARENT, ''), ('', '', TRACEPARENT):
-            spans = self.by_name(f'5 1 begin main; 10 1 begin request {begin}; 20 1 span parse 11 19;'
-                                 f'25 1 mark request {middle}; 40 1 end request {end}; 50 1 end main')
+        for begin, middle, end in (TRACEPARENT, '', ''), ('', TRACEPARENT, ''), ('', '',
+                                                                                 TRACEPARENT):
+            spans = self.by_name(
+                f'5 1 begin main; 10 1 begin request {begin}; 20 1 span parse 11 19;'
+                f'25 1 mark request {middle}; 40 1 end request {end}; 50 1 end main')
             self.assertEqual({name for name, span in spans.items() if span['trace'] == TRACE},
                              {'request', 'parse'})
             self.assertEqual(spans['request']['parent'], REMOTE)

@@ -27,7 +27,8 @@ class Prometheus(ComposedTest):
         values = self.metrics()
         get = 'tracebus_span_duration_seconds_{}{{name="get",kind="span"{}}}'.format
         self.assertEqual([values[get('bucket', f',le="{bound}"')]
-                          for bound in ('1e-6', '2.5e-5', '5e-5', '0.001', '0.0025', '100.0', '+Inf')],
+                          for bound in ('1e-6', '2.5e-5', '5e-5', '0.001', '0.0025', '100.0',
+                                        '+Inf')],
                          [1, 1, 101, 103, 104, 104, 105])
         self.assertEqual((values[get('count', '')], values[get('sum', '')]),
                          (105, sum(durations) / 10**6))
@@ -42,7 +43,8 @@ class Prometheus(ComposedTest):
             self.compose(f'10 1 mark m {field}=a"b\\c; 11 1 mark m {field}=(none); 12 1 mark m')
             marks = {name for name in self.metrics('--by', field) if 'marks' in name}
             self.assertEqual(len(marks), 3)
-            self.assertIn(f'tracebus_marks_total{{name="m",kind="mark",{label}="a\\"b\\\\c"}}', marks)
+            self.assertIn(f'tracebus_marks_total{{name="m",kind="mark",{label}="a\\"b\\\\c"}}',
+                          marks)
 
     def test_odd_names_and_values(self):
         self.record(program('exhibits'), 'gallery')

@@ -75,7 +75,8 @@ class Rows(ComposedTest):
 
 class Scale(ComposedTest):
     def test_rows_keep_their_order_and_their_text_over_many_pages(self):
-        self.compose(f'{n} 1 span s {n - 1} {n} key={"k" * (1 + n % 50)}{n}' for n in range(1, 9001))
+        self.compose(f'{n} 1 span s {n - 1} {n} key={"k" * (1 + n % 50)}{n}'
+                     for n in range(1, 9001))
         self.assertEqual([row['fields']['key'] for row in self.spans()],
                          [f'{"k" * (1 + n % 50)}{n}' for n in range(1, 9001)])
 
@@ -105,12 +106,14 @@ class DuckDb(ComposedTest):
     def test_it_adds_up_durations_by_a_field(self):
         for form, tenant in ('jsonl', 'fields.tenant'), ('csv', "fields::json->>'tenant'"):
             self.assertEqual(
-                self.query('spans', form, f'select {tenant}, sum(dur) from {{}} group by 1 order by 1'),
+                self.query('spans', form,
+                           f'select {tenant}, sum(dur) from {{}} group by 1 order by 1'),
                 ['t0|52000', 't1|56000'])
 
     def test_neighbouring_64_bit_ids_stay_apart(self):
         for command in 'spans', 'dump':
             for form in 'jsonl', 'csv':
                 self.assertEqual(
-                    self.query(command, form, "select distinct ('0' || id_key)::ubigint from {} order by 1"),
+                    self.query(command, form,
+                               "select distinct ('0' || id_key)::ubigint from {} order by 1"),
                     [str(BIG + n) for n in range(8)])

@@ -23,7 +23,8 @@ class InsideALoss(ComposedTest):
     def test_dump_gives_both_its_ends(self):
         loss = self.events(*INSIDE)[-1]
         self.assertEqual((loss['start'], loss['ts'], loss['count']), (3000 * US, 8000 * US, 7))
-        self.assertRegex(self.output('dump', *INSIDE), r'0.008000000 .* 7 events: .*since 0.003000000')
+        self.assertRegex(self.output('dump', *INSIDE),
+                         r'0.008000000 .* 7 events: .*since 0.003000000')
         self.assertIn(',lost,,3000000,', self.output('dump', '--format', 'csv', *INSIDE))
 
     def test_stats_and_spans_report_it_with_every_span_that_covers_the_window(self):
@@ -31,9 +32,12 @@ class InsideALoss(ComposedTest):
         self.assertEqual((stats['lost'], stats['lost_from'], stats['lost_to'], stats['incomplete']),
                          (7, 3000 * US, 5000 * US, 3))
         self.assertIn('7 events in 1 place, between 0.003000000 and', self.output('stats', *INSIDE))
-        self.assertIn('7 events were lost between', self.tracebus('spans', *INSIDE, self.dir).stderr)
-        self.assertEqual({row['name']: (row['dur'], row['holds_loss']) for row in self.spans(*INSIDE)},
-                         {'outer': (1000 * US, True), 'io': (1000 * US, True), 'gc': (1000 * US, False)})
+        self.assertIn('7 events were lost between',
+                      self.tracebus('spans', *INSIDE, self.dir).stderr)
+        self.assertEqual({row['name']: (row['dur'], row['holds_loss'])
+                          for row in self.spans(*INSIDE)},
+                         {'outer': (1000 * US, True), 'io': (1000 * US, True),
+                          'gc': (1000 * US, False)})
 
     def test_exports_show_it_from_edge_to_edge(self):
         events = parse_json(self.output('export', '--format', 'chrome', '-o', '-', *INSIDE))
@@ -44,8 +48,9 @@ class InsideALoss(ComposedTest):
         self.require('babeltrace2')
         self.tracebus('export', '-o', self.tmp / 'out.ctf', *INSIDE, self.dir)
         warning = self.execute('babeltrace2', '--clock-gmt', self.tmp / 'out.ctf').stderr
-        self.assertEqual(re.findall(r'discarded (\d+) events between \[.*?\.(\d+)\] and \[.*?\.(\d+)',
-                                    warning), [('7', '004000000', '005000000')])
+        found = re.findall(r'discarded (\d+) events between \[.*?\.(\d+)\] and \[.*?\.(\d+)',
+                           warning)
+        self.assertEqual(found, [('7', '004000000', '005000000')])
 
 
 class PastedTimes(ComposedTest):
@@ -65,12 +70,14 @@ class PastedTimes(ComposedTest):
     def test_the_dates_of_common_logs(self):
         for form in ('[%d/%b/%Y:%H:%M:%S +0000]', '%b %e %H:%M:%S', '%Y/%m/%d %H:%M:%S', '%H:%M:%S',
                      '%d %b %Y %H:%M:%S.000', '%a %b %e %I:%M:%S %p UTC %Y'):
-            self.assertEqual(self.first_from(time.strftime(form, time.gmtime(self.moment))), 105, form)
+            self.assertEqual(self.first_from(time.strftime(form, time.gmtime(self.moment))), 105,
+                             form)
 
     def test_an_hour_that_occurs_twice_is_settled_by_the_trace_or_refused(self):
         """Summer time ends at 22:30 UTC on the trace's day, which is the 318th of its year."""
         zone = 'WIN0SUM-1,J100,J318/23:30'
         self.assertEqual(self.first_from('2023-11-14 23:15:05', zone), 105)
         self.assertEqual(self.first_from('2023-11-14 23:10:00 SUM', zone), 100)
-        refusal = self.tracebus('dump', '--from', '2023-11-14 23:10', self.dir, env={'TZ': zone}, status=2)
+        refusal = self.tracebus('dump', '--from', '2023-11-14 23:10', self.dir, env={'TZ': zone},
+                                status=2)
         self.assertIn('occurs twice', refusal.stderr)

@@ -14,8 +14,16 @@ enum {
     DELTA_CLOCK = PERFETTO_FIRST_PRIVATE_CLOCK,
     PACKET_ROOM = 256, /* for all but the text and the arguments */
     ARGUMENT_ROOM = 32,
+    RECENT_BITS = 10,
     IDLE_TID = 0,
     USUAL_PRIORITY = 120, /* the true one is not recorded, and 0 would be drawn as real-time */
+};
+
+/* A short cut to an entry of `interned`. */
+struct recent_iid {
+    const void *key;
+    uint32_t table;
+    uint64_t iid;
 };
 
 struct perfetto {
@@ -23,6 +31,7 @@ struct perfetto {
     enum perfetto_clock clock;
     int64_t now;         /* on DELTA_CLOCK */
     struct map interned; /* (address or hash, table) to iid */
+    struct recent_iid recent[1 << RECENT_BITS];
     ARRAY(uint64_t) frames;
 };
 
@@ -65,10 +74,13 @@ static void start_sequence(struct perfetto *perfetto, int64_t wall)
     close_packet(perfetto, packet, at);
 }
 
-static uint64_t define(struct perfetto *perfetto, uint32_t table, const void *key, const char *text,
-                       uint32_t line)
+static uint64_t find_or_define(struct perfetto *perfetto, uint32_t table, const void *key,
+                               const char *text, uint32_t line)
 {
-    uintptr_t iid = perfetto->interned.count + 1;
+    uintptr_t iid = (uintptr_t)map_get(&perfetto->interned, (uintptr_t)key, table);
+    if (iid)
+        return iid;
+    iid = perfetto->interned.count + 1;
     map_put(&perfetto->interned, (uintptr_t)key, table, (void *)iid);
 
     char *packet = open_packet(perfetto, pb_text_room(text));
@@ -82,14 +94,17 @@ static uint64_t define(struct perfetto *perfetto, uint32_t table, const void *ke
 }
 
 /* May write a packet, so call it before opening the one that uses the result. */
-static uint64_t intern(struct perfetto *perfetto, uint32_t table, const void *key, const char *text,
-                       uint32_t line)
+static inline uint64_t intern(struct perfetto *perfetto, uint32_t table, const void *key,
+                              const char *text, uint32_t line)
 {
-    uintptr_t iid = (uintptr_t)map_get(&perfetto->interned, (uintptr_t)key, table);
-    return iid ? iid : define(perfetto, table, key, text, line);
+    uint64_t hash = ((uintptr_t)key + table) * UINT64_C(0x9e3779b97f4a7c15);
+    struct recent_iid *recent = &perfetto->recent[hash >> (64 - RECENT_BITS)];
+    if (recent->key != key || recent->table != table)
+        *recent = (struct recent_iid){key, table, find_or_define(perfetto, table, key, text, line)};
+    return recent->iid;
 }
 
-static uint64_t intern_name(struct perfetto *perfetto, uint32_t table, const char *name)
+static inline uint64_t intern_name(struct perfetto *perfetto, uint32_t table, const char *name)
 {
     return intern(perfetto, table, name, name, 0);
 }

@@ -196,6 +196,7 @@ void viewer_run(struct viewer *viewer, struct input *input)
                          .event = draw_event,
                          .thread_ended = thread_ended,
                          .interval = kernel_shows_waits(input) ? kernel_draw_interval : NULL,
+                         .wants_only_waits = true,
                          .cpu_changed = viewer->switched ? draw_cpu_change : NULL,
                      });
 

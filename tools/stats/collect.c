@@ -197,13 +197,19 @@ static struct tally *tally_slowly(struct collector *collector, const struct time
     return tally;
 }
 
+static inline struct tally *known_tally(const struct collector *collector,
+                                        const struct timeline_site *site, enum row_kind kind)
+{
+    return site->index < collector->names.count
+               ? collector->names.items[site->index].ungrouped[kind]
+               : NULL;
+}
+
 static inline struct tally *tally_of(struct collector *collector, const struct timeline_site *site,
                                      enum row_kind kind, const struct tbus_thread *thread,
                                      const struct tbus_event *event)
 {
-    struct tally *known = site->index < collector->names.count
-                              ? collector->names.items[site->index].ungrouped[kind]
-                              : NULL;
+    struct tally *known = known_tally(collector, site, kind);
     return known ? known : tally_slowly(collector, site, kind, thread, event);
 }
 
@@ -349,9 +355,10 @@ static void add_value(struct tally *tally, const struct tbus_event *event)
     tally->values++;
 }
 
-static void add_event(void *context, const struct tbus_event *event, const struct span *inside)
+__attribute__((noinline)) static void add_any_event(struct collector *collector,
+                                                    const struct tbus_event *event,
+                                                    const struct span *inside)
 {
-    struct collector *collector = context;
     const struct timeline_site *site = timeline_site(event);
     bool is_mark = event->kind == TBUS_KIND_MARK || event->kind == TBUS_KIND_STACK;
     if (event->kind == TBUS_KIND_LOST &&
@@ -365,6 +372,15 @@ static void add_event(void *context, const struct tbus_event *event, const struc
         tally_of(collector, site, ROW_MARK, event->thread, event)->events++;
     if (collector->grouping == BY_FIELD && span_extended_by(event, inside))
         look_for_field(collector, span_extended_by(event, inside), event);
+}
+
+static void add_event(void *context, const struct tbus_event *event, const struct span *inside)
+{
+    struct tally *marks = known_tally(context, timeline_site(event), ROW_MARK);
+    if (marks)
+        marks->events++;
+    else
+        add_any_event(context, event, inside);
 }
 
 void stats_collect(struct stats *stats, enum side side, struct input *input)
