@@ -35,23 +35,50 @@ static bool is_library_source(const char *path)
     return matches_any(path, patterns);
 }
 
-static bool is_library_function(const char *name)
+/* The name of a C++ template starts with its return type. */
+static const char *skip_return_type(const char *name)
 {
-    static const char *const patterns[] = {
-        "__*",       "_[A-Z]*",       "_start",           "tbus_*",  "*@plt",
-        "std::*",    "core::*",       "alloc::*",         "<std::*", "<core::*",
-        "<alloc::*", "operator new*", "operator delete*", NULL,
+    const char *start = name;
+    for (int depth = 0; *name && (depth > 0 || *name != '('); name++) {
+        depth += (*name == '<') - (*name == '>');
+        if (depth == 0 && *name == ' ')
+            start = name + 1;
+    }
+    return start;
+}
+
+static bool is_library_function(const struct code_frame *frame)
+{
+    static const char *const reserved[] = {
+        "__*", "_[A-Z]*", "_start", "tbus_*", "*@plt", "operator new*", "operator delete*", NULL,
     };
-    return matches_any(name, patterns);
+    static const char *const standard[] = {"std::*", "<std::*", "<core::*", "<alloc::*", NULL};
+    static const char *const standard_in_rust[] = {"core::*", "alloc::*", NULL};
+    const char *name = frame->function;
+    if (!frame->named)
+        return false;
+    if (matches_any(name, reserved))
+        return true;
+    /* A source file is better evidence than a namespace. Only C++ names have parameters. */
+    return !frame->line && (matches_any(skip_return_type(name), standard) ||
+                            (!strchr(name, '(') && matches_any(name, standard_in_rust)));
+}
+
+static bool is_known_library(const struct code_frame *frame)
+{
+    return is_library_module(frame->module) || is_library_source(frame->file) ||
+           is_library_function(frame);
 }
 
 /* A library that was linked statically usually has no lines, in a module whose other code has. */
 static bool is_static_library(const struct stack *stack, const struct code_frame *frame)
 {
-    for (size_t i = 0; !frame->file && frame->module && i < stack->frames.count; i++) {
+    /* A file with no folder and no line comes from the symbol table. */
+    if (!frame->module || frame->line || (frame->file && strchr(frame->file, '/')))
+        return false;
+    for (size_t i = 0; i < stack->frames.count; i++) {
         const struct code_frame *other = &stack->frames.items[i];
-        if (other->module == frame->module && other->line && !is_library_source(other->file) &&
-            !is_library_function(other->function))
+        if (other->module == frame->module && other->line && !is_known_library(other))
             return true;
     }
     return false;
@@ -61,9 +88,7 @@ const struct code_frame *stack_user_frame(const struct stack *stack)
 {
     for (size_t i = 0; i < stack->frames.count; i++) {
         const struct code_frame *frame = &stack->frames.items[i];
-        if (!is_library_module(frame->module) && !is_library_source(frame->file) &&
-            !(frame->named && is_library_function(frame->function)) &&
-            !is_static_library(stack, frame))
+        if (!is_known_library(frame) && !is_static_library(stack, frame))
             return frame;
     }
     return NULL;

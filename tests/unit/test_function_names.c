@@ -1,5 +1,6 @@
 /* Demangling, whose code a frame is, and what this program's own binary says of its code. */
 #include <dlfcn.h>
+#include <dwarf.h>
 #include <elfutils/libdwelf.h>
 #include <fcntl.h>
 #include <link.h>
@@ -70,6 +71,16 @@ static void the_user_frame_is_the_first_outside_libraries(void **state)
     struct code_frame linked_in[] = {FRAME("fsync", NULL, "/srv/app"),
                                      FRAME("save", "/src/save.c", "/srv/app")};
     check_user_frame(linked_in, ARRAY_SIZE(linked_in), 1);
+
+    struct code_frame without_lines[] = {
+        FRAME("void std::sort<char const*>(char const*, char const*)", NULL, "/srv/app"),
+        FRAME("core::fmt::write", NULL, "/srv/app"),
+        FRAME("<std::fs::File as std::io::Write>::write", NULL, "/srv/app"),
+        FRAME("std::vector<int, std::allocator<int> > load<int>()", NULL, "/srv/app"),
+        FRAME("core::Engine::run()", NULL, "/srv/app"),
+    };
+    check_user_frame(without_lines, ARRAY_SIZE(without_lines), 3);
+    check_user_frame(without_lines + 4, 1, 0);
 
     struct code_frame stripped[] = {FRAME("clock_gettime", NULL, "linux-vdso.so.1"),
                                     FRAME("fsync@plt", NULL, SERVER),
@@ -157,8 +168,10 @@ static void line_tables_agree_with_libdw_and_survive_damage(void **state)
         skip();
     }
     Dwarf_Die unit;
-    Dwarf_CU *first;
-    assert_int_equal(dwarf_get_units(dwarf, NULL, &first, NULL, NULL, &unit, NULL), 0);
+    Dwarf_CU *own = NULL;
+    do
+        assert_int_equal(dwarf_get_units(dwarf, own, &own, NULL, NULL, &unit, NULL), 0);
+    while (!strstr(dwarf_diename(&unit), basename(__FILE__)));
     struct line_table table = {0};
     assert_true(line_table_read(&table, &unit));
     assert_true(table.sequences.count > 0);
@@ -172,6 +185,10 @@ static void line_tables_agree_with_libdw_and_survive_damage(void **state)
     line_table_free(&table);
 
     uint8_t *bytes = elf_getdata(find_named_section(elf, ".debug_line"), NULL)->d_buf;
+    Dwarf_Attribute attribute;
+    Dwarf_Word offset;
+    assert_int_equal(dwarf_formudata(dwarf_attr(&unit, DW_AT_stmt_list, &attribute), &offset), 0);
+    bytes += offset;
     int refused = 0;
     for (int round = 0; round < 2000; round++) {
         uint8_t *victim = bytes + next_random(&seed) % (round % 2 ? 40 : 400), sound = *victim;
