@@ -93,13 +93,13 @@ static bool is_relative_path(const char *path)
 static uint32_t describe_module(const char *name, const void *id, uint32_t id_size)
 {
     const char *path = *name ? name : program_path;
-    size_t path_size = tbus_text_size(path, PATH_MAX);
+    size_t path_size = tbus_text_size(path, SIZE_MAX);
     uint64_t hash = id_size ? hash_build_id(id, id_size) : tbus_hash(0, path, path_size);
     struct tbus_module_annotation fixed = {(uint32_t)hash | TBUS_MODULE_BIT, id_size};
     if (tbus_table_find(hash))
         return fixed.number;
 
-    size_t folder_size = is_relative_path(path) ? tbus_text_size(start_folder, PATH_MAX) : 0;
+    size_t folder_size = is_relative_path(path) ? tbus_text_size(start_folder, SIZE_MAX) : 0;
     struct tbus_entry *entry =
         tbus_table_claim(hash, sizeof fixed + id_size + folder_size + path_size + 1);
     if (!entry)
@@ -123,8 +123,8 @@ static bool is_permanent(const struct link_map *map)
     return early || !*map->l_name;
 }
 
-static void remember(struct tbus_presence *process, const struct dl_find_object *module,
-                     uint64_t shift)
+static void cache_range(struct tbus_presence *process, const struct dl_find_object *module,
+                        uint64_t shift)
 {
     if (atomic_load(&process->module_count) >= TBUS_KNOWN_MODULES)
         return;
@@ -145,7 +145,7 @@ static uint64_t shift_of(uint32_t number, const struct link_map *map)
 }
 
 /* Returns what turns the module's addresses into code ids; 0 if they have to stay bare. */
-static uint64_t meet_module(struct tbus_presence *process, const struct dl_find_object *module)
+static uint64_t find_or_describe(struct tbus_presence *process, const struct dl_find_object *module)
 {
     const struct link_map *map = module->dlfo_link_map;
     const char *start = module->dlfo_map_start;
@@ -164,7 +164,7 @@ static uint64_t meet_module(struct tbus_presence *process, const struct dl_find_
         return 0;
     size_t offset = (size_t)((const char *)id - start);
     if (is_permanent(map))
-        remember(process, module, shift_of(number, map));
+        cache_range(process, module, shift_of(number, map));
     else if (offset <= SMALLEST_PAGE - TBUS_MAX_BUILD_ID)
         atomic_store(slot, ((struct hint){(uint16_t)offset, (uint16_t)id_size}));
     return shift_of(number, map);
@@ -175,7 +175,7 @@ __attribute__((noinline)) static uint64_t look_up(uintptr_t address)
     struct dl_find_object module;
     struct tbus_presence *process = tbus_ready_process();
     bool found = process && tbus_find_module(address, &module);
-    return found ? address + meet_module(process, &module) : address;
+    return found ? address + find_or_describe(process, &module) : address;
 }
 
 uint64_t tbus_code_id(uintptr_t address)
@@ -184,7 +184,7 @@ uint64_t tbus_code_id(uintptr_t address)
     if (!process)
         return address;
     uintptr_t size;
-    /* Acquire: the partner is the release in remember(). */
+    /* Acquire: the partner is the release in cache_range(). */
     for (struct tbus_known_module *known = process->modules;
          (size = atomic_load_explicit(&known->size, memory_order_acquire)); known++)
         if (__builtin_expect(address - known->start < size, 1))

@@ -37,8 +37,8 @@ static int compare_ages(const void *first, const void *second)
 }
 
 /* Returns the cell's naming of that address at that moment if it is later than `best`. */
-static const struct naming *improve(const struct naming *best, struct cell *cell, uint64_t id,
-                                    uint64_t ticks)
+static const struct naming *later_naming(const struct naming *best, struct cell *cell, uint64_t id,
+                                         uint64_t ticks)
 {
     if (!cell)
         return best;
@@ -66,8 +66,8 @@ static const struct naming *find(struct code_names *names, uint64_t id, uint64_t
     const struct naming *best = NULL;
     for (uint64_t scales = names->scales; scales; scales &= scales - 1) {
         unsigned scale = (unsigned)__builtin_ctzll(scales);
-        best = improve(best, map_get(&names->cells, scale, id >> scale), id, ticks);
-        best = improve(best, map_get(&names->cells, scale, (id >> scale) - 1), id, ticks);
+        best = later_naming(best, map_get(&names->cells, scale, id >> scale), id, ticks);
+        best = later_naming(best, map_get(&names->cells, scale, (id >> scale) - 1), id, ticks);
     }
     return best;
 }

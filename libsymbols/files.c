@@ -1,4 +1,8 @@
-/* This uses libdw and not libdwfl, whose searches would ask a debuginfod server. */
+/*
+ * A build's code, symbol table and DWARF may each be in another file. Candidates are tried in a
+ * fixed order until all three are found, and one counts only if it has the build's id. This uses
+ * libdw and not libdwfl, whose searches would ask a debuginfod server.
+ */
 #include "libsymbols/files.h"
 
 #include <elfutils/libdwelf.h>

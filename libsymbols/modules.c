@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "common/escape.h"
+#include "libsegment/intern.h"
 
 enum {
     MAX_TEXT = 4096 /* of a function's or a file's name */
@@ -20,14 +21,7 @@ static const char *intern(struct modules *modules, const char *text)
     if (!text || !*text)
         return NULL;
     size_t size = strnlen(text, MAX_TEXT);
-    size = text[size] ? whole_characters(text, size) : size;
-    XXH128_hash_t hash = XXH3_128bits(text, size);
-    char *known = map_get(&modules->texts, hash.low64, hash.high64);
-    if (!known) {
-        known = xasprintf("%.*s", (int)size, text);
-        map_put(&modules->texts, hash.low64, hash.high64, known);
-    }
-    return known;
+    return intern_copy(&modules->texts, text, text[size] ? whole_characters(text, size) : size);
 }
 
 static const char *intern_and_free(struct modules *modules, char *text)
@@ -204,11 +198,12 @@ void modules_free(struct modules *modules)
 {
     map_for_each (entry, &modules->builds)
         binary_close(&((struct module *)entry->value)->binary);
-    struct map *maps[] = {&modules->builds, &modules->places, &modules->texts};
+    struct map *maps[] = {&modules->builds, &modules->places};
     for (size_t i = 0; i < ARRAY_SIZE(maps); i++) {
         map_for_each (entry, maps[i])
             free(entry->value);
         map_free(maps[i]);
     }
+    intern_free(&modules->texts);
     symbol_folders_free(&modules->folders);
 }

@@ -1,3 +1,8 @@
+/*
+ * A process's annotations tell which build each module number stands for, and what names it gave to
+ * generated code. They are read as they arrive. A code id resolves to a place, which is cached, and
+ * a traced function's event gets a site that has the name and the source line of that place.
+ */
 #include "libsymbols/symbols.h"
 
 #include <inttypes.h>
@@ -103,8 +108,8 @@ static void read_symbol(struct symbols *symbols, uint32_t process,
                              annotation->data + sizeof fixed, annotation->size - sizeof fixed);
 }
 
-static struct process_code *catch_up(struct symbols *symbols,
-                                     const struct timeline_process *process)
+static struct process_code *read_new_annotations(struct symbols *symbols,
+                                                 const struct timeline_process *process)
 {
     struct process_code *code = array_at(&symbols->processes, process->index);
     while (code->annotations_read < process->annotation_count) {
@@ -123,7 +128,7 @@ static const struct place *place_of(struct symbols *symbols, const struct tbus_e
                                     uint64_t id)
 {
     const struct timeline_process *process = timeline_process(event);
-    struct process_code *code = catch_up(symbols, process);
+    struct process_code *code = read_new_annotations(symbols, process);
     const char *name = code_names_find(&code->names, id, timeline_event(event)->ticks);
     if (name)
         return modules_place_outside(&symbols->modules, name, true);
@@ -149,7 +154,7 @@ __attribute__((noinline)) static void name_site(struct symbols *symbols,
         map_put(&symbols->sites, (uintptr_t)event->site, (uintptr_t)place, (void *)named);
     }
     const struct timeline_process *process = timeline_process(event);
-    bool may_be_renamed = code_names_cover(&catch_up(symbols, process)->names, id);
+    bool may_be_renamed = code_names_cover(&read_new_annotations(symbols, process)->names, id);
     *recent = (struct recent_site){id, may_be_renamed ? NULL : event->site, &named->info, process,
                                    process->annotation_count};
 }

@@ -46,8 +46,9 @@ TBUS_HOT void trace(uintptr_t function, enum xray_event event, uintptr_t cfa,
 }
 
 /* The trampolines save only 128 bits of each vector, and libc's string functions clear the rest. */
-__attribute__((noinline)) static void trace_among_vectors(uintptr_t function, enum xray_event event,
-                                                          uintptr_t cfa, const uint64_t *argument)
+__attribute__((noinline)) static void trace_keeping_vectors(uintptr_t function,
+                                                            enum xray_event event, uintptr_t cfa,
+                                                            const uint64_t *argument)
 {
     struct saved_vectors saved;
     vectors_save(&vectors, &saved);
@@ -61,7 +62,7 @@ TBUS_HOT void dispatch(int32_t id, enum xray_event event, void *own_cfa, const u
         return;
     uintptr_t cfa = (uintptr_t)own_cfa + trampoline_size[event] + sizeof(uintptr_t);
     if (vectors_are_wide(&vectors))
-        trace_among_vectors(functions[id], event, cfa, argument);
+        trace_keeping_vectors(functions[id], event, cfa, argument);
     else
         trace(functions[id], event, cfa, argument);
 }
@@ -107,7 +108,7 @@ bool tbus_xray_install_handlers(void)
         return false;
     for (int32_t id = 1; id <= function_count; id++)
         functions[id] = __xray_function_address(id);
-    vectors = vectors_survey();
+    vectors = vectors_detect();
     measure_trampolines();
     return __xray_set_handler(handle) && __xray_set_handler_arg1(handle_with_argument);
 }

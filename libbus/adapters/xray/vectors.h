@@ -32,7 +32,7 @@ static inline uint32_t read_xcr(uint32_t number)
 }
 
 /* Looking at the registers is far quicker than asking, but 512-bit work slows some Intel clocks. */
-static inline struct vector_unit vectors_survey(void)
+static inline struct vector_unit vectors_detect(void)
 {
     uint32_t a, b, c, d;
     if (!__get_cpuid(1, &a, &b, &c, &d) || !(c & bit_OSXSAVE))
