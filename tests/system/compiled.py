@@ -37,7 +37,8 @@ def flags_of(package):
     if static:
         flags = ['-Wl,-Bstatic', *flags, '-Wl,-Bdynamic']
     # After libc, the sanitizers check our code but replace none of libc's functions.
-    runtimes = ['-Wl,--no-as-needed', '-lc', '-lasan', '-lubsan'] if sanitizers() else []
+    # A plain -lc could also put the loader before them, where they would not find it.
+    runtimes = ['-Wl,--no-as-needed', '-l:libc.so.6', '-lasan', '-lubsan'] if sanitizers() else []
     return flags + [f'-Wl,-rpath,{flag[2:]}' for flag in flags if flag.startswith('-L')] + runtimes
 
 

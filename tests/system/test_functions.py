@@ -141,6 +141,10 @@ class Gcc(Instrumented, BusTest):
         self.assertEqual(self.verify_name('recurse'), 80000)
         self.assertEqual(call_tree(self.events('--name', '-recurse')), 'main{abyss{leaf}}')
 
+    def test_a_thread_that_is_short_of_address_space_loses_no_call_silently(self):
+        self.record(self.program(), 'cramped')
+        self.assertEqual(self.verify_name('recurse') + self.verify()['lost'], 600)
+
     def test_calls_are_ordinary_spans_in_every_command(self):
         self.record(self.program(), 'recursion')
         self.assertIn('recurse', self.tracebus('stats', self.dir).stdout)

@@ -85,9 +85,10 @@ static bool was_abandoned(const struct tbus_call_stack *stack, const struct tbus
            call[1].flags & TBUS_CALL_IS_HANDLER;
 }
 
-/* Returns the innermost call that is still running, or NULL if the new one is on another stack. */
+/* Returns the innermost call that is still running. On another stack, that is taken to be the top.
+ */
 static const struct tbus_call *find_caller(const struct tbus_call_stack *stack,
-                                           const struct tbus_call_entry *entry)
+                                           const struct tbus_call_entry *entry, bool *changes_stack)
 {
     const struct tbus_call *call = stack->top, *caller = call;
     /* A handler may be on any stack, and may have interrupted a hook. It cuts nothing short. */
@@ -106,13 +107,14 @@ static const struct tbus_call *find_caller(const struct tbus_call_stack *stack,
         if (!(call->flags & TBUS_CALL_CHANGES_STACK) && call - 1 != stack->slots)
             continue;
         bool far = entry->cfa - call->cfa > OTHER_STACK_DISTANCE;
-        return far && !may_be_host && tbus_calls_have_room(stack) ? NULL : caller;
+        *changes_stack = far && !may_be_host && tbus_calls_have_room(stack);
+        return *changes_stack ? stack->top : caller;
     }
 }
 
 static void enter_too_deep(struct tbus_call_stack *stack, const struct tbus_call_entry *entry)
 {
-    if (stack->top == stack->slots + TBUS_MAX_CALL_DEPTH) {
+    if (stack->top == stack->deepest) {
         stack->too_deep = 0;
         *++stack->top =
             (struct tbus_call){.cfa = entry->cfa, .return_address = entry->return_address};
@@ -132,11 +134,10 @@ static void leave_too_deep(struct tbus_call_stack *stack, uintptr_t function)
 
 void tbus_calls_enter(struct tbus_call_stack *stack, const struct tbus_call_entry *entry)
 {
-    const struct tbus_call *caller = find_caller(stack, entry);
-    if (caller && caller != stack->top)
-        cut_calls_within(stack, caller);
+    bool changes_stack = false;
+    cut_calls_within(stack, find_caller(stack, entry, &changes_stack));
     if (tbus_calls_have_room(stack))
-        tbus_calls_push(stack, entry, caller ? 0 : TBUS_CALL_CHANGES_STACK);
+        tbus_calls_push(stack, entry, changes_stack ? TBUS_CALL_CHANGES_STACK : 0);
     else
         enter_too_deep(stack, entry);
 }
@@ -162,7 +163,7 @@ static const struct tbus_call *find_call(const struct tbus_call_stack *stack, ui
 
 void tbus_calls_leave(struct tbus_call_stack *stack, uintptr_t function, uintptr_t cfa)
 {
-    const struct tbus_call *deepest = stack->slots + TBUS_MAX_CALL_DEPTH;
+    const struct tbus_call *deepest = stack->deepest;
     if (stack->top > deepest &&
         (cfa < deepest->cfa || (cfa == deepest->cfa && function != deepest->function))) {
         leave_too_deep(stack, function);

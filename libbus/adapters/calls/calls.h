@@ -63,7 +63,7 @@ TBUS_HOT bool tbus_call_is_above(const struct tbus_call *call, uintptr_t cfa)
 
 TBUS_HOT bool tbus_calls_have_room(const struct tbus_call_stack *stack)
 {
-    return stack->top < stack->slots + TBUS_MAX_CALL_DEPTH;
+    return stack->top < stack->deepest;
 }
 
 /* Whether the new call may have been inlined into the frame of this one. */

@@ -16,8 +16,10 @@
 
 #include "libbus/unload.h"
 
-#define STACK_SIZE \
-    (sizeof(struct tbus_call_stack) + (TBUS_MAX_CALL_DEPTH + 2) * sizeof(struct tbus_call))
+enum {
+    USUAL_DEPTH = 32768,
+    LEAST_DEPTH = 250, /* for a thread that is short of address space */
+};
 
 _Atomic intptr_t tbus_call_stack_offset;
 
@@ -66,18 +68,36 @@ static void set_stack(struct tbus_call_stack *stack)
     own_stacks()->current = stack;
 }
 
+static size_t size_for(size_t depth)
+{
+    return sizeof(struct tbus_call_stack) + (depth + 2) * sizeof(struct tbus_call);
+}
+
+static size_t size_of(const struct tbus_call_stack *stack)
+{
+    return size_for((size_t)(stack->deepest - stack->slots));
+}
+
+static struct tbus_call_stack *map_stack(size_t depth)
+{
+    struct tbus_call_stack *stack = mmap(NULL, size_for(depth), PROT_READ | PROT_WRITE,
+                                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (stack == MAP_FAILED)
+        return NULL;
+    madvise(stack, size_for(depth), MADV_NOHUGEPAGE);
+    stack->top = stack->slots;
+    stack->deepest = stack->slots + depth;
+    return stack;
+}
+
 static struct tbus_call_stack *claim_stack(void)
 {
     struct tbus_call_stack *stack = atomic_load(&all_stacks);
     for (; stack; stack = stack->next)
         if (!atomic_load(&stack->in_use) && !atomic_exchange(&stack->in_use, true))
             return stack;
-    stack = mmap(NULL, STACK_SIZE, PROT_READ | PROT_WRITE,
-                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (stack == MAP_FAILED)
+    if (!(stack = map_stack(USUAL_DEPTH)) && !(stack = map_stack(LEAST_DEPTH)))
         return &untraced;
-    madvise(stack, STACK_SIZE, MADV_NOHUGEPAGE);
-    stack->top = stack->slots;
     stack->in_use = true;
     stack->next = atomic_load(&all_stacks);
     while (!atomic_compare_exchange_weak(&all_stacks, &stack->next, stack))
@@ -112,7 +132,8 @@ static void give_up_stack(void *value)
     on_thread_end(stack);
     set_stack(&untraced);
     size_t page = (size_t)getpagesize();
-    madvise((char *)stack + page, STACK_SIZE - page, MADV_DONTNEED);
+    if (size_of(stack) > page)
+        madvise((char *)stack + page, size_of(stack) - page, MADV_DONTNEED);
     atomic_store(&stack->in_use, false);
     set_stack(NULL);
 }
@@ -154,7 +175,7 @@ __attribute__((destructor(102))) static void free_stacks(void)
     pthread_key_delete(key);
     for (struct tbus_call_stack *stack = atomic_load(&all_stacks), *next; stack; stack = next) {
         next = stack->next;
-        munmap(stack, STACK_SIZE);
+        munmap(stack, size_of(stack));
     }
 }
 #endif

@@ -13,10 +13,6 @@
 /* For what may run before libc is ready, and so before a sanitizer's runtime is. */
 #define TBUS_EARLY __attribute__((no_sanitize("address", "thread")))
 
-enum {
-    TBUS_MAX_CALL_DEPTH = 32768
-};
-
 enum tbus_call_flag {
     TBUS_CALL_INEXACT = 1 << 0,    /* `cfa` is only a lower bound */
     TBUS_CALL_IS_HANDLER = 1 << 1, /* of a signal */
@@ -39,6 +35,7 @@ struct tbus_call {
 
 struct tbus_call_stack {
     struct tbus_call *top;
+    struct tbus_call *deepest; /* the last slot but one */
     uint64_t too_deep; /* calls that found no room, for all of which the very last slot stands */
     struct tbus_call_stack *next; /* of all that were ever made */
     _Atomic bool in_use;

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -176,8 +177,13 @@ TRACED void storm(void)
     printf("%ld %d\n", rounds, signals);
 }
 
+/* ASan must hear of a jump over its frames. NOLINTNEXTLINE(bugprone-reserved-identifier) */
+void __asan_handle_no_return(void) __attribute__((weak));
+
 TRACED void time_out(int number)
 {
+    if (__asan_handle_no_return)
+        __asan_handle_no_return(); /* NOLINT(bugprone-signal-handler,cert-sig30-c) */
     siglongjmp(target, 1);
 }
 
@@ -264,6 +270,30 @@ TRACED void offspring(void)
     wait(NULL);
 }
 
+UNTRACED void *recurse_with_no_room(void *unused)
+{
+    char pages[64] = "";
+    FILE *file = fopen("/proc/self/statm", "r");
+    if (!file || !fgets(pages, sizeof pages, file))
+        abort();
+    fclose(file);
+    struct rlimit before, tight;
+    getrlimit(RLIMIT_AS, &before);
+    tight = before;
+    tight.rlim_cur = strtoul(pages, NULL, 10) * (size_t)getpagesize() + (1 << 20);
+    setrlimit(RLIMIT_AS, &tight);
+    recurse(300);
+    setrlimit(RLIMIT_AS, &before);
+    return NULL;
+}
+
+TRACED void cramped(void)
+{
+    pthread_t thread;
+    pthread_create(&thread, NULL, recurse_with_no_room, NULL);
+    pthread_join(thread, NULL);
+}
+
 WITH_ARGUMENT TRACED void with_argument(long value)
 {
     sink += (int)value;
@@ -342,6 +372,7 @@ static const struct {
     CASE(recursion) CASE(abyss) CASE(inlining) CASE(jumping) CASE(jumping_in_recursion)
     CASE(signalling) CASE(storm) CASE(timeouts) CASE(durations) CASE(offspring) CASE(tail_calls)
     CASE(interactive) CASE(plugins) CASE(exiting) CASE(odd_frames) CASE(two_timeouts)
+    CASE(cramped)
 #ifdef __AVX__
     CASE(vectors)
 #endif

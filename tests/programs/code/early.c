@@ -6,7 +6,7 @@ static int portable(void)
     return started;
 }
 
-static int (*choose(void))(void)
+__attribute__((used)) static int (*choose(void))(void)
 {
     return portable;
 }
