@@ -126,7 +126,7 @@ static void admit(struct boot_reader *boot, struct catalog *catalog, const struc
     bool wanted = segment_wants(catalog->segment, on_reader_clock);
     bool skipped = !wanted && !recalled && !reaches_window(catalog, &batch, batch_reach(&batch));
     struct pending_batch *found = pending_batch_new(catalog, &batch, skipped ? NULL : &body);
-    found->outside = !wanted;
+    found->outside = !wanted || boot->reading->selection.shares > 0;
     found->skipped = skipped;
     found->recalled = recalled;
     found->offset = offset;
@@ -155,8 +155,10 @@ static void admit_outline(struct boot_reader *boot, struct catalog *catalog)
     for (struct batch run; in.at != in.end && decode_batch_header(&in, &run);) {
         struct period period = catalog_batch_period(catalog, &run);
         struct period on_reader_clock = catalog_reader_period(catalog, period);
-        if (is_hidden(reading, &run) ||
-            (on_reader_clock.first >= reading->from && on_reader_clock.last <= reading->to))
+        bool read_whole = reading->selection.shares == 0 &&
+                          on_reader_clock.first >= reading->from &&
+                          on_reader_clock.last <= reading->to;
+        if (is_hidden(reading, &run) || read_whole)
             continue;
         struct pending_batch *found = pending_batch_new(catalog, &run, NULL);
         found->outside = found->skipped = true;
@@ -196,10 +198,15 @@ static void read_extent(struct boot_reader *boot, struct catalog *catalog, uint6
     boot->reading->totals.bytes_read += end - start;
 }
 
-static bool is_wanted(const struct catalog *catalog, const struct extent *extent)
+static bool is_wanted(const struct feed *feed, size_t index)
 {
-    return period_is_empty(extent->covers) ||
-           reading_wants(catalog->segment->reading, catalog_reader_period(catalog, extent->covers));
+    const struct reading *reading = feed->segment->reading;
+    const struct timeline_selection *selection = &reading->selection;
+    struct period covers = feed->catalog->extents.items[index].covers;
+    if (selection->shares > 0)
+        return (feed->serial + index) % selection->shares == selection->share;
+    return !feed->outlined || period_is_empty(covers) ||
+           reading_wants(reading, catalog_reader_period(feed->catalog, covers));
 }
 
 /* Reads the extents that are due, and queues the feed for the next. */
@@ -217,7 +224,7 @@ static void read_feed(struct boot_reader *boot, struct feed *feed)
     struct catalog *catalog = feed->catalog;
     for (; catalog->next < catalog->extents.count; catalog->next++) {
         const struct extent *extent = &catalog->extents.items[catalog->next];
-        if (feed->outlined && !is_wanted(catalog, extent))
+        if (!is_wanted(feed, catalog->next))
             continue;
         if (extent->due > due) {
             queue(boot, feed, extent->due);

@@ -84,7 +84,7 @@ struct decoder catalog_outline(const struct catalog *catalog)
 static bool add_outline(struct catalog *catalog, struct decoder in)
 {
     catalog->has_outline = true;
-    if (!reading_is_windowed(catalog->segment->reading) || in.at == in.end)
+    if (!reading_skips(catalog->segment->reading) || in.at == in.end)
         return true;
     buffer_append(&catalog->outline, in.at, (size_t)(in.end - in.at));
     for (struct batch batch; in.at < in.end;) {
@@ -186,7 +186,7 @@ static void scan(struct catalog *catalog, uint64_t end)
     scanner.growing = segment->unsealed;
     struct extent *extent = NULL;
     struct scan_summary summary = {PERIOD_EMPTY, PERIOD_EMPTY};
-    summary.wants_outline = reading_is_windowed(segment->reading) && !segment->reading->follow;
+    summary.wants_outline = reading_skips(segment->reading) && !segment->reading->follow;
     bool sealed = false;
     for (struct block block; scanner_next(&scanner, &block);) {
         if (!extent ||

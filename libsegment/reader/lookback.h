@@ -1,9 +1,11 @@
 /*
  * Finds the spans that are open when a window starts, without decoding all that went before.
  *
- * The last few megabytes before the window are decoded in full. For all that is older, the
- * segments' nesting summaries name the few batches whose begins are still open. As many megabytes
- * after the window are decoded too, for the spans that were reported after the fact.
+ * The last few megabytes before the window are decoded in full, and as many after it. For all that
+ * is older, the segments' nesting summaries name the few batches whose begins are still open.
+ *
+ * Depth tells nothing of async spans, flows, tasks and named ends. From the first segment that has
+ * any of those, the begins and ends of every segment are decoded: the segments are "replayed".
  */
 #ifndef LIBSEGMENT_READER_LOOKBACK_H
 #define LIBSEGMENT_READER_LOOKBACK_H

@@ -263,6 +263,19 @@ void timeline_select(struct tbus_reader *reader, const struct timeline_selection
     reader->reading.selection = *selection;
 }
 
+struct timeline_share_counts timeline_share_counts(const struct tbus_reader *reader)
+{
+    return reader->reading.share_counts;
+}
+
+bool timeline_has_outlines(const struct tbus_reader *reader)
+{
+    for (size_t i = 0; i < reader->inventory.segments.count; i++)
+        if (reader->inventory.segments.items[i]->has_old_trailer)
+            return false;
+    return true;
+}
+
 void timeline_include_open_spans(struct tbus_reader *reader)
 {
     reader->reading.wants_open_spans = true;

@@ -26,6 +26,7 @@ struct reading {
     int64_t window_from, window_to; /* the caller's, which lies within that */
     bool wants_open_spans;
     struct timeline_selection selection;
+    struct timeline_share_counts share_counts;
     struct names names;
 
     struct segment *with_descriptor[READING_MAX_DESCRIPTORS];
@@ -83,6 +84,12 @@ static inline void period_extend(struct period *period, struct period more)
 static inline bool reading_is_windowed(const struct reading *reading)
 {
     return reading->window_from > INT64_MIN || reading->window_to < INT64_MAX;
+}
+
+/* Whether some extents may go unread, so that outlines must stand in for them. */
+static inline bool reading_skips(const struct reading *reading)
+{
+    return reading_is_windowed(reading) || reading->selection.shares > 0;
 }
 
 /* Whether a period on the reader's clock may hold something to decode. */

@@ -120,6 +120,7 @@ static bool read_footer(struct segment *segment, struct origin *origin)
     if (footer.trailer_offset < segment->start || footer.trailer_offset > offset)
         return false;
 
+    segment->has_old_trailer = size < sizeof footer;
     segment->trailer = footer.trailer_offset;
     segment->nesting = footer.nesting_offset < offset ? footer.nesting_offset : 0;
     segment->identity = XXH3_64bits_withSeed(&footer, size, segment->end);

@@ -13,7 +13,8 @@ struct segment {
     ino_t inode;
     int fd; /* -1 unless it is among the few that have one */
     bool gone;
-    bool unsealed; /* its name says so, and no footer has been seen */
+    bool has_old_trailer; /* that of version 1, with no outline */
+    bool unsealed;        /* its name says so, and no footer has been seen */
     bool replayed; /* its events before the window are decoded, for the spans that they open */
     uint32_t complaints;
 

@@ -20,6 +20,11 @@ static uint64_t lesser(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
+static uint64_t greater(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
 /* How many events lie beyond `place`, up to `to`. It stays short of TBUS_COUNT_UNKNOWN. */
 static uint64_t distance(struct stream_place place, struct stream_place to)
 {
@@ -239,11 +244,14 @@ static struct stream_step take_events(struct stream_reader *stream)
 {
     struct pending_batch *found = heap_pop(&stream->pending);
     uint64_t end = found->batch.to.written;
+    struct timeline_share_counts *counts = &pending_batch_reading(found)->share_counts;
     if (!found->skipped) {
         stream->decoding |= !found->outside;
+        counts->decoded += beyond(end, stream->place.written);
         return (struct stream_step){found, beyond(end, stream->place.written)};
     }
     if (end > stream->skipped.written) {
+        counts->listed += end - greater(found->batch.from.written, stream->skipped.written);
         stream->skipped.written = end;
         stream->skipped.time = catalog_batch_period(found->catalog, &found->batch).last;
     }

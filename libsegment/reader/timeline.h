@@ -104,10 +104,30 @@ struct timeline_selection {
     bool (*thread)(void *context, const struct timeline_process *process, uint32_t tid);
     void *context;
     bool checks_all; /* decode the refused sites' events too, to see that they are sound */
+    /*
+     * If `shares` is not 0, the reader takes only one in that many parts of each file, for a caller
+     * that counts a whole input with several readers. A `share` of `shares` or more takes none.
+     * Every share yields all the losses. See timeline_share_counts().
+     */
+    uint32_t share, shares;
 };
 
 /* Call it before the first event. */
 void timeline_select(struct tbus_reader *reader, const struct timeline_selection *selection);
+
+/*
+ * Events of any sort. The shares have met each event once if their `decoded` add up to `listed`.
+ * They may not if files overlap or are damaged.
+ */
+struct timeline_share_counts {
+    uint64_t listed;  /* in the whole input */
+    uint64_t decoded; /* by this reader */
+};
+
+struct timeline_share_counts timeline_share_counts(const struct tbus_reader *reader);
+
+/* False if a sealed segment is of version 1, which cannot be read in shares. */
+bool timeline_has_outlines(const struct tbus_reader *reader);
 
 /* Counts and passes over the decoded events that come next on one thread. None is a loss. */
 void timeline_skip_run(struct tbus_reader *reader);

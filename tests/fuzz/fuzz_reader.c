@@ -61,15 +61,22 @@ static void inspect(struct tbus_reader *reader, const struct tbus_event *event)
         timeline_name_function(reader, timeline_site(event), "f", "f.c", 1);
 }
 
-static struct tbus_reader_totals read_all(const char *path, enum tbus_timebase clock, int64_t from)
+static bool has_fields(void *context, const struct timeline_site *site)
 {
-    struct tbus_reader_options options = {sizeof options, hear, .clock = clock};
+    return site->info.field_count > 1;
+}
+
+static struct tbus_reader_totals read_all(const char *path, enum tbus_timebase clock, int64_t from,
+                                          int64_t to, struct timeline_selection selection)
+{
+    struct tbus_reader_options options = {sizeof options, hear, .clock = clock, .evidence = true};
     struct tbus_reader *reader;
     if (tbus_reader_open(&reader, &path, 1, &options) != 0)
         return (struct tbus_reader_totals){0};
     timeline_on_thread_end(reader, note_end, NULL);
+    timeline_select(reader, &selection);
     if (from != INT64_MIN) {
-        tbus_reader_window(reader, from, INT64_MAX);
+        tbus_reader_window(reader, from, to);
         timeline_include_open_spans(reader);
     }
     const struct tbus_event *event;
@@ -96,10 +103,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    struct tbus_reader_totals totals = read_all(path, TBUS_TIME_MONOTONIC, INT64_MIN);
-    read_all(path, TBUS_TIME_REAL, INT64_MIN);
-    read_all(path, TBUS_TIME_MONOTONIC, totals.first / 2 + totals.last / 2);
-    read_all(path, TBUS_TIME_MONOTONIC, totals.last + SECOND);
+    const struct timeline_selection all = {0}, some = {.site = has_fields},
+                                    share = {.site = has_fields, .checks_all = true, .shares = 2};
+    struct tbus_reader_totals totals =
+        read_all(path, TBUS_TIME_MONOTONIC, INT64_MIN, INT64_MAX, all);
+    int64_t middle = totals.first / 2 + totals.last / 2;
+    read_all(path, TBUS_TIME_REAL, INT64_MIN, INT64_MAX, some);
+    read_all(path, TBUS_TIME_MONOTONIC, INT64_MIN, INT64_MAX, share);
+    read_all(path, TBUS_TIME_MONOTONIC, middle, middle, all);
+    read_all(path, TBUS_TIME_MONOTONIC, totals.last + SECOND, INT64_MAX, all);
     close(fd);
     return 0;
 }
