@@ -82,8 +82,11 @@ static void serve_thread(struct stream_reader *stream, const struct pending_batc
     struct names *names = &pending_batch_reading(found)->names;
     if (!serves_thread_of(stream, batch)) {
         stream_reader_end_thread(stream, names, true);
+        /* writerd's notices carry its own tid, but they are about no thread. */
+        bool notices = batch->thread == 0 && !(batch->flags & BATCH_EVIDENCE) &&
+                       catalog_source_contents(found->catalog, batch->source) == CONTENT_NOTICES;
         stream->thread = names_hold_thread(names, catalog_process(found->catalog, batch->source),
-                                           batch->thread, batch->tid);
+                                           batch->thread, notices ? 0 : batch->tid);
         stream->number = batch->thread;
         stream->tid = batch->tid;
     }

@@ -45,6 +45,17 @@ static void streams_with_one_tid_are_one_thread(void **state)
     assert_true(thread->tid == 5 && thread->number > 2);
 }
 
+static void notices_belong_to_no_thread(void **state)
+{
+    struct scratch *scratch = *state;
+    struct batch notices = {41, .tid = 41};
+    fabric_open(scratch->fabric, "a.tbs");
+    fabric_event(scratch->fabric, &notices, 10, fabric_shape(SITE_NOTICE), 0);
+    fabric_close(scratch->fabric, true);
+    const struct tbus_thread *thread = tbus_reader_next(scratch_read_plainly(scratch))->thread;
+    assert_true(thread->number == 0 && thread->tid == 41);
+}
+
 static void evidence_changes_nothing_unless_it_is_asked_for(void **state)
 {
     struct scratch *scratch = *state;
@@ -116,6 +127,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(streams_with_one_tid_are_one_thread),
+        scratch_test(notices_belong_to_no_thread),
         scratch_test(evidence_changes_nothing_unless_it_is_asked_for),
         scratch_test(a_process_that_opens_the_bus_late_stays_one_process),
         scratch_test(a_wait_for_writerd_is_told_with_the_event_after_it),
