@@ -1,9 +1,10 @@
 """tracebus merge, and tracebus verify's own output."""
+import os
 import shutil
 import signal
 
 import tbs
-from harness import PATIENCE, SOURCE, BusTest, program
+from harness import BUILD, PATIENCE, SOURCE, BusTest, program
 
 SPECIMEN = SOURCE / 'tests' / 'compat' / 'specimen.tbs'
 
@@ -113,3 +114,25 @@ class Verify(BusTest):
                                                  'unknown_losses': 1, 'damaged_blocks': 0})
         self.assertRegex(self.tracebus('verify', '--pid', 42, SPECIMEN).stdout,
                          r'^segments +1\nevents +6\nlost +0\ndamaged blocks +0\n$')
+
+    def test_all_cores_say_what_one_does(self):
+        self.require('taskset')
+        self.dir.mkdir()
+        self.execute(BUILD / 'tests' / 'fabric' / 'fabricate', 'busy', self.dir, 4000000, 2)
+        path, = self.segments()
+        self.assertGreater(path.stat().st_size, 2 << 20)
+        one_core = ['taskset', '-c', min(os.sched_getaffinity(0)), BUILD / 'tools' / 'tracebus']
+
+        def check(status):
+            ours = self.tracebus('verify', self.dir, status=status)
+            theirs = self.execute(*one_core, 'verify', self.dir, status=status)
+            self.assertEqual((ours.stdout, ours.stderr), (theirs.stdout, theirs.stderr))
+            return ours.stdout
+
+        self.assertRegex(check(0), r'events +4,000,004\n')
+        with path.open('r+b') as file:
+            file.seek(1 << 20)
+            file.write(b'damage')
+        self.assertRegex(check(3), r'damaged blocks +1\n')
+        (self.dir / 'copy.tbs').write_bytes(path.read_bytes())
+        self.assertRegex(check(3), r'damaged blocks +2\n')
