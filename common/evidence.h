@@ -8,7 +8,7 @@
  *     |-- blocked ------------------|-- waiting for a CPU -------------------|-- running --
  *             switch out, preempted |-- waiting for a CPU -------------------|   sample, fault
  *
- * The absence of an event proves nothing: writerd looks about once a millisecond, and may be late.
+ * The absence of an event proves nothing: writerd looks every 1 to 4 ms, and may be late.
  *
  * Another task is named by three fields: pid, tid and name. The ids are those under which that
  * task's own events are stored. They are 0 if unknown, or if it is in another PID namespace than

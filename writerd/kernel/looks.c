@@ -67,7 +67,8 @@ static void schedule(struct looks *looks, struct kernel_task *task, int64_t earl
 
 void looks_note(struct looks *looks, struct kernel_task *task)
 {
-    looks->active_at = looks->allowed_at;
+    if (task->state == RUN_BLOCKED || task->state == RUN_UNKNOWN)
+        looks->active_at = looks->allowed_at;
     schedule(looks, task, 1);
 }
 
@@ -77,7 +78,7 @@ static struct kernel_task *look_at(struct looks *looks, struct kernel_task *task
     struct switches *switches = looks->switches;
     if (looks->polls) {
         task = polling_read(switches->tasks, switches->cgroups, task);
-        if (task->state != RUN_BLOCKED || task->state_since >= looks->active_at)
+        if (task->state == RUN_BLOCKED && task->state_since > looks->active_at)
             looks->active_at = now;
         return task;
     }

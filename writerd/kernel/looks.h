@@ -16,7 +16,7 @@ struct looks {
     bool inspects;   /* waits are wanted, and not only throttling */
     struct heap due; /* by time; the tie is a tid */
     int64_t allowance, allowed_at;
-    int64_t active_at; /* when a watched thread last did anything */
+    int64_t active_at; /* when a watched thread last blocked */
 };
 
 /* A watched thread is new, or has changed its state. */

@@ -9,9 +9,10 @@
 #include "writerd/kernel/channels.h"
 
 #define ROUND_INTERVAL MILLISECOND
-#define IDLE_INTERVAL (4 * MILLISECOND)   /* when no watched thread has run for a while */
+#define IDLE_INTERVAL (4 * MILLISECOND)   /* when no watched thread has blocked for a while */
+#define BUSY_INTERVAL (3 * MILLISECOND)   /* when each round takes a CPU from somebody */
 #define SCHED_INTERVAL (10 * MILLISECOND) /* when only buffers are read */
-#define IDLE_AFTER SECOND
+#define IDLE_AFTER (500 * MILLISECOND)
 #define CPUS_INTERVAL (100 * MILLISECOND)
 #define TIDY_INTERVAL (500 * MILLISECOND)
 #define LONGEST_WAIT (5 * SECOND) /* for a round; reading a process can hang with it */
@@ -47,7 +48,6 @@ static void take_sample(struct observer *observer, const struct perf_record *rec
         address_space_add(&task->process->space, &record->mapping);
     } else if (record->type == PERF_SAMPLE && task_is_watched(task)) {
         samples_take(&watching->samples, task, record);
-        observer->looks.active_at = record->time;
     }
 }
 
@@ -193,7 +193,10 @@ static int64_t next_round(const struct observer *observer)
         return now + ROUND_INTERVAL;
     if (!observer->journal->settings->causes)
         return now + SCHED_INTERVAL;
-    return now + (now - observer->looks.active_at < IDLE_AFTER ? ROUND_INTERVAL : IDLE_INTERVAL);
+    if (now - observer->looks.active_at > IDLE_AFTER)
+        return now + IDLE_INTERVAL;
+    return now + (observer->watching.load.runnable > observer->cpu_count ? BUSY_INTERVAL
+                                                                         : ROUND_INTERVAL);
 }
 
 static struct timespec timespec_of(int64_t time)
@@ -277,6 +280,7 @@ bool observer_start(struct observer *observer, struct journal *journal,
                      .extension = extension,
                      .samples = {.tasks = &observer->tasks, .kallsyms = &observer->kallsyms},
                      .wakeups = {.tasks = &observer->tasks, .kallsyms = &observer->kallsyms}},
+        .cpu_count = (size_t)sysconf(_SC_NPROCESSORS_ONLN),
         .horizon = tbus_monotonic_ns(),
         .cpus_checked_at = tbus_monotonic_ns(),
         .lock = PTHREAD_MUTEX_INITIALIZER,

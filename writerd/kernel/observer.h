@@ -21,6 +21,7 @@ struct observer {
     struct switches switches;
     struct looks looks;
     struct watching watching;
+    size_t cpu_count;
     int64_t horizon; /* of the last round */
     int64_t cpus_checked_at, tidy_at, tier_at;
     uint64_t events_at_tier;

@@ -156,7 +156,8 @@ struct kernel_task *polling_read(struct kernel_tasks *tasks, struct cgroups *cgr
         tasks_rename(tasks, task, stat.name);
 
     /* Again, as it may have had another turn before it came to be in this state. */
-    procfs_schedstat(&task->proc, &counters);
+    if (stat.state != 'R')
+        procfs_schedstat(&task->proc, &counters);
     const struct poll_interval interval = {.since = task->polled_at,
                                            .until = tbus_monotonic_ns(),
                                            .ran = counters.ran - task->counters.ran,
@@ -180,10 +181,11 @@ struct kernel_task *polling_read(struct kernel_tasks *tasks, struct cgroups *cgr
         task->major_faults = stat.major_faults;
     }
     task->counters = counters;
+    task->ran_at = interval.ran > 0 ? interval.until : task->ran_at;
     task->polled_at = interval.until;
     if (interval.is_blocked)
         waits_look(tasks, task);
-    else if (interval.ran == 0)
+    else if (interval.until - task->ran_at > LARGEST_LAG)
         cgroups_follow(cgroups, task->process); /* it may be waiting for a CPU */
     return task;
 }

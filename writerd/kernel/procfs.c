@@ -82,11 +82,17 @@ struct id_list procfs_processes(void)
     return list_ids("/proc");
 }
 
-pid_t procfs_last_id(void)
+/* The file has three averages, then RUNNABLE/ALL, then the id. */
+struct proc_load procfs_load(int *fd)
 {
-    char text[128];
-    const char *last = read_text("/proc/loadavg", text, sizeof text) ? strrchr(text, ' ') : NULL;
-    return last ? (pid_t)strtol(last, NULL, 10) : 0;
+    char text[128], *slash;
+    if (!*fd)
+        *fd = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
+    if (!read_from_start(*fd, text, sizeof text) || !(slash = strchr(text, '/')))
+        return (struct proc_load){0};
+    const char *runnable = memrchr(text, ' ', (size_t)(slash - text));
+    return (struct proc_load){.runnable = runnable ? strtoul(runnable, NULL, 10) : 0,
+                              .last_id = (pid_t)strtol(strchrnul(slash, ' '), NULL, 10)};
 }
 
 /* The last of a line's numbers, and whether there are several; 0 if there is no such line. */

@@ -32,8 +32,14 @@ struct id_list procfs_threads(pid_t pid);
 struct id_list procfs_descriptors(pid_t pid);
 struct id_list procfs_processes(void);
 
-/* The id that the kernel gave out last, or 0. */
-pid_t procfs_last_id(void);
+/* Of the whole machine. Each is 0 if unknown. */
+struct proc_load {
+    size_t runnable; /* tasks, with the caller */
+    pid_t last_id;   /* that the kernel gave out */
+};
+
+/* `*fd` keeps the file open between calls. It starts at 0, and is the caller's to close. */
+struct proc_load procfs_load(int *fd);
 
 struct proc_status {
     pid_t pid, parent;

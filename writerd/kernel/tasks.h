@@ -86,6 +86,7 @@ struct kernel_task {
 
     /* The /proc tier's last reading. */
     int64_t polled_at;
+    int64_t ran_at; /* the last that found that it had run */
     struct proc_schedstat counters;
     int64_t undecided_ran; /* the counter at a later reading that was put aside, or 0 */
     uint64_t minor_faults, major_faults;

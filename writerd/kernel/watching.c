@@ -185,7 +185,7 @@ void watching_add(struct watching *watching, struct kernel_process *process)
     cover_process(watching, process, ROLE_WATCHED);
     if (watching->extension)
         watching->extension->watch(watching->extension, process->pid);
-    pid_t last = procfs_last_id();
+    pid_t last = procfs_load(&watching->load_fd).last_id;
     if (!are_few(process->pid, last))
         search_all(watching, true);
     for (pid_t id = process->pid + 1; are_few(process->pid, last) && id <= last; id++)
@@ -209,7 +209,7 @@ static void cover_again(struct watching *watching)
 static void try_new_ids(struct watching *watching)
 {
     int64_t now = tbus_monotonic_ns();
-    pid_t last = procfs_last_id(), tried = watching->last_id;
+    pid_t last = watching->load.last_id, tried = watching->last_id;
     watching->last_id = last;
     if (watching->tasks->processes.count == 0)
         return;
@@ -249,7 +249,9 @@ static void search_again(struct watching *watching)
 
 void watching_discover(struct watching *watching, int64_t now)
 {
-    if (watching->tier == TIER_PROC)
+    watching->load = procfs_load(&watching->load_fd);
+    if (watching->tier == TIER_PROC &&
+        (watching->load.last_id != watching->last_id || watching->untried.count > 0))
         pace(watching, try_new_ids, now, &watching->try_at);
     if (watching->may_have_missed)
         pace(watching, search_again, now, &watching->search_at);
@@ -290,7 +292,7 @@ bool watching_start(struct watching *watching, size_t descriptors)
     const struct settings *settings = watching->tasks->journal->settings;
     watching->descriptors = descriptors;
     watching->samples.period = settings->causes ? SECOND / (int64_t)settings->sample_rate : 0;
-    watching->last_id = procfs_last_id();
+    watching->last_id = procfs_load(&watching->load_fd).last_id;
     struct tier_refusals refusals = open_tier(watching);
     advise_on_tier(settings, watching->tier, refusals);
     if (watching->tier == TIER_PROC && !settings->causes)
@@ -317,5 +319,7 @@ bool watching_start(struct watching *watching, size_t descriptors)
 void watching_stop(struct watching *watching)
 {
     free(watching->untried.items);
+    if (watching->load_fd > 0)
+        close(watching->load_fd);
     perf_close(&watching->perf);
 }

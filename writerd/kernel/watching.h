@@ -28,7 +28,9 @@ struct watching {
     struct wakeups wakeups;
     bool has_complained;
     bool may_have_missed; /* births, so /proc must be searched */
-    pid_t last_id;        /* that the /proc tier has heard of */
+    int load_fd;
+    struct proc_load load; /* at the last watching_discover() */
+    pid_t last_id;         /* that the /proc tier has heard of */
     ARRAY(struct untried_id) untried;
     int64_t try_at, search_at;
 };
