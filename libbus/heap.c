@@ -148,7 +148,7 @@ static struct tbus_lane *make_ring(struct tbus_presence *process, uint64_t size,
                                .capacity = capacity / sizeof(struct tbus_record),
                                .active_bit = tbus_active_bit(process->region->process)};
     ring->capacity = lane->capacity;
-    ring->created_ticks = ring->stored_ticks = tbus_read_clock();
+    ring->stored_ticks = ring->created_ticks = tbus_read_clock();
     uint64_t block =
         MIN(size / FIRST_BLOCKS, tbus_chunk_records(lane->capacity) * sizeof(struct tbus_record));
     for (uint64_t at = 0; at < size; at += block, lane->block_count++)

@@ -323,7 +323,7 @@ static void pass_on_first_run(struct held_stream *held)
 {
     struct held_run *run = held->first;
     /* No later event can come back for it. */
-    if ((uintptr_t)held->last_switch - (uintptr_t)run->keep < run->events) {
+    if (held->last_switch && (uintptr_t)held->last_switch - (uintptr_t)run->keep < run->events) {
         *held->last_switch = true;
         held->last_switch = NULL;
     }
