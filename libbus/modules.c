@@ -31,6 +31,7 @@ static char program_path[PATH_MAX], start_folder[PATH_MAX];
 static uintptr_t loader_base, program_segments, program_segment_count;
 
 static struct tbus_code_name *_Atomic code_names;
+static _Atomic bool program_described;
 
 void tbus_note_paths(void)
 {
@@ -162,6 +163,8 @@ static uint64_t find_or_describe(struct tbus_presence *process, const struct dl_
     uint32_t number = fits ? describe_module(map->l_name, id, id_size) : 0;
     if (!number)
         return 0;
+    if (!*map->l_name)
+        atomic_store(&program_described, true);
     size_t offset = (size_t)((const char *)id - start);
     if (is_permanent(map))
         cache_range(process, module, shift_of(number, map));
@@ -225,6 +228,9 @@ bool tbus_add_code_name(struct tbus_code_name *named)
 
 void tbus_repeat_code_names(void)
 {
+    /* The function adapters work out the ids of the program's own code, and do not ask again. */
+    if (atomic_load(&program_described))
+        tbus_code_id(program_segments);
     for (const struct tbus_code_name *named = atomic_load(&code_names); named; named = named->next)
         describe_code_name(named);
 }

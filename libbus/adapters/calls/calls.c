@@ -6,9 +6,11 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 
 #include "common/code.h"
 #include "common/quantity.h"
+#include "libbus/modules.h"
 #include "libbus/unwind/walk.h"
 
 #define SITE_NAME "function"
@@ -19,6 +21,7 @@ enum {
 };
 
 struct tbus_call_sites tbus_call_sites;
+struct tbus_program_code tbus_program_code;
 
 static void set_reads_clock(struct tbus_call *call, bool reads)
 {
@@ -135,7 +138,8 @@ static void leave_too_deep(struct tbus_call_stack *stack, uintptr_t function)
 void tbus_calls_enter(struct tbus_call_stack *stack, const struct tbus_call_entry *entry)
 {
     bool changes_stack = false;
-    cut_calls_within(stack, find_caller(stack, entry, &changes_stack));
+    if (!tbus_calls_would_nest(stack, entry))
+        cut_calls_within(stack, find_caller(stack, entry, &changes_stack));
     if (tbus_calls_have_room(stack))
         tbus_calls_push(stack, entry, changes_stack ? TBUS_CALL_CHANGES_STACK : 0);
     else
@@ -254,6 +258,18 @@ static bool make_sites(struct tbus_call_sites *sites)
     return made;
 }
 
+static void find_program_code(void)
+{
+    struct dl_find_object program;
+    uintptr_t entry = getauxval(AT_ENTRY);
+    uint64_t id = tbus_function_id((const void *)entry);
+    if (!tbus_code_module(id) || !tbus_find_module(entry, &program))
+        return;
+    tbus_program_code.start = (uintptr_t)program.dlfo_map_start;
+    tbus_program_code.size = (uintptr_t)program.dlfo_map_end - tbus_program_code.start;
+    tbus_program_code.shift = id - entry;
+}
+
 bool tbus_calls_start(void)
 {
     int64_t min_duration = 0;
@@ -261,5 +277,6 @@ bool tbus_calls_start(void)
         pthread_atfork(NULL, NULL, tbus_calls_disown) != 0 || tbus_open(NULL) != 0)
         return false;
     tbus_call_sites.min_ticks = min_duration ? tbus_ticks((uint64_t)min_duration) : 0;
+    find_program_code();
     return make_sites(&tbus_call_sites) && tbus_call_stacks_start(end_thread);
 }

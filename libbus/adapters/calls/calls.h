@@ -16,6 +16,7 @@
 
 #include "libbus/adapters/calls/stacks.h"
 #include "libbus/unwind/machine.h"
+#include "shm/layout.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -37,7 +38,14 @@ struct tbus_call_sites {
     uint64_t min_ticks;
 };
 
+/* The executable's code. Its ids never change, so libbus need not be asked for each. */
+struct tbus_program_code {
+    uintptr_t start, size;
+    uint64_t shift; /* from an address to its id */
+};
+
 extern struct tbus_call_sites tbus_call_sites;
+extern struct tbus_program_code tbus_program_code;
 
 /* Opens the bus. Returns whether calls can be traced. */
 bool tbus_calls_start(void);
@@ -83,11 +91,26 @@ TBUS_HOT bool tbus_calls_would_nest(const struct tbus_call_stack *stack,
     return tbus_calls_have_room(stack) && tbus_call_is_above(call, entry->cfa);
 }
 
-/* Returns the function's id, or 0 if the filter is against it. */
+/* Gives the function's id, or 0 if the filter is against it. Returns false if libbus must say. */
+TBUS_HOT bool tbus_calls_known_id(uintptr_t function, uint64_t *id)
+{
+    /* Acquire: the partner is the release in point_at(). */
+    const uint32_t *gate = __atomic_load_n(&tbus_call_sites.begin[false]->gate, __ATOMIC_ACQUIRE);
+    uint32_t state = __atomic_load_n(gate, __ATOMIC_RELAXED);
+    if (__builtin_expect(state <= TBUS_GATE_OFF, 0)) {
+        *id = 0;
+        return state == TBUS_GATE_OFF;
+    }
+    *id = function + tbus_program_code.shift;
+    return function - tbus_program_code.start < tbus_program_code.size;
+}
+
 TBUS_HOT uint64_t tbus_calls_id(uintptr_t function)
 {
-    bool wanted = __builtin_expect(tbus_is_on_(tbus_call_sites.begin[false]), 1);
-    return wanted ? tbus_function_id((const void *)function) : 0;
+    uint64_t id;
+    if (tbus_calls_known_id(function, &id))
+        return id;
+    return tbus_is_on_(tbus_call_sites.begin[false]) ? tbus_function_id((const void *)function) : 0;
 }
 
 TBUS_HOT void tbus_calls_emit_begin(const struct tbus_call_entry *entry)

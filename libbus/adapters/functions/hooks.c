@@ -55,14 +55,23 @@ __attribute__((noinline)) static uint64_t find_rule(uintptr_t pc)
     return sizeof pc | RULE_INEXACT;
 }
 
-/* The module's number in the key keeps a plugin from getting the rules of the one before it. */
+TBUS_HOT struct tbus_cache_set *cache_set_of(uintptr_t pc)
+{
+    return &cache[tbus_cache_index(pc, CACHE_SETS)];
+}
+
+/* The function's id in the key keeps a plugin from getting the rules of the one before it. */
+TBUS_HOT uint64_t cache_key_of(uintptr_t pc, uint64_t id)
+{
+    return pc ^ (id << 32 | id >> 32);
+}
+
 TBUS_HOT uint64_t rule_at(uintptr_t pc, uint64_t id)
 {
-    struct tbus_cache_set *set = &cache[tbus_cache_index(pc, CACHE_SETS)];
-    uint64_t key = pc ^ id >> 32 << 32, rule = tbus_cache_get(set, key);
+    uint64_t rule = tbus_cache_get(cache_set_of(pc), cache_key_of(pc, id));
     if (__builtin_expect(rule == 0, 0)) {
         rule = find_rule(pc);
-        tbus_cache_put(set, key, rule);
+        tbus_cache_put(cache_set_of(pc), cache_key_of(pc, id), rule);
     }
     return rule;
 }
@@ -72,29 +81,49 @@ TBUS_HOT uintptr_t cfa_by(uint64_t rule, const struct tbus_registers *at)
     return (rule & RULE_FROM_FP ? at->fp : at->sp) + (rule & ~(uint64_t)RULE_FLAGS);
 }
 
+TBUS_HOT struct tbus_call_entry entry_of(uintptr_t function, uintptr_t return_address, uint64_t id,
+                                         uint64_t rule, const struct tbus_registers *at)
+{
+    return (struct tbus_call_entry){
+        .function = function,
+        .id = id,
+        .cfa = cfa_by(rule, at),
+        .sp = at->sp,
+        .return_address = return_address,
+        .hook_site = (uint32_t)at->pc,
+        .flags = rule & RULE_INEXACT,
+    };
+}
+
+TBUS_EARLY __attribute__((noinline)) static void
+enter_slowly(uintptr_t function, uintptr_t return_address, uintptr_t pc, uintptr_t sp, uintptr_t fp)
+{
+    struct tbus_call_stack *stack = tbus_call_stack_at_hand();
+    if (!stack && !(stack = tbus_call_stack_find(true)))
+        return;
+    const struct tbus_registers at = {.pc = pc, .sp = sp, .fp = fp};
+    uint64_t id = tbus_calls_id(function);
+    const struct tbus_call_entry entry =
+        entry_of(function, return_address, id, rule_at(pc, id), &at);
+    tbus_calls_enter(stack, &entry);
+}
+
+/* The usual case calls nothing but libbus, and that last, so it has few registers to save. */
 void __cyg_profile_func_enter(void *function, void *return_address)
 {
     struct tbus_call_stack *stack = tbus_call_stack_at_hand();
-    if (__builtin_expect(!stack, 0) && !(stack = tbus_call_stack_find(true)))
-        return;
-    uint64_t id = tbus_calls_id((uintptr_t)function);
     struct tbus_registers at = CALLERS_REGISTERS();
-    uint64_t rule = rule_at(at.pc, id);
-    const struct tbus_call_entry entry = {
-        .function = (uintptr_t)function,
-        .id = id,
-        .cfa = cfa_by(rule, &at),
-        .sp = at.sp,
-        .return_address = (uintptr_t)return_address,
-        .hook_site = (uint32_t)at.pc,
-        .flags = rule & RULE_INEXACT,
-    };
-    if (__builtin_expect(tbus_calls_would_nest(stack, &entry), 1)) {
-        tbus_calls_push(stack, &entry, 0);
-    } else {
-        struct tbus_call_entry copy = entry; /* so that the one above can stay in registers */
-        tbus_calls_enter(stack, &copy);
+    uint64_t id;
+    if (__builtin_expect(stack && tbus_calls_known_id((uintptr_t)function, &id), 1)) {
+        uint64_t rule = tbus_cache_get(cache_set_of(at.pc), cache_key_of(at.pc, id));
+        const struct tbus_call_entry entry =
+            entry_of((uintptr_t)function, (uintptr_t)return_address, id, rule, &at);
+        if (__builtin_expect(rule && tbus_calls_would_nest(stack, &entry), 1)) {
+            tbus_calls_push(stack, &entry, 0);
+            return;
+        }
     }
+    enter_slowly((uintptr_t)function, (uintptr_t)return_address, at.pc, at.sp, at.fp);
 }
 
 TBUS_EARLY __attribute__((noinline)) static void
