@@ -107,7 +107,7 @@ static int renew_process(const struct tbus_config *config)
     __atomic_store_n(&tbus_program.process, process, __ATOMIC_RELEASE);
     int error = tbus_region_create(process);
     tbus_setup_end(&setup);
-    return error;
+    return error == -ENOSPC ? 0 : error;
 }
 
 static bool region_suits(const struct tbus_config *wanted)
@@ -144,8 +144,8 @@ static int open_locked(const struct tbus_options *options)
     tbus_process()->configured = true;
     set_opens(opens + 1);
     error = tbus_thread_attach(true);
-    /* With a region but no ring the process is on the bus, where its events are counted. */
-    if (!error || tbus_table())
+    /* With no room for a ring or a region, it is still on the bus, and its events are counted. */
+    if (!error || error == -ENOSPC || tbus_table())
         return 0;
     set_opens(opens);
     return error;

@@ -121,6 +121,16 @@ class ShareTest(CrowdTest):
         self.stop_writerd(daemon)
         self.assertEqual(sum(self.totals()), emitted)
 
+    def test_a_process_that_finds_the_bus_full_is_counted(self):
+        inside, _ = self.small_shm('4m')
+        process, emitted = self.crowd('idle-children', 80, prefix=inside)
+        emitted += self.hazard('count', 7, prefix=inside)
+        self.finish(process)
+        self.execute(*inside, WRITERD, '--once', '--dir', self.dir)
+        stored, lost = self.totals()
+        self.assertEqual(stored + lost, emitted)
+        self.assertGreater(lost, 7)
+
     def test_locked_memory_stays_within_the_share(self):
         self.require_plain_build()
         self.require_root()
