@@ -15,6 +15,7 @@ import daemon
 import delays
 import events
 import reading
+import server
 from report import chart, markdown
 from rig import BUILD, Bench, have
 from tracers import lttng_daemon
@@ -23,7 +24,7 @@ PARTS = {'mean': events.mean, 'calls': calls.measure, 'tail': events.tail, 'setu
          'rate': events.rate, 'service': events.service, 'scaling': daemon.scaling,
          'writing': daemon.writing, 'threads': daemon.threads, 'delays': delays.measure,
          'crowds': crowds.measure, 'reading': reading.beside_peers, 'growth': reading.growth,
-         'window': reading.window, 'causes': causes.measure}
+         'window': reading.window, 'causes': causes.measure, 'server': server.measure}
 
 
 def machine() -> str:

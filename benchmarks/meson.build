@@ -6,3 +6,4 @@ executable('load-shared', load, include_directories: project_include, dependenci
 executable('load-fprintf', load, include_directories: project_include, c_args: '-DWITH_FPRINTF')
 executable('setup', 'setup.c', include_directories: project_include, dependencies: bus_static)
 executable('workload', 'workload.c', dependencies: threads)
+shared_module('server_probe', 'server_probe.c', name_prefix: '', dependencies: bus_shared)

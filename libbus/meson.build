@@ -32,10 +32,11 @@ bus_options = {
 }
 bus_small = [bus_arguments, get_option('optimization') in ['0', 'g'] ? [] : '-Os']
 bus_objects = [
+  shm_library.extract_all_objects(recursive: false),
   static_library('bus-event-path', 'emit.c', c_args: bus_arguments, pic: true,
     kwargs: bus_options).extract_all_objects(recursive: false),
   static_library('bus-rest', bus_sources, unload_sources, unwind_sources,
-     shm_sources, common_bare_sources,
+     common_bare_sources,
     c_args: bus_small, pic: true, kwargs: bus_options).extract_all_objects(recursive: false),
 ]
 

@@ -1,5 +1,6 @@
 # Each fuzz_NAME.c, with what it needs. corpus/NAME holds its seeds and the inputs that once broke it.
 fuzz_targets = {
+  'columns': segment,
   'parsers': tools,
   'reader': segment,
   'region': [bus_static, writerd_parts],
