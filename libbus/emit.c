@@ -231,7 +231,7 @@ __attribute__((noinline)) static uint64_t put_event(struct tbus_writer *self,
     if (kind == TBUS_KIND_SPAN)
         backdate(out, values, ticks);
     copy_texts(out, count, values, texts, text_words);
-    self->lane->fillers += records - 1;
+    self->ring_state->fillers += records - 1;
     tbus_publish(self, head + records);
     leave(self);
     return follow_nesting(self, site, kind, ticks);

@@ -92,11 +92,11 @@ static void map_heap(struct tbus_presence *process, uint64_t needed, uint64_t wa
     if (start + MAX(needed, wanted) <= mapped)
         return;
     /* In growing steps, because every other thread's page faults wait for each. */
-    wanted += process->lane_count > 0 && !process->sized_bytes ? wanted / 2 : 0;
+    wanted += process->ring_count > 0 && !process->sized_bytes ? wanted / 2 : 0;
     uint64_t fair = tbus_address_space_share(),
              cap = tbus_memory_cap(&tbus_program.cgroup, TBUS_FOR_GROWTH);
     uint64_t size = MAX(needed, MIN(wanted, MIN(fair, cap)));
-    size = MIN(size, process->budget + (process->lane_count + 1) * (uint64_t)TBUS_HEAP_UNIT);
+    size = MIN(size, process->budget + (process->ring_count + 1) * (uint64_t)TBUS_HEAP_UNIT);
     uint64_t to = MIN(roundup(start + size, TBUS_LARGEST_PAGE), process->size);
     if (to > mapped && tbus_extend_mapping(process, start, mapped, to)) {
         atomic_store(&process->heap_mapped, to);
@@ -121,14 +121,14 @@ uint64_t tbus_chosen_ring_size(void)
 }
 
 /* Makes a ring that starts with `size` bytes of blocks, and may grow to `capacity` bytes. */
-static struct tbus_lane *make_ring(struct tbus_presence *process, uint64_t size, uint64_t capacity,
-                                   enum tbus_purpose purpose)
+static struct tbus_ring_state *make_ring(struct tbus_presence *process, uint64_t size,
+                                         uint64_t capacity, enum tbus_purpose purpose)
 {
     uint64_t whole = TBUS_HEAP_UNIT + size, offset;
     uint64_t wanted = process->heap_wanted + whole + (size < capacity ? capacity : 0);
     while (true) {
         uint64_t used = heap_used(process), spare = tbus_heap_spare(process->region);
-        if (used + size > process->budget + process->lane_count * (uint64_t)TBUS_HEAP_UNIT)
+        if (used + size > process->budget + process->ring_count * (uint64_t)TBUS_HEAP_UNIT)
             return NULL;
         map_heap(process, used + whole, wanted);
         if ((offset = tbus_heap_take(process, whole)))
@@ -141,54 +141,54 @@ static struct tbus_lane *make_ring(struct tbus_presence *process, uint64_t size,
     }
     process->heap_wanted = wanted;
 
-    struct tbus_lane *lane = &process->lanes[process->lane_count];
+    struct tbus_ring_state *ring_state = &process->rings[process->ring_count];
     struct tbus_ring *ring = (void *)((uint8_t *)process->region + offset);
-    *lane = (struct tbus_lane){.ring = ring,
-                               .process = process,
-                               .capacity = capacity / sizeof(struct tbus_record),
-                               .active_bit = tbus_active_bit(process->region->process)};
-    ring->capacity = lane->capacity;
+    *ring_state = (struct tbus_ring_state){.ring = ring,
+                                           .process = process,
+                                           .capacity = capacity / sizeof(struct tbus_record),
+                                           .active_bit = tbus_active_bit(process->region->process)};
+    ring->capacity = ring_state->capacity;
     ring->stored_ticks = ring->created_ticks = tbus_read_clock();
-    uint64_t block =
-        MIN(size / FIRST_BLOCKS, tbus_chunk_records(lane->capacity) * sizeof(struct tbus_record));
-    for (uint64_t at = 0; at < size; at += block, lane->block_count++)
-        ring->blocks[lane->block_count] = lane->blocks[lane->block_count] =
+    uint64_t block = MIN(size / FIRST_BLOCKS,
+                         tbus_chunk_records(ring_state->capacity) * sizeof(struct tbus_record));
+    for (uint64_t at = 0; at < size; at += block, ring_state->block_count++)
+        ring->blocks[ring_state->block_count] = ring_state->blocks[ring_state->block_count] =
             tbus_block(TBUS_HEAP_UNIT + at, block / sizeof(struct tbus_record));
-    if (process->lane_count > 0)
-        lane[-1].ring->next = (uint64_t)((uint8_t *)ring - (uint8_t *)lane[-1].ring);
+    if (process->ring_count > 0)
+        ring_state[-1].ring->next = (uint64_t)((uint8_t *)ring - (uint8_t *)ring_state[-1].ring);
     /* Release: the partner is the acquire in view_has_new_ring(). */
-    atomic_store_explicit(&process->region->ring_count, ++process->lane_count,
+    atomic_store_explicit(&process->region->ring_count, ++process->ring_count,
                           memory_order_release);
-    return lane;
+    return ring_state;
 }
 
 /* A size that the user chose is reserved whole, for as long as half of the budget lasts. */
-static struct tbus_lane *add_whole_ring(struct tbus_presence *process, uint64_t chosen)
+static struct tbus_ring_state *add_whole_ring(struct tbus_presence *process, uint64_t chosen)
 {
     uint64_t least = MIN(chosen, TBUS_DEFAULT_RING_SIZE);
     for (uint64_t size = chosen; size >= least && process->sized_bytes < process->budget / 2;
          size /= 2) {
-        struct tbus_lane *lane = make_ring(process, size, size, TBUS_FOR_GROWTH);
-        if (lane) {
+        struct tbus_ring_state *ring_state = make_ring(process, size, size, TBUS_FOR_GROWTH);
+        if (ring_state) {
             process->sized_bytes += size;
-            return lane;
+            return ring_state;
         }
     }
     return NULL;
 }
 
-struct tbus_lane *tbus_heap_add_ring(struct tbus_presence *process)
+struct tbus_ring_state *tbus_heap_add_ring(struct tbus_presence *process)
 {
-    if (process->lane_count == TBUS_MAX_RINGS)
+    if (process->ring_count == TBUS_MAX_RINGS)
         return NULL;
     uint64_t chosen = tbus_chosen_ring_size();
-    struct tbus_lane *lane = chosen ? add_whole_ring(process, chosen) : NULL;
+    struct tbus_ring_state *ring_state = chosen ? add_whole_ring(process, chosen) : NULL;
     uint64_t capacity = chosen ? MIN(chosen, TBUS_DEFAULT_RING_SIZE) : TBUS_DEFAULT_RING_SIZE;
-    if (!lane && (process->lane_count + 1) * (uint64_t)FIRST_RING_SIZE <= process->budget / 8)
-        lane = make_ring(process, MIN(FIRST_RING_SIZE, capacity), capacity, TBUS_FOR_GROWTH);
-    if (!lane)
-        lane = make_ring(process, TBUS_MIN_RING_SIZE, capacity, TBUS_FOR_JOINING);
-    if (lane && process->lane_count == 1) {
+    if (!ring_state && (process->ring_count + 1) * (uint64_t)FIRST_RING_SIZE <= process->budget / 8)
+        ring_state = make_ring(process, MIN(FIRST_RING_SIZE, capacity), capacity, TBUS_FOR_GROWTH);
+    if (!ring_state)
+        ring_state = make_ring(process, TBUS_MIN_RING_SIZE, capacity, TBUS_FOR_JOINING);
+    if (ring_state && process->ring_count == 1) {
         tbus_heap_add_spare(process, TBUS_FOR_GROWTH, LEAST_SPARE);
         if (process->region->flags & TBUS_REGION_FORKED)
             tbus_heap_add_spare(process, TBUS_FOR_IDLE, CHILD_SPARE);
@@ -199,5 +199,5 @@ struct tbus_lane *tbus_heap_add_ring(struct tbus_presence *process)
         /* Only now, so that writerd finds the ring and watches it from its first event. */
         tbus_ring_doorbell(tbus_own_bus()->control);
     }
-    return lane;
+    return ring_state;
 }

@@ -27,26 +27,26 @@ static struct tbus_control *control(void)
     return tbus_program.config.bus.control;
 }
 
-static uint64_t tail_of(const struct tbus_lane *lane)
+static uint64_t tail_of(const struct tbus_ring_state *ring_state)
 {
     /* Acquire: writerd has finished reading what we overwrite. Partner: cursor_release(). */
-    return atomic_load_explicit(&lane->ring->tail, memory_order_acquire);
+    return atomic_load_explicit(&ring_state->ring->tail, memory_order_acquire);
 }
 
 /* How many positions the ring's blocks cover. */
-static uint64_t span_of(const struct tbus_lane *lane)
+static uint64_t span_of(const struct tbus_ring_state *ring_state)
 {
-    return lane->block_count * tbus_chunk_records(lane->capacity);
+    return ring_state->block_count * tbus_chunk_records(ring_state->capacity);
 }
 
-static struct tbus_record *records_of(const struct tbus_lane *lane, uint32_t block)
+static struct tbus_record *records_of(const struct tbus_ring_state *ring_state, uint32_t block)
 {
-    return (struct tbus_record *)((uint8_t *)lane->ring + tbus_block_distance(block));
+    return (struct tbus_record *)((uint8_t *)ring_state->ring + tbus_block_distance(block));
 }
 
-static bool is_drained_for(const struct tbus_lane *lane, uint64_t end)
+static bool is_drained_for(const struct tbus_ring_state *ring_state, uint64_t end)
 {
-    return end - tail_of(lane) <= span_of(lane);
+    return end - tail_of(ring_state) <= span_of(ring_state);
 }
 
 /* Nobody drains a flight recorder's rings, so that setting of the bus outranks the program's. */
@@ -64,95 +64,98 @@ enum tbus_on_full tbus_full_policy(void)
  * While a trigger waits for its snapshot, a ring may overwrite until it is a quarter further on.
  * That is measured even while the ring has room, or its first lap could erase the trigger itself.
  */
-static bool may_overwrite(struct tbus_lane *lane, uint64_t start, uint64_t end)
+static bool may_overwrite(struct tbus_ring_state *ring_state, uint64_t start, uint64_t end)
 {
     /* Acquire: the snapshot has been read. The partner is host_serve_triggers(). */
     uint64_t served = atomic_load_explicit(&control()->triggers_served, memory_order_acquire);
     if (served == atomic_load_explicit(&control()->triggers, memory_order_relaxed) ||
         !tbus_lease_is_held(&control()->writerd)) {
-        lane->frozen_for = 0;
+        ring_state->frozen_for = 0;
         return true;
     }
-    if (lane->frozen_for != served + 1) {
+    if (ring_state->frozen_for != served + 1) {
         /* This trigger may date from the last freeze, which free room let us run past. */
-        uint64_t from = lane->frozen_for && lane->freeze_limit < start ? lane->freeze_limit : start;
-        lane->frozen_for = served + 1;
-        lane->freeze_limit = from + MIN(span_of(lane), lane->capacity) / 4;
+        uint64_t from = ring_state->frozen_for && ring_state->freeze_limit < start
+                            ? ring_state->freeze_limit
+                            : start;
+        ring_state->frozen_for = served + 1;
+        ring_state->freeze_limit = from + MIN(span_of(ring_state), ring_state->capacity) / 4;
     }
-    return end <= lane->freeze_limit;
+    return end <= ring_state->freeze_limit;
 }
 
-static bool wait_for_writerd(struct tbus_lane *lane, uint64_t end)
+static bool wait_for_writerd(struct tbus_ring_state *ring_state, uint64_t end)
 {
-    uint64_t tail = tail_of(lane);
-    if (lane->stalled_tail == tail + 1)
+    uint64_t tail = tail_of(ring_state);
+    if (ring_state->stalled_tail == tail + 1)
         return false;
     int saved_errno = errno;
     uint64_t began = tbus_read_clock();
     bool slept = false;
     int64_t deadline = tbus_monotonic_ns() + WAIT_PATIENCE;
     while (tbus_lease_is_held(&control()->writerd) && tbus_full_policy() == TBUS_ON_FULL_WAIT) {
-        atomic_store(&lane->ring->waiting, 1);
+        atomic_store(&ring_state->ring->waiting, 1);
         /* Flag, then tail; cursor_release() has the matching fence between tail and flag. */
         atomic_thread_fence(memory_order_seq_cst);
-        if (is_drained_for(lane, end))
+        if (is_drained_for(ring_state, end))
             break;
         slept = true;
         tbus_ring_doorbell(control());
-        tbus_futex_wait(&lane->ring->waiting, 1, WAIT_SLICE);
-        if (is_drained_for(lane, end))
+        tbus_futex_wait(&ring_state->ring->waiting, 1, WAIT_SLICE);
+        if (is_drained_for(ring_state, end))
             break;
-        if (tail != tail_of(lane)) {
-            tail = tail_of(lane);
+        if (tail != tail_of(ring_state)) {
+            tail = tail_of(ring_state);
             deadline = tbus_monotonic_ns() + WAIT_PATIENCE;
         } else if (tbus_monotonic_ns() > deadline) {
-            lane->stalled_tail = tail + 1;
+            ring_state->stalled_tail = tail + 1;
             break;
         }
     }
     errno = saved_errno;
-    bool drained = is_drained_for(lane, end);
+    bool drained = is_drained_for(ring_state, end);
     if (slept && drained)
-        lane->waited_ticks += tbus_read_clock() - began;
+        ring_state->waited_ticks += tbus_read_clock() - began;
     return drained;
 }
 
-static void set_block(struct tbus_lane *lane, uint64_t number, uint32_t block)
+static void set_block(struct tbus_ring_state *ring_state, uint64_t number, uint32_t block)
 {
-    lane->blocks[number % TBUS_RING_SLOTS] = block;
+    ring_state->blocks[number % TBUS_RING_SLOTS] = block;
     /* Relaxed: readers come to it only after the release in tbus_publish(). */
-    atomic_store_explicit(&lane->ring->blocks[number % TBUS_RING_SLOTS], block,
+    atomic_store_explicit(&ring_state->ring->blocks[number % TBUS_RING_SLOTS], block,
                           memory_order_relaxed);
     /* A signal handler may never return, and the count that follows is what commits this. */
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-static bool is_at_capacity(const struct tbus_lane *lane)
+static bool is_at_capacity(const struct tbus_ring_state *ring_state)
 {
     uint64_t records = 0;
-    for (uint32_t i = 0; i < lane->block_count; i++)
-        records += tbus_block_records(lane->blocks[(lane->first_chunk + i) % TBUS_RING_SLOTS]);
-    return records >= lane->capacity || lane->block_count == TBUS_RING_SLOTS;
+    for (uint32_t i = 0; i < ring_state->block_count; i++)
+        records +=
+            tbus_block_records(ring_state->blocks[(ring_state->first_chunk + i) % TBUS_RING_SLOTS]);
+    return records >= ring_state->capacity || ring_state->block_count == TBUS_RING_SLOTS;
 }
 
 /* Gives the chunk with this number a new block: a full one, or else what the spare still has. */
-static bool grow(struct tbus_lane *lane, uint64_t number)
+static bool grow(struct tbus_ring_state *ring_state, uint64_t number)
 {
-    uint64_t records = tbus_chunk_records(lane->capacity),
+    uint64_t records = tbus_chunk_records(ring_state->capacity),
              size = records * sizeof(struct tbus_record);
-    if (is_at_capacity(lane) || !tbus_heap_may_grow(lane->process, size))
+    if (is_at_capacity(ring_state) || !tbus_heap_may_grow(ring_state->process, size))
         return false;
-    struct tbus_region *region = lane->process->region;
+    struct tbus_region *region = ring_state->process->region;
     uint64_t offset;
-    while (!(offset = tbus_heap_take(lane->process, size))) {
+    while (!(offset = tbus_heap_take(ring_state->process, size))) {
         if (!atomic_load_explicit(&region->heap.starved, memory_order_relaxed))
             atomic_store_explicit(&region->heap.starved, true, memory_order_relaxed);
         records /= 2;
         size /= 2;
-        if (records < SMALLEST_BLOCK || lane->block_count >= TBUS_RING_SLOTS - FULL_BLOCKS)
+        if (records < SMALLEST_BLOCK || ring_state->block_count >= TBUS_RING_SLOTS - FULL_BLOCKS)
             return false;
     }
-    const volatile uint8_t *block = (uint8_t *)region + offset, *ring = (uint8_t *)lane->ring;
+    const volatile uint8_t *block = (uint8_t *)region + offset, *ring = (uint8_t *)ring_state->ring;
     if (block <= ring)
         return false; /* the program has wrecked the heap's counts */
     atomic_fetch_add_explicit(&region->heap.grown, size, memory_order_relaxed);
@@ -160,90 +163,91 @@ static bool grow(struct tbus_lane *lane, uint64_t number)
     for (uint64_t at = 0; at < size; at += FAULT_AROUND)
         (void)block[at];
     (void)block[size - 1];
-    set_block(lane, number, tbus_block((uint64_t)(block - ring), records));
-    lane->block_count++;
+    set_block(ring_state, number, tbus_block((uint64_t)(block - ring), records));
+    ring_state->block_count++;
     return true;
 }
 
-static void reuse_oldest(struct tbus_lane *lane, uint64_t number)
+static void reuse_oldest(struct tbus_ring_state *ring_state, uint64_t number)
 {
     /* Release: whoever sees it sees a head beyond it. The partner is the acquire in step(). */
-    atomic_store_explicit(&lane->ring->oldest,
-                          (lane->first_chunk + 1) * tbus_chunk_records(lane->capacity),
+    atomic_store_explicit(&ring_state->ring->oldest,
+                          (ring_state->first_chunk + 1) * tbus_chunk_records(ring_state->capacity),
                           memory_order_release);
     /* Warn first, overwrite second. The partner is the acquire fence in still_intact(). */
     atomic_thread_fence(memory_order_release);
-    set_block(lane, number, lane->blocks[lane->first_chunk % TBUS_RING_SLOTS]);
-    lane->first_chunk++;
+    set_block(ring_state, number, ring_state->blocks[ring_state->first_chunk % TBUS_RING_SLOTS]);
+    ring_state->first_chunk++;
 }
 
 /* Whether a reader other than writerd may still want the oldest block. */
-static bool is_oldest_recent(const struct tbus_lane *lane)
+static bool is_oldest_recent(const struct tbus_ring_state *ring_state)
 {
     uint64_t second = tbus_program.monotonic ? SECOND
                                              : atomic_load_explicit(&control()->ticks_per_second,
                                                                     memory_order_relaxed);
     /* The block after it began when it was filled. */
     uint64_t filled =
-        records_of(lane, lane->blocks[(lane->first_chunk + 1) % TBUS_RING_SLOTS])->ticks;
+        records_of(ring_state, ring_state->blocks[(ring_state->first_chunk + 1) % TBUS_RING_SLOTS])
+            ->ticks;
     return tbus_read_clock() - filled < second / LAPS_A_SECOND ||
            tbus_lease_is_held(&control()->collector);
 }
 
-static bool find_block(struct tbus_lane *lane, uint64_t start)
+static bool find_block(struct tbus_ring_state *ring_state, uint64_t start)
 {
-    uint64_t chunk = tbus_chunk_records(lane->capacity), number = start / chunk;
+    uint64_t chunk = tbus_chunk_records(ring_state->capacity), number = start / chunk;
     uint64_t end = start + chunk;
-    bool thawed = may_overwrite(lane, start, end);
-    if (number - lane->first_chunk < lane->block_count)
+    bool thawed = may_overwrite(ring_state, start, end);
+    if (number - ring_state->first_chunk < ring_state->block_count)
         return true; /* one of those that it started with */
-    bool reusable = is_drained_for(lane, end);
-    if ((!reusable || is_oldest_recent(lane)) && grow(lane, number))
+    bool reusable = is_drained_for(ring_state, end);
+    if ((!reusable || is_oldest_recent(ring_state)) && grow(ring_state, number))
         return true;
     if (!reusable) {
         enum tbus_on_full policy = tbus_full_policy();
-        reusable = policy == TBUS_ON_FULL_WAIT ? wait_for_writerd(lane, end)
+        reusable = policy == TBUS_ON_FULL_WAIT ? wait_for_writerd(ring_state, end)
                                                : policy == TBUS_ON_FULL_OVERWRITE && thawed;
     }
     if (reusable)
-        reuse_oldest(lane, number);
+        reuse_oldest(ring_state, number);
     return reusable;
 }
 
 static void write_sync(struct tbus_writer *self)
 {
-    struct tbus_lane *lane = self->lane;
+    struct tbus_ring_state *ring_state = self->ring_state;
     struct tbus_sync sync = {
         .ticks = tbus_read_clock(),
         .tag = TBUS_SHAPE_SYNC,
-        .thread = lane->thread,
-        .tid = (uint32_t)lane->tid,
-        .written = self->head - lane->fillers,
+        .thread = ring_state->thread,
+        .tid = (uint32_t)ring_state->tid,
+        .written = self->head - ring_state->fillers,
         .dropped = atomic_load_explicit(&self->ring->dropped, memory_order_relaxed),
         .dropped_ticks = atomic_load_explicit(&self->ring->dropped_ticks, memory_order_relaxed),
-        .thread_written = lane->thread_written,
-        .thread_dropped = lane->thread_dropped,
+        .thread_written = ring_state->thread_written,
+        .thread_dropped = ring_state->thread_dropped,
         .lost_ends = self->lost_ends,
         .lost_begins = self->lost_begins,
         .first_dropped_ticks =
             atomic_load_explicit(&self->ring->first_dropped_ticks, memory_order_relaxed),
-        .stalled_ticks = lane->waited_ticks,
-        .thread_ticks = lane->thread_ticks,
+        .stalled_ticks = ring_state->waited_ticks,
+        .thread_ticks = ring_state->thread_ticks,
     };
-    tbus_copy(sync.kernel_name, lane->kernel_name, sizeof sync.kernel_name);
-    tbus_copy(sync.name, lane->name, sizeof sync.name);
+    tbus_copy(sync.kernel_name, ring_state->kernel_name, sizeof sync.kernel_name);
+    tbus_copy(sync.name, ring_state->name, sizeof sync.name);
     tbus_copy(&self->records[self->head & self->mask], &sync, sizeof sync);
     self->lost_ends = self->lost_begins = 0;
     self->wants_sync = false;
-    lane->waited_ticks = 0;
-    lane->synced_dropped = sync.dropped;
-    lane->fillers += TBUS_SYNC_RECORDS;
+    ring_state->waited_ticks = 0;
+    ring_state->synced_dropped = sync.dropped;
+    ring_state->fillers += TBUS_SYNC_RECORDS;
     tbus_publish(self, self->head + TBUS_SYNC_RECORDS);
 }
 
-static void mark_active(const struct tbus_lane *lane)
+static void mark_active(const struct tbus_ring_state *ring_state)
 {
-    uint32_t bit = lane->active_bit;
+    uint32_t bit = ring_state->active_bit;
     _Atomic uint64_t *word = &control()->active[bit / 64];
     if (!(atomic_load_explicit(word, memory_order_relaxed) >> bit % 64 & 1))
         atomic_fetch_or_explicit(word, UINT64_C(1) << bit % 64, memory_order_relaxed);
@@ -253,22 +257,23 @@ static void mark_active(const struct tbus_lane *lane)
  */
 static uint64_t use_block(struct tbus_writer *self, uint64_t start)
 {
-    const struct tbus_lane *lane = self->lane;
-    uint32_t block = lane->blocks[start / tbus_chunk_records(lane->capacity) % TBUS_RING_SLOTS];
-    self->records = records_of(lane, block);
+    const struct tbus_ring_state *ring_state = self->ring_state;
+    uint32_t block =
+        ring_state->blocks[start / tbus_chunk_records(ring_state->capacity) % TBUS_RING_SLOTS];
+    self->records = records_of(ring_state, block);
     self->mask = tbus_block_records(block) - 1;
     return start + tbus_block_records(block);
 }
 
 bool tbus_ring_make_room(struct tbus_writer *self, uint32_t records)
 {
-    struct tbus_lane *lane = self->lane;
-    uint64_t chunk = tbus_chunk_records(lane->capacity), start = self->head & ~(chunk - 1);
+    struct tbus_ring_state *ring_state = self->ring_state;
+    uint64_t chunk = tbus_chunk_records(ring_state->capacity), start = self->head & ~(chunk - 1);
     /* At the very start of a chunk, it holds no block. */
     if (self->head != start) {
         uint64_t limit = use_block(self, start);
         bool sync = self->wants_sync ||
-                    lane->synced_dropped !=
+                    ring_state->synced_dropped !=
                         atomic_load_explicit(&self->ring->dropped, memory_order_relaxed);
         if (self->head + records + (sync ? TBUS_SYNC_RECORDS : 0) <= limit) {
             if (sync)
@@ -279,11 +284,11 @@ bool tbus_ring_make_room(struct tbus_writer *self, uint32_t records)
         if (self->head < limit)
             self->records[self->head & self->mask].tag = TBUS_SHAPE_PAD;
         start += chunk;
-        lane->fillers += start - self->head;
+        ring_state->fillers += start - self->head;
         tbus_publish(self, start);
     }
-    mark_active(lane);
-    if (!find_block(lane, start))
+    mark_active(ring_state);
+    if (!find_block(ring_state, start))
         return false;
     uint64_t limit = use_block(self, start);
     write_sync(self);
@@ -291,11 +296,11 @@ bool tbus_ring_make_room(struct tbus_writer *self, uint32_t records)
     return true;
 }
 
-bool tbus_ring_is_free(const struct tbus_lane *lane, bool roomy)
+bool tbus_ring_is_free(const struct tbus_ring_state *ring_state, bool roomy)
 {
-    uint64_t head = atomic_load_explicit(&lane->ring->head, memory_order_relaxed);
-    uint64_t wanted = roomy ? span_of(lane) / 2 : tbus_chunk_records(lane->capacity);
-    if (is_drained_for(lane, head + TBUS_SYNC_RECORDS + wanted))
+    uint64_t head = atomic_load_explicit(&ring_state->ring->head, memory_order_relaxed);
+    uint64_t wanted = roomy ? span_of(ring_state) / 2 : tbus_chunk_records(ring_state->capacity);
+    if (is_drained_for(ring_state, head + TBUS_SYNC_RECORDS + wanted))
         return true;
     return tbus_full_policy() == TBUS_ON_FULL_OVERWRITE &&
            atomic_load(&control()->triggers) == atomic_load(&control()->triggers_served);
@@ -337,7 +342,8 @@ void tbus_count_loss(struct tbus_writer *self, enum tbus_kind kind)
     self->limit = 0;
     struct tbus_ring *ring = self->ring;
     uint64_t now = tbus_read_clock();
-    if (atomic_load_explicit(&ring->dropped, memory_order_relaxed) == self->lane->synced_dropped)
+    if (atomic_load_explicit(&ring->dropped, memory_order_relaxed) ==
+        self->ring_state->synced_dropped)
         atomic_store_explicit(&ring->first_dropped_ticks, now, memory_order_relaxed);
     count_in(&ring->dropped, &ring->dropped_ticks, now);
 }

@@ -29,7 +29,7 @@ struct tbus_identity {
 };
 
 /* A ring as its producer knows it. It passes from a thread that has ended to a new one. */
-struct tbus_lane {
+struct tbus_ring_state {
     struct tbus_ring *ring;
     struct tbus_presence *process;
     uint64_t capacity;
@@ -91,11 +91,11 @@ struct tbus_presence {
     bool grows_in_place;  /* what is not needed yet is not mapped at all */
     uint64_t most_static_table;
     uint64_t budget;
-    uint32_t lane_count;
+    uint32_t ring_count;
     _Atomic uint32_t module_count;
     struct tbus_known_module modules[TBUS_KNOWN_MODULES + 1]; /* a size of 0 ends them */
     _Atomic uint32_t buckets[TBUS_TABLE_BUCKETS];             /* offsets of entries, by hash */
-    struct tbus_lane lanes[TBUS_MAX_RINGS];
+    struct tbus_ring_state rings[TBUS_MAX_RINGS];
 };
 
 /* A forked child inherits this. */
@@ -133,7 +133,7 @@ struct tbus_writer {
     uint32_t scope_depth; /* runs free: only the innermost entry is ever read */
     uint32_t scopes[TBUS_SCOPE_DEPTH]; /* checksums of the open begins; see emit.c */
 
-    struct tbus_lane *lane;
+    struct tbus_ring_state *ring_state;
     bool wants_sync;
     uint32_t lost_ends;
     uint32_t lost_begins;
@@ -284,7 +284,7 @@ int tbus_region_create(struct tbus_presence *process);
 void tbus_region_grow_table(struct tbus_presence *process);
 
 /* heap.c. This one needs the set-up lock too. */
-struct tbus_lane *tbus_heap_add_ring(struct tbus_presence *process);
+struct tbus_ring_state *tbus_heap_add_ring(struct tbus_presence *process);
 /* Set-up, but with no lock: adds to the heap's spare, as far as the bus has room. */
 void tbus_heap_add_spare(struct tbus_presence *process, enum tbus_purpose purpose, uint64_t spare);
 /* Takes spare memory with no lock and no system call. Returns its offset in the region, or 0. */
@@ -314,7 +314,7 @@ bool tbus_ring_make_room(struct tbus_writer *self, uint32_t records);
 /* What an event does if its ring is full and cannot grow; 0 means drop. */
 enum tbus_on_full tbus_full_policy(void);
 /* Whether a new thread could start on this ring at once; with `roomy`, on half of it. */
-bool tbus_ring_is_free(const struct tbus_lane *lane, bool roomy);
+bool tbus_ring_is_free(const struct tbus_ring_state *ring_state, bool roomy);
 /* Counts an event of this kind as lost, in the nearest place that exists. */
 void tbus_count_loss(struct tbus_writer *self, enum tbus_kind kind);
 

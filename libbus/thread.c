@@ -17,26 +17,28 @@ static bool exit_key_made;
 
 void tbus_note_last_name(void)
 {
-    const struct tbus_lane *lane = tbus_thread_is_attached() ? tbus_self.lane : NULL;
-    if (!lane || !lane->kernel_name[0])
+    const struct tbus_ring_state *ring_state =
+        tbus_thread_is_attached() ? tbus_self.ring_state : NULL;
+    if (!ring_state || !ring_state->kernel_name[0])
         return;
-    struct tbus_last_name *last = &lane->ring->last_names[lane->thread % TBUS_LAST_NAMES];
+    struct tbus_last_name *last =
+        &ring_state->ring->last_names[ring_state->thread % TBUS_LAST_NAMES];
     atomic_store(&last->thread, 0);
     tbus_raw_syscall(SYS_prctl, PR_GET_NAME, (long)last->name, 0, 0);
     /* Release: the partner is the acquire in read_last_name(). */
-    atomic_store_explicit(&last->thread, lane->thread, memory_order_release);
+    atomic_store_explicit(&last->thread, ring_state->thread, memory_order_release);
 }
 
 /* Only a hint: later destructors may still emit, so the ring stays ours until the thread is gone.
  */
 static void note_thread_exit(void *unused)
 {
-    if (!tbus_thread_is_attached() || !tbus_self.lane)
+    if (!tbus_thread_is_attached() || !tbus_self.ring_state)
         return;
     tbus_note_last_name();
-    tbus_self.lane->interrupted = tbus_self.busy;
-    /* Release: the partner is the acquire in find_vacant_lane(). */
-    atomic_store_explicit(&tbus_self.lane->leaving, true, memory_order_release);
+    tbus_self.ring_state->interrupted = tbus_self.busy;
+    /* Release: the partner is the acquire in find_vacant_ring(). */
+    atomic_store_explicit(&tbus_self.ring_state->leaving, true, memory_order_release);
 }
 
 /*
@@ -67,25 +69,25 @@ static const volatile uint32_t *cpu_number_address(void)
     return NULL;
 }
 
-static struct tbus_lane *find_vacant_lane(struct tbus_presence *process, bool roomy)
+static struct tbus_ring_state *find_vacant_ring(struct tbus_presence *process, bool roomy)
 {
-    for (uint32_t i = 0; i < process->lane_count; i++) {
-        struct tbus_lane *lane = &process->lanes[i];
-        if (atomic_load_explicit(&lane->leaving, memory_order_acquire) &&
-            tbus_ring_is_free(lane, roomy) &&
-            (lane->tid == own_tid(process) ||
-             (tgkill(process->pid, lane->tid, 0) != 0 && errno == ESRCH)))
-            return lane;
+    for (uint32_t i = 0; i < process->ring_count; i++) {
+        struct tbus_ring_state *ring_state = &process->rings[i];
+        if (atomic_load_explicit(&ring_state->leaving, memory_order_acquire) &&
+            tbus_ring_is_free(ring_state, roomy) &&
+            (ring_state->tid == own_tid(process) ||
+             (tgkill(process->pid, ring_state->tid, 0) != 0 && errno == ESRCH)))
+            return ring_state;
     }
     return NULL;
 }
 
-static struct tbus_lane *take_lane(struct tbus_presence *process)
+static struct tbus_ring_state *take_ring(struct tbus_presence *process)
 {
-    struct tbus_lane *lane = find_vacant_lane(process, true);
-    if (!lane)
-        lane = tbus_heap_add_ring(process);
-    return lane ? lane : find_vacant_lane(process, false);
+    struct tbus_ring_state *ring_state = find_vacant_ring(process, true);
+    if (!ring_state)
+        ring_state = tbus_heap_add_ring(process);
+    return ring_state ? ring_state : find_vacant_ring(process, false);
 }
 
 /* Takes the ring's own word for where it stands, and makes the next event start with a sync. */
@@ -94,11 +96,11 @@ static void resume(struct tbus_writer *self, bool recount)
     /* Acquire: the partner is the last owner's release in tbus_publish(). */
     self->head = atomic_load_explicit(&self->ring->head, memory_order_acquire);
     if (recount) {
-        const struct tbus_presence *process = self->lane->process;
+        const struct tbus_presence *process = self->ring_state->process;
         const uint8_t *end = (uint8_t *)process->region + atomic_load(&process->heap_mapped);
-        struct tbus_ring_map map = {self->ring, self->lane->capacity,
+        struct tbus_ring_map map = {self->ring, self->ring_state->capacity,
                                     (uint64_t)(end - (uint8_t *)self->ring)};
-        self->lane->fillers = self->head - tbus_ring_written(&map);
+        self->ring_state->fillers = self->head - tbus_ring_written(&map);
     }
     self->limit = 0;
     self->wants_sync = true;
@@ -106,32 +108,33 @@ static void resume(struct tbus_writer *self, bool recount)
 
 /* Without a name it takes the kernel's, unless that only repeats the program's: then the process's.
  */
-static void take_name(struct tbus_lane *lane, const char *name)
+static void take_name(struct tbus_ring_state *ring_state, const char *name)
 {
-    lane->kernel_name[0] = '\0';
+    ring_state->kernel_name[0] = '\0';
     if (!name) {
-        prctl(PR_GET_NAME, lane->kernel_name);
-        bool is_own = strncmp(lane->kernel_name, program_invocation_short_name,
+        prctl(PR_GET_NAME, ring_state->kernel_name);
+        bool is_own = strncmp(ring_state->kernel_name, program_invocation_short_name,
                               TBUS_KERNEL_NAME_SIZE - 1) != 0;
-        name = is_own ? lane->kernel_name : tbus_program.config.name;
+        name = is_own ? ring_state->kernel_name : tbus_program.config.name;
     }
-    strncpy(lane->name, name, sizeof lane->name - 1);
+    strncpy(ring_state->name, name, sizeof ring_state->name - 1);
 }
 
-static void settle_in(struct tbus_writer *self, struct tbus_lane *lane, const char *name)
+static void settle_in(struct tbus_writer *self, struct tbus_ring_state *ring_state,
+                      const char *name)
 {
-    self->lane = lane;
-    self->ring = lane->ring;
-    resume(self, lane->interrupted);
+    self->ring_state = ring_state;
+    self->ring = ring_state->ring;
+    resume(self, ring_state->interrupted);
     /* With no destructor to say when the thread ends, or how, any new thread asks the kernel. */
-    lane->interrupted = !exit_key_made;
-    atomic_store_explicit(&lane->leaving, !exit_key_made, memory_order_relaxed);
-    lane->thread = atomic_fetch_add(&atomic_load(&tbus_identity_link)->threads, 1) + 1;
-    lane->tid = own_tid(tbus_process());
-    lane->thread_ticks = tbus_read_clock();
-    lane->thread_written = self->head - lane->fillers;
-    lane->thread_dropped = atomic_load(&lane->ring->dropped);
-    take_name(lane, name);
+    ring_state->interrupted = !exit_key_made;
+    atomic_store_explicit(&ring_state->leaving, !exit_key_made, memory_order_relaxed);
+    ring_state->thread = atomic_fetch_add(&atomic_load(&tbus_identity_link)->threads, 1) + 1;
+    ring_state->tid = own_tid(tbus_process());
+    ring_state->thread_ticks = tbus_read_clock();
+    ring_state->thread_written = self->head - ring_state->fillers;
+    ring_state->thread_dropped = atomic_load(&ring_state->ring->dropped);
+    take_name(ring_state, name);
     if (exit_key_made)
         pthread_setspecific(exit_key, self);
 
@@ -144,9 +147,9 @@ static void attach(struct tbus_writer *self, struct tbus_presence *process, cons
 {
     *self = (struct tbus_writer){
         .busy = self->busy, .in_setup = true, .table = process->table, .flow_id = tbus_random_id()};
-    struct tbus_lane *lane = take_lane(process);
-    if (lane)
-        settle_in(self, lane, name);
+    struct tbus_ring_state *ring_state = take_ring(process);
+    if (ring_state)
+        settle_in(self, ring_state, name);
     if (self->cpu && !tbus_program.monotonic)
         self->fast_table_size = process->table_size;
 }
@@ -188,7 +191,7 @@ static int open_thread(const char *name, bool repair)
     } else if (name || self->busy) {
         resume(self, self->busy);
         if (name)
-            take_name(self->lane, name);
+            take_name(self->ring_state, name);
     }
     if (repair)
         self->busy = false;

@@ -87,8 +87,9 @@ static int64_t time_span(struct tbus_writer *self, const struct tbus_site *site,
     uint64_t key = tbus_hash(0, site->name, tbus_text_size(site->name, TBUS_MAX_NAME));
     bool nested = traits->family == TBUS_FAMILY_NESTED;
     if (!nested) {
-        uint64_t scope = traits->family == TBUS_FAMILY_ASYNC ? self->lane->process->region->process
-                                                             : tbus_program.monotonic;
+        uint64_t scope = traits->family == TBUS_FAMILY_ASYNC
+                             ? self->ring_state->process->region->process
+                             : tbus_program.monotonic;
         key = tbus_mix(tbus_mix(key + scope) + values[0].bits) | UINT64_C(1) << 63;
     }
     if (closing || traits->edge == TBUS_EDGE_END)

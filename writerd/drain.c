@@ -18,7 +18,7 @@ static bool store(struct drainer *drainer, struct batch *batch, enum batch_effec
 
 static bool report_left_out(struct drainer *drainer)
 {
-    struct stream *stream = drainer->stream;
+    struct producer_stream *stream = drainer->stream;
     struct batch batch = stream->left_out;
     stream->left_out.loss = 0;
     return !batch.loss || drainer_store(drainer, &batch, stream->left_out_end, EFFECT_RELEASE);
@@ -27,7 +27,7 @@ static bool report_left_out(struct drainer *drainer)
 bool drain_leave_out(struct drainer *drainer, const struct batch *batch, struct cursor_mark end,
                      enum tbus_loss reason)
 {
-    struct stream *stream = drainer->stream;
+    struct producer_stream *stream = drainer->stream;
     struct batch *loss = &stream->left_out;
     if ((loss->thread != batch->thread || loss->loss != reason) && !report_left_out(drainer))
         return false;
@@ -52,12 +52,12 @@ bool drain_store(struct drainer *drainer, struct batch *batch, struct cursor_mar
 {
     static const enum batch_effect effects[] = {
         [RING_READ] = EFFECT_NONE, [RING_COPY] = EFFECT_COPIED, [RING_RELEASE] = EFFECT_RELEASE};
-    if (!batch->loss && output_is_short_of_space(drainer->output))
+    if (!batch->loss && segment_writer_is_short_of_space(drainer->output))
         return drain_leave_out(drainer, batch, end, TBUS_LOSS_DISK_FULL);
     return report_left_out(drainer) && drainer_store(drainer, batch, end, effects[use]);
 }
 
-static enum cursor_result next_ringless(struct stream *stream, struct batch *batch)
+static enum cursor_result next_ringless(struct producer_stream *stream, struct batch *batch)
 {
     struct ring_cursor *cursor = &stream->cursor;
     struct loss_count lost = stream_loss_count(stream);
@@ -77,7 +77,7 @@ static enum cursor_result next_ringless(struct stream *stream, struct batch *bat
 }
 
 /* The reader counts only the part of this that no surviving segment holds. */
-static void account_for_vanished(struct drainer *drainer, struct stream *stream)
+static void account_for_vanished(struct drainer *drainer, struct producer_stream *stream)
 {
     struct batch batch = {.to = stream->stored.place, .loss = TBUS_LOSS_MISSING};
     batch.first_ticks = batch.last_ticks = stream->stored.ticks;
@@ -87,7 +87,7 @@ static void account_for_vanished(struct drainer *drainer, struct stream *stream)
         store(drainer, &batch, EFFECT_ACCOUNTED);
 }
 
-static void report_corruption(struct drainer *drainer, struct stream *stream)
+static void report_corruption(struct drainer *drainer, struct producer_stream *stream)
 {
     static int64_t last_said;
     const struct source *source = &stream->producer->source;
@@ -110,7 +110,7 @@ static void report_corruption(struct drainer *drainer, struct stream *stream)
     pthread_mutex_unlock(&drainer->output->lock);
 }
 
-static void report_end(struct drainer *drainer, struct stream *stream)
+static void report_end(struct drainer *drainer, struct producer_stream *stream)
 {
     const struct stream_place *place = &stream->cursor.at.place;
     struct batch batch;
@@ -123,7 +123,7 @@ static void report_end(struct drainer *drainer, struct stream *stream)
 }
 
 /* Frees what no receipt will. */
-static void release_unstored(struct drainer *drainer, struct stream *stream)
+static void release_unstored(struct drainer *drainer, struct producer_stream *stream)
 {
     const struct cursor_mark *at = &stream->cursor.at, *stored = &stream->stored;
     pthread_mutex_lock(&drainer->output->lock);
@@ -142,11 +142,12 @@ static void release_unstored(struct drainer *drainer, struct stream *stream)
 }
 
 /* A ring is freed only by a finished write, so a long backlog is not left to go out in one. */
-static void send_early(struct drainer *drainer, const struct stream *stream, uint64_t *sent)
+static void send_early(struct drainer *drainer, const struct producer_stream *stream,
+                       uint64_t *sent)
 {
     uint64_t position = stream->cursor.at.position, piece = stream->cursor.map.capacity / 8;
     if (position > *sent + piece && position + piece < stream->head) {
-        output_hasten(drainer->output);
+        segment_writer_hasten(drainer->output);
         *sent = position;
     }
 }
@@ -154,7 +155,7 @@ static void send_early(struct drainer *drainer, const struct stream *stream, uin
 static enum cursor_result next_batch(struct drainer *drainer, struct drain_holder *holder,
                                      struct batch *batch)
 {
-    struct stream *stream = drainer->stream;
+    struct producer_stream *stream = drainer->stream;
     if (!stream->cursor.map.ring)
         return next_ringless(stream, batch);
     enum cursor_result result =
@@ -168,7 +169,7 @@ static enum cursor_result next_batch(struct drainer *drainer, struct drain_holde
 }
 
 /* Returns false if the output has failed. */
-static bool drain_batches(struct drainer *drainer, struct stream *stream,
+static bool drain_batches(struct drainer *drainer, struct producer_stream *stream,
                           const struct drain_request *request)
 {
     struct drain_holder *holder = stream->cursor.map.ring ? request->holder : NULL;
@@ -190,7 +191,7 @@ static bool drain_batches(struct drainer *drainer, struct stream *stream,
     return true;
 }
 
-static void report_state(struct drainer *drainer, struct stream *stream, bool everything)
+static void report_state(struct drainer *drainer, struct producer_stream *stream, bool everything)
 {
     bool ends = !stream->held && (stream->corrupt || stream->producer->dead);
     bool due =
@@ -204,7 +205,7 @@ static void report_state(struct drainer *drainer, struct stream *stream, bool ev
         report_end(drainer, stream);
 }
 
-void drain_stream(struct drainer *drainer, struct stream *stream,
+void drain_stream(struct drainer *drainer, struct producer_stream *stream,
                   const struct drain_request *request)
 {
     if (stream->ended)

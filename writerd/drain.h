@@ -36,7 +36,7 @@ struct drain_request {
 };
 
 /* Drains up to `stream->head`, and reports the stream's end if its process is dead. */
-void drain_stream(struct drainer *drainer, struct stream *stream,
+void drain_stream(struct drainer *drainer, struct producer_stream *stream,
                   const struct drain_request *request);
 
 /*

@@ -12,7 +12,7 @@ struct drain_thread {
 
 struct drain_pool {
     sem_t start, done;
-    struct stream *const *streams; /* NULL tells a worker to exit */
+    struct producer_stream *const *streams; /* NULL tells a worker to exit */
     size_t count;
     _Atomic size_t next;
     struct drain_request request;
@@ -25,12 +25,12 @@ static void drain_share(struct drain_pool *pool, struct drainer *drainer)
     /* Relaxed: the semaphores order everything else. */
     for (size_t i;
          (i = atomic_fetch_add_explicit(&pool->next, 1, memory_order_relaxed)) < pool->count;) {
-        struct stream *stream = pool->streams[i];
+        struct producer_stream *stream = pool->streams[i];
         bool pressed = stream->head - stream->cursor.at.position > stream->cursor.map.capacity / 16;
         drain_stream(drainer, stream, &pool->request);
         /* A filling ring should not wait for the others before its write starts. */
         if (pressed)
-            output_send(drainer->output);
+            segment_writer_send(drainer->output);
     }
 }
 
@@ -50,7 +50,8 @@ static void *work(void *context)
     return NULL;
 }
 
-struct drain_pool *drain_pool_start(struct output *output, struct event_source *source, size_t size)
+struct drain_pool *drain_pool_start(struct segment_writer *output, struct event_source *source,
+                                    size_t size)
 {
     struct drain_pool *pool = xcalloc(1, sizeof *pool + size * sizeof *pool->workers);
     pool->size = size;
@@ -67,7 +68,7 @@ struct drain_pool *drain_pool_start(struct output *output, struct event_source *
     return pool;
 }
 
-void drain_pool_run(struct drain_pool *pool, struct stream *const *streams, size_t count,
+void drain_pool_run(struct drain_pool *pool, struct producer_stream *const *streams, size_t count,
                     struct drain_request request)
 {
     pool->streams = streams;

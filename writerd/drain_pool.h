@@ -6,11 +6,11 @@
 
 struct drain_pool;
 
-struct drain_pool *drain_pool_start(struct output *output, struct event_source *source,
+struct drain_pool *drain_pool_start(struct segment_writer *output, struct event_source *source,
                                     size_t size);
 
 /* Drains each of these streams, on whichever thread is free, and returns when all are done. */
-void drain_pool_run(struct drain_pool *pool, struct stream *const *streams, size_t count,
+void drain_pool_run(struct drain_pool *pool, struct producer_stream *const *streams, size_t count,
                     struct drain_request request);
 
 /* The main thread's. */

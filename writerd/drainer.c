@@ -30,7 +30,7 @@ static enum tbus_kind kind_of(void *context, uint32_t id)
     return drainer->stream ? (enum tbus_kind)(recall_site(drainer, id) >> 32) : TBUS_KIND_MARK;
 }
 
-struct drainer *drainer_new(struct output *output, struct event_source *source)
+struct drainer *drainer_new(struct segment_writer *output, struct event_source *source)
 {
     struct drainer *drainer = xcalloc(1, sizeof *drainer);
     drainer->output = output;
@@ -110,29 +110,29 @@ static struct composer *encode_and_begin(struct drainer *drainer, const struct b
 {
     drainer->block.size = 0;
     encode_batch(&drainer->block, batch, drainer->packer.body, drainer->zstd);
-    return output_begin(drainer->output, drainer->block.size);
+    return segment_writer_begin(drainer->output, drainer->block.size);
 }
 
 static void redeem_progress(void *stream, struct cursor_mark mark)
 {
     stream_release(stream, mark);
-    producer_note_write(((struct stream *)stream)->producer, TBUS_WRITE_DRAINING, false);
+    producer_note_write(((struct producer_stream *)stream)->producer, TBUS_WRITE_DRAINING, false);
 }
 
 static void redeem_copy(void *stream, struct cursor_mark mark)
 {
     stream_note_copied(stream, mark);
-    producer_note_write(((struct stream *)stream)->producer, TBUS_WRITE_SNAPSHOT, false);
+    producer_note_write(((struct producer_stream *)stream)->producer, TBUS_WRITE_SNAPSHOT, false);
 }
 
 static void redeem_end(void *stream, struct cursor_mark mark)
 {
-    ((struct stream *)stream)->end_stored = true;
+    ((struct producer_stream *)stream)->end_stored = true;
 }
 
 static void redeem_account(void *stream, struct cursor_mark mark)
 {
-    ((struct stream *)stream)->owes_account = false;
+    ((struct producer_stream *)stream)->owes_account = false;
 }
 
 static void stamp_now(struct batch *batch)
@@ -150,7 +150,7 @@ bool drainer_store(struct drainer *drainer, struct batch *batch, struct cursor_m
         [EFFECT_ENDED] = redeem_end,
         [EFFECT_ACCOUNTED] = redeem_account,
     };
-    struct stream *stream = drainer->stream;
+    struct producer_stream *stream = drainer->stream;
     batch->source = stream->producer->source.id;
     batch->stream = stream->number;
     thread_name_update(&stream->name, &stream->cursor, &stream->producer->view.header,
@@ -176,8 +176,8 @@ bool drainer_store(struct drainer *drainer, struct batch *batch, struct cursor_m
         producer_note_write(stream->producer, TBUS_WRITE_DRAINING, true);
     if (sound && effect == EFFECT_COPIED)
         producer_note_write(stream->producer, TBUS_WRITE_SNAPSHOT, true);
-    output_commit(drainer->output, batch, sound ? &drainer->block : NULL,
-                  effect ? &(struct receipt){redeem[effect], stream, end} : NULL);
+    segment_writer_commit(drainer->output, batch, sound ? &drainer->block : NULL,
+                          effect ? &(struct receipt){redeem[effect], stream, end} : NULL);
     if (!sound) {
         stream->corrupt = true;
         stream->cursor.at.place = batch->from;
@@ -210,5 +210,5 @@ void drainer_store_notice(struct drainer *drainer, const struct source *source, 
         return;
     composer_define_source(composer, source);
     composer_define_site(composer, source->id, site);
-    output_commit(drainer->output, &batch, &drainer->block, NULL);
+    segment_writer_commit(drainer->output, &batch, &drainer->block, NULL);
 }

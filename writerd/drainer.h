@@ -4,20 +4,20 @@
 
 #include "writerd/producer.h"
 #include "writerd/source.h"
-#include "writerd/store/output.h"
+#include "writerd/store/segment_writer.h"
 
 /* One for each thread that drains. */
 struct drainer {
-    struct output *output;
-    struct event_source *source; /* hears which threads the rings serve; may be NULL */
-    struct stream *stream;       /* whose events are being packed; NULL for writerd's own */
-    ZSTD_CCtx *zstd;             /* NULL for no compression */
+    struct segment_writer *output;
+    struct event_source *source;    /* hears which threads the rings serve; may be NULL */
+    struct producer_stream *stream; /* whose events are being packed; NULL for writerd's own */
+    ZSTD_CCtx *zstd;                /* NULL for no compression */
     struct buffer block;
     struct packer packer;
     struct entry_copy entry;
 };
 
-struct drainer *drainer_new(struct output *output, struct event_source *source);
+struct drainer *drainer_new(struct segment_writer *output, struct event_source *source);
 void drainer_free(struct drainer *drainer);
 
 /* What happens to a stream once a batch of it is in the file. */

@@ -36,7 +36,7 @@ void engine_rewind(struct engine *engine)
 {
     if (engine->mode->holder)
         engine->mode->holder->forget(engine->mode->holder);
-    roster_rewind(&engine->roster, engine->output.vanished);
+    producer_set_rewind(&engine->producers, engine->output.vanished);
     if (engine->kernel)
         engine->kernel->rewind(engine->kernel);
 }
@@ -45,7 +45,7 @@ static void note_stored(void *context, const struct batch *batch)
 {
     struct engine *engine = context;
     if (engine->mode->owns_bus)
-        roster_note_stored(&engine->roster, batch, write_kind(engine));
+        producer_set_note_stored(&engine->producers, batch, write_kind(engine));
 }
 
 /* After a failed write, as after a kill -9, the files say what is stored and the rings hold the
@@ -61,13 +61,14 @@ static void recover(struct engine *engine)
         notices_rewind(&engine->notices);
     engine_rewind(engine);
     if (engine->mode->owns_bus)
-        roster_forget_writes(&engine->roster, write_kind(engine));
+        producer_set_forget_writes(&engine->producers, write_kind(engine));
     /* A full disk must not fill the memory too. */
     if (engine->output.error && must_keep_up(engine))
-        roster_evict(&engine->roster, engine->host.fd,
-                     (struct tbus_leftover_cap){
-                         tbus_memory_cap(&engine->refill.cgroup, TBUS_FOR_LEFTOVER), UINT64_MAX});
-    output_resume(&engine->output);
+        producer_set_evict(
+            &engine->producers, engine->host.fd,
+            (struct tbus_leftover_cap){tbus_memory_cap(&engine->refill.cgroup, TBUS_FOR_LEFTOVER),
+                                       UINT64_MAX});
+    segment_writer_resume(&engine->output);
     engine->retry_at = tbus_monotonic_ns() + (engine->recovery_pending ? 4 : 1) * RETRY_INTERVAL;
 }
 
@@ -87,7 +88,7 @@ void engine_start(struct engine *engine, const struct settings *settings, struct
     folder_open(&engine->folder, settings->dir, group);
     host_open(&engine->host, settings, mode->owns_bus, group);
     engine->handover = handover_start(&engine->folder, settings->on_rotate);
-    output_start(&engine->output, settings, &engine->folder, &engine->clocks);
+    segment_writer_start(&engine->output, settings, &engine->folder, &engine->clocks);
     engine->output.counts_when_low = must_keep_up(engine);
     engine->host.keeps_history = mode->ring_use == RING_COPY;
     clocks_start(&engine->clocks);
@@ -97,21 +98,21 @@ void engine_start(struct engine *engine, const struct settings *settings, struct
     if (!settings->once && mode->owns_bus)
         host_announce(&engine->host);
     notices_start(&engine->notices);
-    roster_start(&engine->roster, &engine->host.bus, &engine->clocks);
-    engine->roster.read_only = !mode->owns_bus;
+    producer_set_start(&engine->producers, &engine->host.bus, &engine->clocks);
+    engine->producers.read_only = !mode->owns_bus;
     if (mode->watches_exits)
-        engine->roster.most /= 2;
+        engine->producers.most /= 2;
     engine->relay = (struct relay){.host = &engine->host,
-                                   .roster = &engine->roster,
+                                   .producers = &engine->producers,
                                    .output = &engine->output,
                                    .notices = &engine->notices,
                                    .releases_rings = releases_rings(engine)};
-    engine->kernel = kernel_source_start(settings, &engine->roster);
+    engine->kernel = kernel_source_start(settings, &engine->producers);
     if (engine->kernel && mode->holder)
         engine->kernel->filter = mode->holder->filter;
     engine->drain_pool = drain_pool_start(&engine->output, engine->kernel, settings->threads);
-    roster_add(&engine->roster, producer_of_bus(engine->host.bus.control));
-    roster_update(&engine->roster, tbus_monotonic_ns(), ROSTER_THOROUGH);
+    producer_set_add(&engine->producers, producer_of_bus(engine->host.bus.control));
+    producer_set_update(&engine->producers, tbus_monotonic_ns(), SCAN_THOROUGH);
     poll_kernel(engine);
     recover(engine);
     if (mode->start)
@@ -146,7 +147,7 @@ void engine_sweep(struct engine *engine, enum sweep_reach reach, int64_t now)
     if (engine->paused)
         sweep_rest(&engine->sweep);
     else
-        sweep_plan(&engine->sweep, &engine->roster, reach, now);
+        sweep_plan(&engine->sweep, &engine->producers, reach, now);
     poll_kernel(engine);
     /* After the heads were read, so that a sample follows every event that we store. */
     observe_clocks(engine);
@@ -154,20 +155,20 @@ void engine_sweep(struct engine *engine, enum sweep_reach reach, int64_t now)
         return;
     drain_due(engine, reach, now);
     bool everything = reach == SWEEP_EVERYTHING;
-    if (engine->kernel &&
-        (everything || (reach == SWEEP_FLUSH && !output_is_short_of_space(&engine->output))))
+    if (engine->kernel && (everything || (reach == SWEEP_FLUSH &&
+                                          !segment_writer_is_short_of_space(&engine->output))))
         engine->kernel->store(engine->kernel, &engine->output, everything);
     notices_drain(&engine->notices, engine_drainer(engine));
-    output_send(&engine->output);
+    segment_writer_send(&engine->output);
 }
 
 static void tend(struct engine *engine, int64_t now)
 {
     if (host_renew(&engine->host)) {
-        roster_add(&engine->roster, producer_of_bus(engine->host.bus.control));
-        engine->roster.scan_at = 0;
+        producer_set_add(&engine->producers, producer_of_bus(engine->host.bus.control));
+        engine->producers.scan_at = 0;
     }
-    output_tend(&engine->output, now);
+    segment_writer_tend(&engine->output, now);
     /* Recovery takes every open segment for abandoned, so it runs only between segments. */
     if (now >= engine->retry_at &&
         (engine->output.error || (engine->recovery_pending && engine->output.fd < 0)))
@@ -176,7 +177,7 @@ static void tend(struct engine *engine, int64_t now)
 
 static void rest(struct engine *engine, int64_t until)
 {
-    if (!output_wait(&engine->output, until - tbus_monotonic_ns()))
+    if (!segment_writer_wait(&engine->output, until - tbus_monotonic_ns()))
         return;
     int64_t left = until - tbus_monotonic_ns();
     if (left > 0)
@@ -206,16 +207,16 @@ void engine_step(struct engine *engine)
     if (reach != SWEEP_BUSY) {
         engine->survey_at = now + SURVEY_INTERVAL;
         relay_step(&engine->relay);
-        roster_reclaim(&engine->roster);
-        if (roster_update(&engine->roster, now,
-                          reach == SWEEP_ACTIVE && uses_active_bits(engine) ? ROSTER_ACTIVE
-                                                                            : ROSTER_ALL))
+        producer_set_reclaim(&engine->producers);
+        if (producer_set_update(&engine->producers, now,
+                                reach == SWEEP_ACTIVE && uses_active_bits(engine) ? SCAN_ACTIVE
+                                                                                  : SCAN_ALL))
             sweep_hurry(&engine->sweep);
     }
     engine_sweep(engine, reach, now);
     if (reach != SWEEP_BUSY)
         engine->mode->step(engine->mode, engine, now);
-    if (refill_step(&engine->refill, &engine->roster, now))
+    if (refill_step(&engine->refill, &engine->producers, now))
         sweep_hurry(&engine->sweep);
     rest(engine, now + engine->sweep.pause);
 }
@@ -226,14 +227,14 @@ void engine_rotate(struct engine *engine)
     size_t before;
     do {
         int64_t now = tbus_monotonic_ns();
-        roster_update(&engine->roster, now, ROSTER_THOROUGH);
+        producer_set_update(&engine->producers, now, SCAN_THOROUGH);
         engine_sweep(engine, SWEEP_EVERYTHING, now);
-        while (!output_wait(&engine->output, SECOND))
+        while (!segment_writer_wait(&engine->output, SECOND))
             continue;
-        before = engine->roster.producers.count;
-        roster_reclaim(&engine->roster);
-    } while (engine->roster.scan_at == 0 && engine->roster.producers.count < before);
-    output_seal(&engine->output);
+        before = engine->producers.all.count;
+        producer_set_reclaim(&engine->producers);
+    } while (engine->producers.scan_at == 0 && engine->producers.all.count < before);
+    segment_writer_seal(&engine->output);
 }
 
 /* Nobody else knows this bus's name, so whatever stayed on it would stay for ever. */
@@ -241,8 +242,8 @@ static void dissolve_bus(struct engine *engine)
 {
     struct map processes = {0}; /* one may have several regions */
     const struct source *example = NULL;
-    for (size_t i = 0; i < engine->roster.producers.count; i++) {
-        const struct producer *producer = engine->roster.producers.items[i];
+    for (size_t i = 0; i < engine->producers.all.count; i++) {
+        const struct producer *producer = engine->producers.all.items[i];
         if (!producer->control && !producer->dead) {
             map_put(&processes, producer->source.process, 0, engine);
             example = &producer->source;
@@ -260,8 +261,8 @@ static void dissolve_bus(struct engine *engine)
 /* No successor can find a region whose name is gone, so its process will go on unrecorded. */
 static void abandon_nameless(struct engine *engine)
 {
-    for (size_t i = 0; i < engine->roster.producers.count; i++) {
-        struct producer *producer = engine->roster.producers.items[i];
+    for (size_t i = 0; i < engine->producers.all.count; i++) {
+        struct producer *producer = engine->producers.all.items[i];
         struct stat file;
         producer_probe(producer);
         if (!producer->dead && fstat(producer->view.fd, &file) == 0 && file.st_nlink == 0) {
@@ -295,12 +296,12 @@ bool engine_stop(struct engine *engine, const volatile sig_atomic_t *hurry)
     else if (engine->settings->transient)
         dissolve_bus(engine);
 
-    whole &= output_close(&engine->output);
+    whole &= segment_writer_close(&engine->output);
     if (engine->kernel)
         engine->kernel->stop(engine->kernel);
     drain_pool_stop(engine->drain_pool);
     sweep_free(&engine->sweep);
-    roster_free(&engine->roster);
+    producer_set_free(&engine->producers);
     clocks_free(&engine->clocks);
     host_close(&engine->host);
     whole &= handover_stop(engine->handover, hurry) || settings_stay(engine->settings);

@@ -21,8 +21,8 @@ struct engine {
     struct host host;
     struct folder folder;
     struct clocks clocks;
-    struct roster roster;
-    struct output output;
+    struct producer_set producers;
+    struct segment_writer output;
     struct event_source *kernel; /* NULL if nothing is asked of it, or it refuses */
     struct handover *handover;
     struct drain_pool *drain_pool;

@@ -2,7 +2,7 @@
 #ifndef WRITERD_HOST_H
 #define WRITERD_HOST_H
 
-#include "writerd/roster.h"
+#include "writerd/producer_set.h"
 #include "writerd/settings.h"
 
 /* A control object whose name was removed. Older producers still map it. */

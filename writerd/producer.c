@@ -10,22 +10,22 @@ static struct tbus_tally *tally_of(const struct producer *producer)
     return producer->view.shared ? &producer->view.shared->ringless : NULL;
 }
 
-static struct stream *add_stream(struct producer *producer)
+static struct producer_stream *add_stream(struct producer *producer)
 {
-    struct stream *stream = xcalloc(1, sizeof *stream);
+    struct producer_stream *stream = xcalloc(1, sizeof *stream);
     stream->producer = producer;
     stream->number = (uint32_t)producer->streams.count;
     *array_push(&producer->streams) = stream;
     return stream;
 }
 
-static bool counts_evictions(const struct stream *stream)
+static bool counts_evictions(const struct producer_stream *stream)
 {
     return stream->producer->control && stream->number == EVICTED_STREAM;
 }
 
 /* Where a stream with no ring keeps how much of its count is stored; NULL in a wrecked region. */
-static _Atomic uint64_t *stored_count_of(const struct stream *stream)
+static _Atomic uint64_t *stored_count_of(const struct producer_stream *stream)
 {
     struct tbus_tally *tally = tally_of(stream->producer);
     if (counts_evictions(stream))
@@ -35,7 +35,7 @@ static _Atomic uint64_t *stored_count_of(const struct stream *stream)
 
 static struct producer *with_ringless_stream(struct producer *producer)
 {
-    struct stream *stream = add_stream(producer);
+    struct producer_stream *stream = add_stream(producer);
     const _Atomic uint64_t *stored = stored_count_of(stream);
     stream->stored.place.dropped = stored ? atomic_load(stored) : 0;
     stream->corrupt = producer->wrecked;
@@ -108,7 +108,7 @@ bool producer_find_rings(struct producer *producer)
             mark_wrecked(producer);
             break;
         }
-        struct stream *stream = add_stream(producer);
+        struct producer_stream *stream = add_stream(producer);
         stream->stored = producer->read_only
                              ? (struct cursor_mark){.ticks = map->ring->created_ticks}
                              : cursor_stored(map->ring);
@@ -128,7 +128,7 @@ void producer_probe(struct producer *producer)
         mark_wrecked(producer);
 }
 
-struct loss_count stream_loss_count(const struct stream *stream)
+struct loss_count stream_loss_count(const struct producer_stream *stream)
 {
     if (counts_evictions(stream)) {
         const struct tbus_eviction *evicted = &stream->producer->control->evicted;
@@ -147,7 +147,7 @@ uint32_t producer_take_trigger(const struct producer *producer)
     return region && atomic_load(&region->trigger) ? atomic_exchange(&region->trigger, 0) : 0;
 }
 
-bool stream_has_news(const struct stream *stream)
+bool stream_has_news(const struct producer_stream *stream)
 {
     const struct ring_cursor *cursor = &stream->cursor;
     if (stream->ended)
@@ -162,7 +162,7 @@ bool stream_has_news(const struct stream *stream)
                cursor->at.place.dropped;
 }
 
-void stream_release(struct stream *stream, struct cursor_mark mark)
+void stream_release(struct producer_stream *stream, struct cursor_mark mark)
 {
     /* The tail may be ahead of its counts: see stream_release_unstored(). */
     mark.position = MAX(mark.position, stream->stored.position);
@@ -173,7 +173,8 @@ void stream_release(struct stream *stream, struct cursor_mark mark)
         atomic_store(stored_count_of(stream), mark.place.dropped);
 }
 
-void stream_release_unstored(struct stream *stream, struct cursor_mark mark, enum tbus_loss reason)
+void stream_release_unstored(struct producer_stream *stream, struct cursor_mark mark,
+                             enum tbus_loss reason)
 {
     struct tbus_ring *ring = stream->cursor.map.ring;
     atomic_store(&ring->skip_reason, reason);
@@ -182,7 +183,7 @@ void stream_release_unstored(struct stream *stream, struct cursor_mark mark, enu
                    (struct cursor_mark){mark.position, stream->stored.place, stream->stored.ticks});
 }
 
-void stream_note_copied(struct stream *stream, struct cursor_mark mark)
+void stream_note_copied(struct producer_stream *stream, struct cursor_mark mark)
 {
     struct tbus_region *region = stream->producer->view.shared;
     if (!region)
@@ -203,7 +204,7 @@ void producer_note_write(struct producer *producer, enum tbus_write write, bool 
         atomic_fetch_and(&region->being_written, ~(uint32_t)write);
 }
 
-void stream_skip(struct stream *stream)
+void stream_skip(struct producer_stream *stream)
 {
     struct ring_cursor *cursor = &stream->cursor;
     if (cursor->map.ring)
@@ -213,7 +214,7 @@ void stream_skip(struct stream *stream)
     stream->head = cursor->at.position;
 }
 
-void stream_rewind(struct stream *stream)
+void stream_rewind(struct producer_stream *stream)
 {
     struct ring_cursor *cursor = &stream->cursor;
     if (cursor->map.ring)

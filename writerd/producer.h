@@ -15,7 +15,7 @@ enum {
     EVICTED_STREAM = 1, /* of a bus, which has no rings: the count of evicted events */
 };
 
-struct stream {
+struct producer_stream {
     struct producer *producer;
     uint32_t number;
     struct ring_cursor cursor; /* it has no ring if the stream is only a count */
@@ -39,7 +39,7 @@ struct producer {
     struct view view;             /* unmapped if it was wrecked when found, and for a bus */
     struct tbus_control *control; /* for a bus */
     struct source source;
-    ARRAY(struct stream *) streams;
+    ARRAY(struct producer_stream *) streams;
 
     uint64_t annotated_serial; /* the segment that has its annotations, as far as the offset */
     uint64_t annotated_offset;
@@ -84,7 +84,7 @@ void producer_abandon(struct producer *producer);
 uint32_t producer_take_trigger(const struct producer *producer);
 
 /* Whether the stream has anything to report. Looks at shared memory only. */
-bool stream_has_news(const struct stream *stream);
+bool stream_has_news(const struct producer_stream *stream);
 
 /* For a stream with no ring: how many events it has lost, and when. Unknown ticks are 0. */
 struct loss_count {
@@ -92,24 +92,25 @@ struct loss_count {
     uint64_t first_ticks, last_ticks;
     enum tbus_loss reason;
 };
-struct loss_count stream_loss_count(const struct stream *stream);
+struct loss_count stream_loss_count(const struct producer_stream *stream);
 
 /* Counts a batch that starts or stops being on its way to a file. Meanwhile nobody may evict. */
 void producer_note_write(struct producer *producer, enum tbus_write write, bool starts);
 
 /* Records that a snapshot accounts for all before the mark, so that an eviction does not. */
-void stream_note_copied(struct stream *stream, struct cursor_mark mark);
+void stream_note_copied(struct producer_stream *stream, struct cursor_mark mark);
 
 /* Records, here and in shared memory, that all before the mark is in a segment. */
-void stream_release(struct stream *stream, struct cursor_mark mark);
+void stream_release(struct producer_stream *stream, struct cursor_mark mark);
 
 /* Frees the ring up to the mark, though what lies before it is in no segment yet. */
-void stream_release_unstored(struct stream *stream, struct cursor_mark mark, enum tbus_loss reason);
+void stream_release_unstored(struct producer_stream *stream, struct cursor_mark mark,
+                             enum tbus_loss reason);
 
 /* Moves the cursor to the present, past all events and losses. */
-void stream_skip(struct stream *stream);
+void stream_skip(struct producer_stream *stream);
 
 /* Goes back to what is stored. */
-void stream_rewind(struct stream *stream);
+void stream_rewind(struct producer_stream *stream);
 
 #endif

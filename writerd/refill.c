@@ -13,7 +13,7 @@ enum {
 };
 
 /* Adds at most `*allowance` to the spare, and subtracts that. Returns false if it was refused. */
-static bool top_up(const struct refill *refill, const struct roster *roster,
+static bool top_up(const struct refill *refill, const struct producer_set *producers,
                    const struct view *view, enum tbus_purpose purpose, uint64_t goal,
                    uint64_t *allowance)
 {
@@ -24,7 +24,8 @@ static bool top_up(const struct refill *refill, const struct roster *roster,
         return true;
     uint64_t step = MIN(MIN(goal - spare, end - backed), *allowance);
     *allowance -= step;
-    struct tbus_heap_map heap = {roster->bus, &refill->cgroup, region, view_heap_start(view), end};
+    struct tbus_heap_map heap = {producers->bus, &refill->cgroup, region, view_heap_start(view),
+                                 end};
     return tbus_heap_refill(&heap, purpose, spare + step);
 }
 
@@ -33,17 +34,17 @@ static bool may_need_spare(const struct producer *producer)
     return producer->view.shared && !producer->dead && !producer->wrecked;
 }
 
-bool refill_step(struct refill *refill, const struct roster *roster, int64_t now)
+bool refill_step(struct refill *refill, const struct producer_set *producers, int64_t now)
 {
     if (now - refill->cgroup_read_at >= CGROUP_INTERVAL) {
         tbus_cgroup_find(&refill->cgroup);
         refill->cgroup_read_at = now;
     }
     uint64_t allowance = STEP_SIZE;
-    const producer_list *active = &roster->active;
+    const producer_list *active = &producers->active;
     for (size_t i = 0; i < active->count && now >= refill->busy_refused_until; i++) {
         const struct view *view = &active->items[i]->view;
-        if (may_need_spare(active->items[i]) && !top_up(refill, roster, view, TBUS_FOR_GROWTH,
+        if (may_need_spare(active->items[i]) && !top_up(refill, producers, view, TBUS_FOR_GROWTH,
                                                         tbus_heap_demand(view->shared), &allowance))
             refill->busy_refused_until = now + BUSY_RETRY;
     }
@@ -53,7 +54,7 @@ bool refill_step(struct refill *refill, const struct roster *roster, int64_t now
         bool on_trial = producer->view.header.flags & TBUS_REGION_FORKED &&
                         now - producer->found_at < CHILD_TRIAL;
         if (may_need_spare(producer) && !on_trial &&
-            !top_up(refill, roster, &producer->view, TBUS_FOR_IDLE, IDLE_SPARE, &allowance))
+            !top_up(refill, producers, &producer->view, TBUS_FOR_IDLE, IDLE_SPARE, &allowance))
             refill->idle_refused_until = now + IDLE_RETRY;
     }
     return allowance == 0;

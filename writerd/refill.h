@@ -3,7 +3,7 @@
 #define WRITERD_REFILL_H
 
 #include "shm/memory.h"
-#include "writerd/roster.h"
+#include "writerd/producer_set.h"
 
 /* Ready when zeroed. */
 struct refill {
@@ -13,6 +13,6 @@ struct refill {
 };
 
 /* Does a bounded amount of work for the active processes. Returns whether more is waiting. */
-bool refill_step(struct refill *refill, const struct roster *roster, int64_t now);
+bool refill_step(struct refill *refill, const struct producer_set *producers, int64_t now);
 
 #endif

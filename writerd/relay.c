@@ -34,9 +34,9 @@ static void spread_filter(struct relay *relay)
     admin_read_filter(relay->control, &filter);
     for (size_t i = 0; i < relay->host->orphans.count; i++)
         admin_store_filter(relay->host->orphans.items[i].control, &filter);
-    for (size_t i = 0; i < relay->roster->producers.count; i++)
-        if (relay->roster->producers.items[i]->view.shared)
-            view_reset_gates(&relay->roster->producers.items[i]->view);
+    for (size_t i = 0; i < relay->producers->all.count; i++)
+        if (relay->producers->all.items[i]->view.shared)
+            view_reset_gates(&relay->producers->all.items[i]->view);
 }
 
 static void publish_health(const struct relay *relay)
@@ -54,12 +54,12 @@ static void publish_health(const struct relay *relay)
 static void wait_for_collector(struct relay *relay)
 {
     struct tbus_control *control = relay->control;
-    relay->roster->spared_from = INT64_MAX;
+    relay->producers->spared_from = INT64_MAX;
     if (!tbus_lease_is_held(&control->collector))
         return;
     int64_t read_until = atomic_load(&notes_of(control)->collector.read_until);
     int64_t long_ago = tbus_monotonic_ns() - COLLECTOR_PATIENCE;
-    relay->roster->spared_from = read_until > long_ago ? read_until : long_ago;
+    relay->producers->spared_from = read_until > long_ago ? read_until : long_ago;
 }
 
 static void adopt_control(struct relay *relay)

@@ -8,8 +8,8 @@
 /* Ready once its first five members are set. */
 struct relay {
     const struct host *host;
-    struct roster *roster;
-    const struct output *output;
+    struct producer_set *producers;
+    const struct segment_writer *output;
     struct notices *notices;
     bool releases_rings; /* then each change of the filter is stored once, by whichever writerd */
 

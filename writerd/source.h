@@ -6,8 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct output;
-struct stream;
+struct segment_writer;
+struct producer_stream;
 
 struct time_range {
     int64_t from, to; /* CLOCK_MONOTONIC */
@@ -29,10 +29,11 @@ struct event_source {
      * Learns which thread a stream's cursor is at. `cpu` is that of the event just read, or
      * PACK_NO_CPU. Any drain thread may call it.
      */
-    void (*note_thread)(struct event_source *source, const struct stream *stream, uint32_t cpu);
+    void (*note_thread)(struct event_source *source, const struct producer_stream *stream,
+                        uint32_t cpu);
 
     /* At each flush. With `everything` it also stores what it holds back, and may wait a moment. */
-    void (*store)(struct event_source *source, struct output *output, bool everything);
+    void (*store)(struct event_source *source, struct segment_writer *output, bool everything);
 
     /* For a new snapshot, or after a failed write: all that it keeps is to be stored again. */
     void (*rewind)(struct event_source *source);

@@ -11,7 +11,7 @@ enum {
     LOOKS_PER_LAP = 8, /* a ring is held until its write completes, so leave room for that too */
 };
 
-static bool is_worthwhile(const struct stream *stream)
+static bool is_worthwhile(const struct producer_stream *stream)
 {
     uint64_t backlog = stream->head - stream->cursor.at.position;
     return backlog >= WORTHWHILE_RECORDS ||
@@ -19,7 +19,7 @@ static bool is_worthwhile(const struct stream *stream)
 }
 
 /* Returns whether the ring's head has moved. */
-static bool look_at_ring(struct sweep *sweep, struct stream *stream, int64_t now)
+static bool look_at_ring(struct sweep *sweep, struct producer_stream *stream, int64_t now)
 {
     uint64_t head = cursor_head(&stream->cursor), advance = head - stream->head;
     stream->head = head;
@@ -42,7 +42,7 @@ static void look_at_each(struct sweep *sweep, const producer_list *producers, bo
     for (size_t i = 0; i < producers->count; i++) {
         const struct producer *producer = producers->items[i];
         for (size_t s = 0; s < producer->streams.count; s++) {
-            struct stream *stream = producer->streams.items[s];
+            struct producer_stream *stream = producer->streams.items[s];
             bool has_ring = stream->cursor.map.ring && !stream->ended;
             /* The dead are left out of `busy`, which therefore never outlives a stream. */
             if (has_ring && look_at_ring(sweep, stream, now) && !producer->dead)
@@ -54,7 +54,7 @@ static void look_at_each(struct sweep *sweep, const producer_list *producers, bo
     }
 }
 
-void sweep_plan(struct sweep *sweep, const struct roster *roster, enum sweep_reach reach,
+void sweep_plan(struct sweep *sweep, const struct producer_set *producers, enum sweep_reach reach,
                 int64_t now)
 {
     sweep->due.streams.count = 0;
@@ -62,9 +62,9 @@ void sweep_plan(struct sweep *sweep, const struct roster *roster, enum sweep_rea
     sweep->pause += sweep->pause / 8;
     bool flush = reach >= SWEEP_FLUSH;
     if (reach != SWEEP_BUSY)
-        look_at_each(sweep, flush ? &roster->producers : &roster->active, flush, now);
+        look_at_each(sweep, flush ? &producers->all : &producers->active, flush, now);
     for (size_t i = 0; reach == SWEEP_BUSY && i < sweep->busy.streams.count; i++) {
-        struct stream *stream = sweep->busy.streams.items[i];
+        struct producer_stream *stream = sweep->busy.streams.items[i];
         if (!stream->ended && look_at_ring(sweep, stream, now) && is_worthwhile(stream))
             *array_push(&sweep->due.streams) = stream;
     }

@@ -2,10 +2,10 @@
 #ifndef WRITERD_SWEEP_H
 #define WRITERD_SWEEP_H
 
-#include "writerd/roster.h"
+#include "writerd/producer_set.h"
 
 struct stream_list {
-    ARRAY(struct stream *) streams;
+    ARRAY(struct producer_stream *) streams;
 };
 
 /* Empty when zeroed. */
@@ -18,14 +18,15 @@ struct sweep {
 
 enum sweep_reach {
     SWEEP_BUSY,   /* only the rings that were busy, so that idle ones cost nothing */
-    SWEEP_ACTIVE, /* those that the roster's last update listed; drains those with a batch's worth
+    SWEEP_ACTIVE, /* those that the producer set's last update listed; drains those with a batch's
+                   * worth
                    */
     SWEEP_FLUSH,  /* drains every stream that has anything */
     SWEEP_EVERYTHING, /* and has the event source store what it holds back */
 };
 
 /* Fills `due`, fixes how far each of those is drained, and sets `pause`. */
-void sweep_plan(struct sweep *sweep, const struct roster *roster, enum sweep_reach reach,
+void sweep_plan(struct sweep *sweep, const struct producer_set *producers, enum sweep_reach reach,
                 int64_t now);
 
 /* In place of a plan, while nothing is drained: only lengthens `pause`. */

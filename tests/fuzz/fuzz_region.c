@@ -65,8 +65,7 @@ static void start(void)
                                              .enable = "*", .ring_size = BYSTANDER_RING}) == 0);
     /* Both stay mapped, and a crash then leaves no name behind. */
     engine_rotate(&writerd);
-    shm_unlink(
-        tbus_region_name(&writerd.host.bus, writerd.roster.producers.items[1]->view.id).text);
+    shm_unlink(tbus_region_name(&writerd.host.bus, writerd.producers.all.items[1]->view.id).text);
     shm_unlink(tbus_control_name(&writerd.host.bus).text);
     atexit(stop);
 }
@@ -116,8 +115,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     /* Only another version's region stays. */
     bool stayed = shm_unlink(name.text) == 0;
-    REQUIRE(!stayed || map_get(&writerd.roster.refused, REGION_ID, 0));
-    map_remove(&writerd.roster.refused, REGION_ID, 0);
+    REQUIRE(!stayed || map_get(&writerd.producers.refused, REGION_ID, 0));
+    map_remove(&writerd.producers.refused, REGION_ID, 0);
     check_segments(round);
     return 0;
 }

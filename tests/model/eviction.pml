@@ -1,7 +1,7 @@
 /*
  * One dead process's region, producers that evict it, and writerds that store it. Any of them may
  * be killed after any step, which drops its locks. The names are those of shm/leftovers.c and
- * writerd/roster.c.
+ * writerd/producer_set.c.
  *
  * Properties:
  *   once       the region's events are stored or counted, never both, and never counted twice

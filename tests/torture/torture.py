@@ -39,7 +39,7 @@ STEPS = [
     ('create', WRITERD, 'folder_create_segment', 'calls'),
     ('write', WRITERD, 'disk_submit', 'calls'),
     ('release', WRITERD, 'cursor_release', 'instructions'),
-    ('rotate', WRITERD, 'output_seal', 'calls'),
+    ('rotate', WRITERD, 'segment_writer_seal', 'calls'),
     ('seal', WRITERD, 'folder_seal_segment', 'calls'),
     ('reclaim', WRITERD, 'tbus_region_discard', 'calls'),
     ('recover', WRITERD, 'recover_folder', 'calls'),

@@ -32,7 +32,7 @@ static void write_batch(struct journal_store *store, const struct journal_proces
     pthread_mutex_unlock(&journal->lock);
     store->block.size = 0;
     encode_batch(&store->block, batch, store->packer.body, store->zstd);
-    struct composer *composer = output_begin(store->output, store->block.size);
+    struct composer *composer = segment_writer_begin(store->output, store->block.size);
     if (composer) {
         composer_define_source(composer, &source);
         pthread_mutex_lock(&journal->lock);
@@ -43,7 +43,7 @@ static void write_batch(struct journal_store *store, const struct journal_proces
              sites_used && batch->flags & BATCH_EVIDENCE && i < process->modules.count; i++)
             composer_annotate(composer, source.id, &process->modules.items[i]);
         pthread_mutex_unlock(&journal->lock);
-        output_commit(store->output, batch, &store->block, NULL);
+        segment_writer_commit(store->output, batch, &store->block, NULL);
     }
     pthread_mutex_lock(&journal->lock);
 }
@@ -266,7 +266,7 @@ static void store_losses(struct journal_store *store, enum journal_track track)
     }
 }
 
-int64_t journal_store(struct journal_store *store, struct output *output,
+int64_t journal_store(struct journal_store *store, struct segment_writer *output,
                       const struct time_filter *filter, bool everything)
 {
     struct journal *journal = store->journal;

@@ -4,11 +4,11 @@
 
 #include "writerd/kernel/journal.h"
 #include "writerd/source.h"
-#include "writerd/store/output.h"
+#include "writerd/store/segment_writer.h"
 
 struct journal_store {
     struct journal *journal;
-    struct output *output;
+    struct segment_writer *output;
     const struct time_filter *filter;
     ZSTD_CCtx *zstd; /* NULL for no compression */
     struct buffer block;
@@ -22,7 +22,7 @@ void journal_store_start(struct journal_store *store, struct journal *journal);
  * stay behind. `filter` may be NULL. Returns the time until which the switches of threads with
  * rings are stored.
  */
-int64_t journal_store(struct journal_store *store, struct output *output,
+int64_t journal_store(struct journal_store *store, struct segment_writer *output,
                       const struct time_filter *filter, bool everything);
 
 /* Has all that is kept stored once more. Readers drop the duplicates, and count the rest lost. */

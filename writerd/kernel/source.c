@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "libcontrol/notes.h"
-#include "libcontrol/roster.h"
 #include "writerd/kernel/journal_store.h"
 #include "writerd/kernel/observer.h"
+#include "writerd/producer_set.h"
 
 enum {
     NOT_FOUND = -1
@@ -15,7 +15,7 @@ enum {
 struct kernel_source {
     struct event_source source;
     const struct settings *settings;
-    struct roster *roster;
+    struct producer_set *producers;
     uint64_t pid_namespace;
     struct kernel_extension *extension;
     bool observes, has_polled;
@@ -41,7 +41,7 @@ static uid_t owner_of(const struct producer *producer)
 static int64_t time_of(const struct kernel_source *kernel, const struct producer *producer,
                        uint64_t ticks)
 {
-    const struct clocks *clocks = kernel->roster->clocks;
+    const struct clocks *clocks = kernel->producers->clocks;
     struct batch moment = {.first_ticks = ticks, .last_ticks = ticks};
     moment.flags = producer->view.header.flags & TBUS_REGION_MONOTONIC ? BATCH_MONOTONIC : 0;
     clocks_place(clocks, &moment, producer->view.header.time_offset);
@@ -70,7 +70,7 @@ static pid_t locate(const struct kernel_source *kernel, const struct producer *p
     const struct tbus_region *header = &producer->view.header;
     /* By now its pid may be anyone's. */
     bool left_over = producer->dead && header->opened.at[COLUMN_REAL] <
-                                           kernel->roster->clocks->started.at[COLUMN_REAL];
+                                           kernel->producers->clocks->started.at[COLUMN_REAL];
     if (producer->control || producer->wrecked || left_over)
         return NOT_FOUND;
     pid_t pid = (pid_t)header->pid;
@@ -84,8 +84,8 @@ static void claim_new_processes(struct event_source *source)
 {
     struct kernel_source *kernel = (struct kernel_source *)source;
     bool has_claimed = false;
-    for (size_t i = 0; kernel->observes && i < kernel->roster->producers.count; i++) {
-        struct producer *producer = kernel->roster->producers.items[i];
+    for (size_t i = 0; kernel->observes && i < kernel->producers->all.count; i++) {
+        struct producer *producer = kernel->producers->all.items[i];
         if (producer->local_pid)
             continue;
         producer->local_pid = locate(kernel, producer);
@@ -101,7 +101,8 @@ static void claim_new_processes(struct event_source *source)
     kernel->has_polled = true;
 }
 
-static void claim_thread(struct event_source *source, const struct stream *stream, uint32_t cpu)
+static void claim_thread(struct event_source *source, const struct producer_stream *stream,
+                         uint32_t cpu)
 {
     struct kernel_source *kernel = (struct kernel_source *)source;
     const struct producer *producer = stream->producer;
@@ -118,12 +119,12 @@ static void claim_thread(struct event_source *source, const struct stream *strea
     observer_claim(&kernel->observer, &claim);
 }
 
-static struct kernel_note *note_of(const struct roster *roster)
+static struct kernel_note *note_of(const struct producer_set *producers)
 {
-    return &notes_of(roster->bus->control)->kernel;
+    return &notes_of(producers->bus->control)->kernel;
 }
 
-static void store(struct event_source *source, struct output *output, bool everything)
+static void store(struct event_source *source, struct segment_writer *output, bool everything)
 {
     struct kernel_source *kernel = (struct kernel_source *)source;
     const struct settings *settings = kernel->settings;
@@ -135,8 +136,8 @@ static void store(struct event_source *source, struct output *output, bool every
     if (!settings_consume(settings) || output->error)
         return;
     bool has_switches = kernel->observes && (settings->sched || settings->causes);
-    atomic_store(&note_of(kernel->roster)->stored_until, has_switches ? written : 0);
-    atomic_store(&note_of(kernel->roster)->is_evidence, !settings->sched);
+    atomic_store(&note_of(kernel->producers)->stored_until, has_switches ? written : 0);
+    atomic_store(&note_of(kernel->producers)->is_evidence, !settings->sched);
 }
 
 static void rewind_journal(struct event_source *source)
@@ -156,9 +157,10 @@ static void stop(struct event_source *source)
     free(kernel);
 }
 
-struct event_source *kernel_source_start(const struct settings *settings, struct roster *roster)
+struct event_source *kernel_source_start(const struct settings *settings,
+                                         struct producer_set *producers)
 {
-    struct kernel_note *note = note_of(roster);
+    struct kernel_note *note = note_of(producers);
     int64_t gap_since = settings->collect ? 0 : atomic_load(&note->stored_until);
     struct kernel_extension *extension = settings->probes;
     bool observes = !settings->once && (settings->sched || settings->causes || extension);
@@ -171,15 +173,15 @@ struct event_source *kernel_source_start(const struct settings *settings, struct
                                            .rewind = rewind_journal,
                                            .stop = stop};
     kernel->settings = settings;
-    kernel->roster = roster;
+    kernel->producers = producers;
     kernel->pid_namespace = procfs_pid_namespace(getpid());
     kernel->extension = extension;
     journal_start(&kernel->journal, settings);
     journal_store_start(&kernel->store, &kernel->journal);
     kernel->observes = observes && observer_start(&kernel->observer, &kernel->journal, extension,
-                                                  roster->most / 2);
+                                                  producers->most / 2);
     if (kernel->observes)
-        roster->most -= roster->most / 2;
+        producers->most -= producers->most / 2;
     kernel->stored_until = tbus_monotonic_ns();
     if (gap_since) {
         /* Nobody can count what an earlier writerd held when it died, or what has happened since.

@@ -4,10 +4,11 @@
 
 #include "writerd/source.h"
 
-struct roster;
+struct producer_set;
 struct settings;
 
 /* Returns NULL if there is nothing to record, and no gap of an earlier writerd to mark. */
-struct event_source *kernel_source_start(const struct settings *settings, struct roster *roster);
+struct event_source *kernel_source_start(const struct settings *settings,
+                                         struct producer_set *producers);
 
 #endif

@@ -20,10 +20,10 @@ static void apply_overlay(const struct host *host, const char *globs)
 /* Passes over what the rings hold, and then applies --enable on top of the bus's filter. */
 static void start(struct mode *mode, struct engine *engine)
 {
-    for (size_t i = 0; i < engine->roster.producers.count; i++) {
-        const struct producer *producer = engine->roster.producers.items[i];
+    for (size_t i = 0; i < engine->producers.all.count; i++) {
+        const struct producer *producer = engine->producers.all.items[i];
         for (size_t s = 0; s < producer->streams.count; s++) {
-            struct stream *stream = producer->streams.items[s];
+            struct producer_stream *stream = producer->streams.items[s];
             stream_skip(stream);
             stream->stored = stream->cursor.at;
             stream->ended = stream->end_stored = producer->dead;
@@ -41,7 +41,7 @@ static void step(struct mode *mode, struct engine *engine, int64_t now)
     struct collector_note *note = &notes_of(engine->host.bus.control)->collector;
     if ((uint64_t)now - (uint64_t)atomic_load(&note->read_until) < PASS_INTERVAL)
         return;
-    roster_update(&engine->roster, now, ROSTER_THOROUGH);
+    producer_set_update(&engine->producers, now, SCAN_THOROUGH);
     engine_sweep(engine, SWEEP_ACTIVE, now);
     atomic_store(&note->read_until, now);
 }

@@ -37,7 +37,7 @@ static void watch(const struct deaths *deaths, struct producer *producer)
                   &(struct epoll_event){EPOLLIN | EPOLLONESHOT, {.ptr = producer}});
 }
 
-/* The roster's own probes come too late for the busy rings of the survivors. */
+/* The producer set's own probes come too late for the busy rings of the survivors. */
 static void probe_exited(const struct deaths *deaths)
 {
     struct epoll_event exits[EXITS_AT_ONCE];
@@ -117,12 +117,12 @@ static void free_dead_memory(struct producer *producer)
     producer->pidfd = -1;
 }
 
-void deaths_review(struct deaths *deaths, struct roster *roster,
+void deaths_review(struct deaths *deaths, struct producer_set *producers,
                    void (*crashed)(void *context, const char *how), void *context)
 {
     probe_exited(deaths);
-    for (size_t i = 0; i < roster->producers.count; i++) {
-        struct producer *producer = roster->producers.items[i];
+    for (size_t i = 0; i < producers->all.count; i++) {
+        struct producer *producer = producers->all.items[i];
         if (!producer->watched)
             watch(deaths, producer);
         if (!producer->dead || producer->dead_bytes)
@@ -142,21 +142,22 @@ void deaths_review(struct deaths *deaths, struct roster *roster,
     }
 }
 
-void deaths_trim(struct deaths *deaths, struct roster *roster, int control_fd,
+void deaths_trim(struct deaths *deaths, struct producer_set *producers, int control_fd,
                  const struct tbus_cgroup *cgroup)
 {
     if (!deaths->grew)
         return;
     struct tbus_leftover_cap held = {0};
-    for (size_t i = 0; i < roster->producers.count; i++) {
-        held.bytes += (uint64_t)roster->producers.items[i]->dead_bytes;
-        held.regions += roster->producers.items[i]->dead_bytes > 0;
+    for (size_t i = 0; i < producers->all.count; i++) {
+        held.bytes += (uint64_t)producers->all.items[i]->dead_bytes;
+        held.regions += producers->all.items[i]->dead_bytes > 0;
     }
     uint64_t share = tbus_memory_cap(cgroup, TBUS_FOR_LEFTOVER);
-    struct tbus_leftover_cap cap = {MIN(share, MOST_DEAD_BYTES), MIN(MOST_DEAD, roster->most / 2)};
+    struct tbus_leftover_cap cap = {MIN(share, MOST_DEAD_BYTES),
+                                    MIN(MOST_DEAD, producers->most / 2)};
     bool crowded = held.regions > 1 && (held.regions > cap.regions || held.bytes > cap.bytes);
     /* Each sweep looks at all of them, so it makes room for a few more. */
     cap.bytes -= cap.bytes / 16;
     cap.regions -= cap.regions / 16;
-    deaths->grew = crowded && !roster_evict(roster, control_fd, cap);
+    deaths->grew = crowded && !producer_set_evict(producers, control_fd, cap);
 }

@@ -2,7 +2,7 @@
 #ifndef WRITERD_MODES_DEATHS_H
 #define WRITERD_MODES_DEATHS_H
 
-#include "writerd/roster.h"
+#include "writerd/producer_set.h"
 
 struct deaths {
     int exits_fd; /* an epoll of the producers' pidfds */
@@ -14,11 +14,11 @@ void deaths_start(struct deaths *deaths);
 void deaths_stop(struct deaths *deaths);
 
 /* Watches new producers, and tells `crashed` of each death that calls for a snapshot. */
-void deaths_review(struct deaths *deaths, struct roster *roster,
+void deaths_review(struct deaths *deaths, struct producer_set *producers,
                    void (*crashed)(void *context, const char *how), void *context);
 
 /* Past the cap, removes the longest dead and counts their events. No write may be under way. */
-void deaths_trim(struct deaths *deaths, struct roster *roster, int control_fd,
+void deaths_trim(struct deaths *deaths, struct producer_set *producers, int control_fd,
                  const struct tbus_cgroup *cgroup);
 
 #endif

@@ -6,9 +6,9 @@ static void answer_triggers(struct mode *mode, struct engine *engine, int64_t no
 {
     if (host_count_triggers(&engine->host) == 0)
         return;
-    roster_update(&engine->roster, now, ROSTER_ALL);
-    for (size_t i = 0; i < engine->roster.producers.count; i++)
-        producer_take_trigger(engine->roster.producers.items[i]);
+    producer_set_update(&engine->producers, now, SCAN_ALL);
+    for (size_t i = 0; i < engine->producers.all.count; i++)
+        producer_take_trigger(engine->producers.all.items[i]);
     engine_sweep(engine, SWEEP_EVERYTHING, now);
     host_serve_triggers(&engine->host);
 }

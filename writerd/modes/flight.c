@@ -66,7 +66,7 @@ static void note_crash(void *context, const char *how)
 
 static void review_deaths(struct engine *engine)
 {
-    deaths_review(&flight_of(engine)->deaths, &engine->roster, note_crash, engine);
+    deaths_review(&flight_of(engine)->deaths, &engine->producers, note_crash, engine);
 }
 
 static void add_cause(struct engine *engine, const struct producer *producer, uint32_t cause)
@@ -95,8 +95,8 @@ static void gather_reasons(struct engine *engine)
         flight_of(engine)->snapshot.requests = requests;
         add_reason(flight_of(engine), "tracebus snapshot");
     }
-    for (size_t i = 0; i < engine->roster.producers.count; i++) {
-        const struct producer *producer = engine->roster.producers.items[i];
+    for (size_t i = 0; i < engine->producers.all.count; i++) {
+        const struct producer *producer = engine->producers.all.items[i];
         uint32_t cause = producer_take_trigger(producer);
         if (cause)
             add_cause(engine, producer, cause);
@@ -108,11 +108,11 @@ static void copy(struct engine *engine)
 {
     struct flight *flight = flight_of(engine);
     int64_t now = tbus_monotonic_ns();
-    roster_update(&engine->roster, now, ROSTER_THOROUGH);
+    producer_set_update(&engine->producers, now, SCAN_THOROUGH);
     review_deaths(engine);
     /* Triggers first: whatever led up to those is then in a ring that we find, before its head. */
     uint64_t triggers = host_count_triggers(&engine->host);
-    roster_update(&engine->roster, now, ROSTER_ALL);
+    producer_set_update(&engine->producers, now, SCAN_ALL);
     gather_reasons(engine);
     engine->paused = false;
     engine_sweep(engine, SWEEP_EVERYTHING, now);
@@ -171,7 +171,7 @@ static void close_snapshot(struct engine *engine)
                     snapshot->triggers);
     snapshot->noted = true;
     notices_drain(&engine->notices, engine_drainer(engine));
-    output_seal(&engine->output);
+    segment_writer_seal(&engine->output);
     sync_thread_wait(engine->output.sync_thread);
 
     flight->closed_at = tbus_monotonic_ns();
@@ -217,7 +217,7 @@ static void step(struct mode *mode, struct engine *engine, int64_t now)
     engine->paused = !follows;
     /* After a failed write, the cursors are past events that no file holds. */
     if (engine->paused && engine->output.fd < 0 && !engine->output.error)
-        deaths_trim(&flight->deaths, &engine->roster, engine->host.fd, &engine->refill.cgroup);
+        deaths_trim(&flight->deaths, &engine->producers, engine->host.fd, &engine->refill.cgroup);
 }
 
 /* Answers the last triggers, and closes the snapshot without waiting for what follows. */
@@ -225,7 +225,7 @@ static void stop(struct mode *mode, struct engine *engine)
 {
     struct flight *flight = flight_of(engine);
     int64_t now = tbus_monotonic_ns();
-    roster_update(&engine->roster, now, ROSTER_THOROUGH);
+    producer_set_update(&engine->producers, now, SCAN_THOROUGH);
     answer_triggers(engine, now, false);
     if (flight->open)
         close_snapshot(engine);

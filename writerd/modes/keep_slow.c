@@ -44,7 +44,7 @@ struct held_run {
 
 struct held_stream {
     struct held_stream *next;
-    struct stream *stream;
+    struct producer_stream *stream;
     struct slow_filter_thread *thread;
     struct map sites;
     struct held_run *first, *last;
@@ -73,7 +73,7 @@ static struct keep_slow {
 
 /* ---- From the rings ---- */
 
-static struct held_stream *hold_stream(struct stream *stream)
+static struct held_stream *hold_stream(struct producer_stream *stream)
 {
     struct held_stream *held = stream->held = xcalloc(1, sizeof *held);
     const struct source *source = &stream->producer->source;
@@ -118,7 +118,7 @@ static void date_run(struct held_run *run, const struct clocks *clocks,
 static enum cursor_result take(struct drain_holder *holder, struct drainer *drainer,
                                struct batch *batch)
 {
-    struct stream *stream = drainer->stream;
+    struct producer_stream *stream = drainer->stream;
     struct buffer *copy = &drainer->block;
     enum cursor_result result = cursor_copy_next(&stream->cursor, stream->head, copy, batch);
     struct held_stream *held = stream->held;

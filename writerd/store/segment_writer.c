@@ -1,4 +1,4 @@
-#include "writerd/store/output.h"
+#include "writerd/store/segment_writer.h"
 
 #include <errno.h>
 #include <sys/param.h>
@@ -15,17 +15,17 @@ enum {
     LARGEST_TRAILER = 8 << 20, /* readers hold a segment's definitions in memory */
 };
 
-void output_start(struct output *output, const struct settings *settings, struct folder *folder,
-                  struct clocks *clocks)
+void segment_writer_start(struct segment_writer *output, const struct settings *settings,
+                          struct folder *folder, struct clocks *clocks)
 {
-    *output = (struct output){
+    *output = (struct segment_writer){
         settings, folder, clocks, sync_thread_start(folder, settings), PTHREAD_MUTEX_INITIALIZER,
         .fd = -1};
     disk_open(&output->disk, settings->io);
     space_start(&output->space, settings, folder->path);
 }
 
-static void forget_segment(struct output *output)
+static void forget_segment(struct segment_writer *output)
 {
     composer_free(&output->composer);
     output->fd = -1;
@@ -33,7 +33,7 @@ static void forget_segment(struct output *output)
 }
 
 /* Leaves the segment open on disk, exactly as a kill -9 would. */
-static void fail(struct output *output, int error)
+static void fail(struct segment_writer *output, int error)
 {
     static int64_t last_said;
     say_rarely(&last_said,
@@ -51,7 +51,7 @@ static void fail(struct output *output, int error)
 }
 
 /* Returns false if no write finished in time. */
-static bool retire(struct output *output, int64_t nanoseconds)
+static bool retire(struct segment_writer *output, int64_t nanoseconds)
 {
     const struct disk_write *write = disk_retire(&output->disk, nanoseconds);
     if (!write)
@@ -75,7 +75,7 @@ static bool retire(struct output *output, int64_t nanoseconds)
 }
 
 /* With every buffer in flight, bytes gather for the next write; `urgent` waits for a buffer. */
-static void send_locked(struct output *output, bool urgent)
+static void send_locked(struct segment_writer *output, bool urgent)
 {
     while (retire(output, 0))
         continue;
@@ -93,7 +93,7 @@ static void send_locked(struct output *output, bool urgent)
 }
 
 /* No write goes to the next segment before this one's are done, so a crash leaves no gap. */
-void output_seal(struct output *output)
+void segment_writer_seal(struct segment_writer *output)
 {
     if (output->fd < 0)
         return;
@@ -107,7 +107,7 @@ void output_seal(struct output *output)
     forget_segment(output);
 }
 
-static void start_segment(struct output *output)
+static void start_segment(struct segment_writer *output)
 {
     int error = folder_restore(output->folder);
     int fd = error ? error : folder_create_segment(output->folder, &output->path);
@@ -125,7 +125,7 @@ static void start_segment(struct output *output)
 }
 
 /* Rotating cannot shed what every segment must repeat, so that never takes over half of a limit. */
-static bool is_full(const struct output *output, size_t block_size)
+static bool is_full(const struct segment_writer *output, size_t block_size)
 {
     const struct composer *composer = &output->composer;
     return output->has_batch &&
@@ -134,7 +134,7 @@ static bool is_full(const struct output *output, size_t block_size)
             composer->trailer.size > MAX(LARGEST_TRAILER, output->repeated_size));
 }
 
-static void look_at_space(struct output *output)
+static void look_at_space(struct segment_writer *output)
 {
     uint64_t unwritten =
         output->fd < 0 ? 0 : output->composer.out.size + output->composer.trailer.size;
@@ -150,7 +150,7 @@ static void look_at_space(struct output *output)
         output->counts_when_low ? "counted as lost" : "not stored");
 }
 
-static bool has_space(struct output *output, size_t block_size)
+static bool has_space(struct segment_writer *output, size_t block_size)
 {
     output->space.allowance -= (int64_t)block_size;
     if (output->space.allowance < 0)
@@ -158,7 +158,7 @@ static bool has_space(struct output *output, size_t block_size)
     return output->space.level <= (output->counts_when_low ? SPACE_LOW : SPACE_AMPLE);
 }
 
-bool output_is_short_of_space(struct output *output)
+bool segment_writer_is_short_of_space(struct segment_writer *output)
 {
     pthread_mutex_lock(&output->lock);
     bool low = output->space.level == SPACE_LOW && output->counts_when_low;
@@ -166,12 +166,12 @@ bool output_is_short_of_space(struct output *output)
     return low;
 }
 
-struct composer *output_begin(struct output *output, size_t block_size)
+struct composer *segment_writer_begin(struct segment_writer *output, size_t block_size)
 {
     pthread_mutex_lock(&output->lock);
     bool fits = output->error || has_space(output, block_size);
     if (output->fd >= 0 && (!fits || is_full(output, block_size)))
-        output_seal(output);
+        segment_writer_seal(output);
     if (!fits && !output->error)
         fail(output, -ENOSPC);
     if (output->fd < 0 && !output->error)
@@ -182,8 +182,8 @@ struct composer *output_begin(struct output *output, size_t block_size)
     return NULL;
 }
 
-void output_commit(struct output *output, const struct batch *batch, const struct buffer *block,
-                   const struct receipt *receipt)
+void segment_writer_commit(struct segment_writer *output, const struct batch *batch,
+                           const struct buffer *block, const struct receipt *receipt)
 {
     if (block) {
         composer_add_batch(&output->composer, batch, block->data, block->size,
@@ -198,14 +198,14 @@ void output_commit(struct output *output, const struct batch *batch, const struc
     pthread_mutex_unlock(&output->lock);
 }
 
-void output_send(struct output *output)
+void segment_writer_send(struct segment_writer *output)
 {
     pthread_mutex_lock(&output->lock);
     send_locked(output, false);
     pthread_mutex_unlock(&output->lock);
 }
 
-void output_hasten(struct output *output)
+void segment_writer_hasten(struct segment_writer *output)
 {
     pthread_mutex_lock(&output->lock);
     send_locked(output, false);
@@ -213,7 +213,7 @@ void output_hasten(struct output *output)
     pthread_mutex_unlock(&output->lock);
 }
 
-bool output_wait(struct output *output, int64_t nanoseconds)
+bool segment_writer_wait(struct segment_writer *output, int64_t nanoseconds)
 {
     if (disk_pending(&output->disk) == 0)
         return true;
@@ -223,7 +223,7 @@ bool output_wait(struct output *output, int64_t nanoseconds)
     return disk_pending(&output->disk) == 0;
 }
 
-void output_tend(struct output *output, int64_t now)
+void segment_writer_tend(struct segment_writer *output, int64_t now)
 {
     if (output->space.level != SPACE_AMPLE)
         look_at_space(output);
@@ -235,7 +235,7 @@ void output_tend(struct output *output, int64_t now)
         return;
     /* Only a sealed segment can be handed over or deleted, and so make room. */
     if (now - output->opened_at >= output->settings->segment_age || (output->low && !was_low)) {
-        output_seal(output);
+        segment_writer_seal(output);
     } else if (output->unsynced && now - output->synced_at >= output->settings->sync_interval &&
                sync_thread_sync(output->sync_thread, output->fd)) {
         output->unsynced = false;
@@ -243,14 +243,14 @@ void output_tend(struct output *output, int64_t now)
     }
 }
 
-void output_resume(struct output *output)
+void segment_writer_resume(struct segment_writer *output)
 {
     output->error = 0;
     output->vanished = false;
     output->space.allowance = 0;
 }
 
-bool output_close(struct output *output)
+bool segment_writer_close(struct segment_writer *output)
 {
     disk_close(&output->disk);
     free(output->unsent.list.items);

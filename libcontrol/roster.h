@@ -1,2 +1,0 @@
-/* The list of producers has moved. */
-#include "writerd/roster.h"
