@@ -29,10 +29,11 @@ static int compare_words(const void *a, const void *b)
     return memcmp(a, b, sizeof(struct word));
 }
 
+/* Nobody suspected this, so it has no span. explain finds it from the CPU samples. */
 static void rebuild_index(struct dictionary *dictionary)
 {
-    TBUS_SCOPE("index.rebuild", TBUS_U64("words", dictionary->count));
     qsort(dictionary->words, dictionary->count, sizeof(struct word), compare_words);
+    TBUS_MARK("index.rebuild", TBUS_U64("words", dictionary->count));
     dictionary->indexed = dictionary->count;
 }
 

@@ -84,6 +84,16 @@ bool waits_for_work(const struct state_record *state)
     return state->kind == PART_BLOCKED && (!state->place || idles[state->place->wait]);
 }
 
+int64_t time_idle(struct track *thread, int64_t from, int64_t to)
+{
+    int64_t time = 0;
+    for (const struct state_record *state = intervals_reaching(&thread->states, from);
+         state && state->time.start < to; state = intervals_next(&thread->states, &state->time))
+        if (state->place && waits_for_work(state) && !span_at(thread, state->time.start))
+            time += interval_overlap(&state->time, from, to);
+    return time;
+}
+
 static bool waits_for(const struct state_record *state, int wait)
 {
     return state->kind == PART_BLOCKED && state->place &&
@@ -95,6 +105,16 @@ static bool shows_work(const struct state_record *state, int unused)
     return !waits_for_work(state) && state->kind != PART_LOST;
 }
 
+/* A back-dated span may time anything. It is the track's own work only if that did nothing else. */
+static bool was_silent_in(struct track *track, const struct interval *span)
+{
+    int64_t margin = (span->end - span->start) / 16;
+    int64_t from = span->start + margin, to = span->end - margin;
+    const struct interval *hop = intervals_first_from(&track->hops, from);
+    const struct interval *run = intervals_first_from(&track->runs, from);
+    return (!hop || hop->start > to) && (!run || run->start > to);
+}
+
 /* The outermost items that start from `earliest` on and end by `to`: their time, and the longest.
  */
 struct cover {
@@ -102,7 +122,7 @@ struct cover {
     struct interval longest;
 };
 
-static struct cover cover_of(struct interval_list *list, bool of_spans, int64_t earliest,
+static struct cover cover_of(struct interval_list *list, struct track *owner, int64_t earliest,
                              int64_t from, int64_t to)
 {
     struct cover cover = {0};
@@ -112,7 +132,7 @@ static struct cover cover_of(struct interval_list *list, bool of_spans, int64_t 
     for (size_t i = 0; i < found.count; i++) {
         const struct interval *item = found.items[i];
         if (item->start < earliest || item->end > to || item->end <= reached ||
-            (of_spans && ((const struct span_record *)item)->backdated))
+            (owner && ((const struct span_record *)item)->backdated && !was_silent_in(owner, item)))
             continue;
         int64_t start = time_max(reached, item->start);
         cover.time += item->end - start;
@@ -127,9 +147,9 @@ static struct cover cover_of(struct interval_list *list, bool of_spans, int64_t 
 /* A span round an event loop's poll is no work. */
 static struct cover work_cover(struct track *track, int64_t from, int64_t to)
 {
-    struct cover cover = cover_of(&track->spans, true, INT64_MIN, from, to);
+    struct cover cover = cover_of(&track->spans, track, INT64_MIN, from, to);
     if (!track->task) {
-        struct cover runs = cover_of(&track->runs, false, INT64_MIN, from, to);
+        struct cover runs = cover_of(&track->runs, NULL, INT64_MIN, from, to);
         cover = runs.time > cover.time ? runs : cover;
     }
     cover.time -= time_where(track, waits_for, WAIT_POLL, from, to);
@@ -150,7 +170,7 @@ int64_t time_at_work(struct track *track, int64_t from, int64_t to, int64_t ende
 
 int64_t time_in_new_spans(struct track *track, int64_t from, int64_t to)
 {
-    return cover_of(&track->spans, true, from, from, to).time -
+    return cover_of(&track->spans, track, from, from, to).time -
            time_where(track, waits_for, WAIT_POLL, from, to);
 }
 
@@ -214,6 +234,9 @@ struct hold_up find_hold_up(struct track *thread, int64_t from, int64_t to)
     struct interval longest = work_cover(thread, from, to).longest;
     if (leads_up_to(&longest, to))
         found.since = longest.start;
+    struct interval pause = cover_of(&thread->process->pauses, NULL, INT64_MIN, from, to).longest;
+    if (leads_up_to(&pause, to))
+        found.since = time_min(found.since, pause.start);
 
     struct turns turns = turns_of(thread, from, to);
     int64_t since = time_max(turns.overtaken, last_full_round(thread, from, to));

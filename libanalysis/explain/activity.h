@@ -32,6 +32,9 @@ int64_t time_waiting_for_cpu(struct track *track, int64_t from, int64_t to);
 /* Whether a thread that waits like this may simply have nothing to do. */
 bool waits_for_work(const struct state_record *state);
 
+/* How long a thread is known to have waited for work, outside any span. */
+int64_t time_idle(struct track *thread, int64_t from, int64_t to);
+
 /* How long the trace shows a track at work: in spans or tasks that end by `ended_by`, or by its
  * state. */
 int64_t time_at_work(struct track *track, int64_t from, int64_t to, int64_t ended_by);

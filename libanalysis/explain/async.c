@@ -187,6 +187,8 @@ void async_divide(struct walk *walk, struct part *parent, const struct hop *next
             continue;
         if (!hop->async && next->async)
             take_flow(&division, hop);
+        else if (!next->async && hop->track != next->track)
+            continue; /* the flow may have forked, and that is another branch */
         else if (hop->async && same_request(hop, next) && hop->phase == HOP_END)
             take_async_child(&division, hop);
         else if (hop->async && same_request(hop, next))

@@ -73,7 +73,9 @@ void breakdown_free(struct breakdown *breakdown)
 /* Whether they are the same work, though perhaps done by different threads of a pool. */
 static bool keys_correspond(const struct part_key *a, const struct part_key *b)
 {
-    return a->kind == b->kind && a->name == b->name && a->place == b->place &&
+    bool same_program = a->kind != PART_THREAD || b->kind != PART_THREAD ||
+                        a->thread->process_name == b->thread->process_name;
+    return same_program && a->kind == b->kind && a->name == b->name && a->place == b->place &&
            a->limit == b->limit && a->holds == b->holds;
 }
 
@@ -270,37 +272,56 @@ static void balance(struct breakdown *breakdown, struct part *part)
     rest->typical += typical;
 }
 
-struct addition {
-    struct breakdown *sum;
-    bool as_typical, one_to_one;
-};
-
-static void add_part(const struct addition *addition, struct part *sum, const struct part *addend)
+static void add_part(struct breakdown *sum, struct part *part, const struct part *addend,
+                     bool as_typical)
 {
-    if (addition->as_typical) {
-        sum->typical += addend->time;
-        sum->typical_count += addend->count;
+    if (as_typical) {
+        part->typical += addend->time;
+        part->typical_count += addend->count;
     } else {
-        sum->time += addend->time;
-        sum->count += addend->count;
+        part->time += addend->time;
+        part->count += addend->count;
+        part->faults += addend->faults;
     }
     for (const struct part *child = addend->first_child; child; child = child->next) {
-        struct part *match = counterpart(addition->sum, sum, &child->key, addition->one_to_one);
+        struct part *match =
+            child->time > 0 ? counterpart(sum, part, &child->key, as_typical) : NULL;
         if (match)
-            add_part(addition, match, child);
+            add_part(sum, match, child, as_typical);
     }
-    balance(addition->sum, sum);
+    balance(sum, part);
 }
 
 void breakdown_compare(struct breakdown *breakdown, const struct breakdown *typical)
 {
-    struct addition addition = {.sum = breakdown, .as_typical = true, .one_to_one = true};
-    add_part(&addition, breakdown->root, typical->root);
+    add_part(breakdown, breakdown->root, typical->root, true);
 }
 
-void breakdown_add(struct breakdown *sum, const struct breakdown *addend, bool as_typical)
+void breakdown_add(struct breakdown *sum, const struct breakdown *addend)
 {
-    add_part(&(struct addition){.sum = sum, .as_typical = as_typical}, sum->root, addend->root);
+    if (!sum->thread)
+        sum->thread = addend->thread;
+    sum->has_tier = addend->has_tier;
+    sum->tier = addend->tier;
+    add_part(sum, sum->root, addend->root, false);
+}
+
+static void divide_counts(struct part *part, uint64_t divisor)
+{
+    if (part->key.kind != PART_SAMPLE) /* the number of samples tells how good the estimate is */
+        part->count = (part->count + divisor / 2) / divisor;
+    for (struct part *child = part->first_child; child; child = child->next)
+        divide_counts(child, divisor);
+    part->first_child = sort_by_time(part->first_child);
+}
+
+void breakdown_divide(struct breakdown *sum, uint64_t divisor)
+{
+    if (divisor == 0)
+        return;
+    sum->instance.duration = sum->root->time / (int64_t)divisor;
+    stretch(sum->root, sum->instance.duration);
+    divide_counts(sum->root, divisor);
 }
 
 static void add_totals(const struct part *part, int64_t totals[PART_KINDS])

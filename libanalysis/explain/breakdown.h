@@ -131,8 +131,11 @@ void breakdown_finish(struct breakdown *breakdown);
 /* Adds the times of a finished breakdown as the typical ones. */
 void breakdown_compare(struct breakdown *breakdown, const struct breakdown *typical);
 
-/* Adds a finished breakdown to a sum, whose threads and stacks may then be those of any addend. */
-void breakdown_add(struct breakdown *sum, const struct breakdown *addend, bool as_typical);
+/* Adds a finished breakdown to a sum, whose threads may then be those of any addend. */
+void breakdown_add(struct breakdown *sum, const struct breakdown *addend);
+
+/* Turns a sum into the mean. */
+void breakdown_divide(struct breakdown *sum, uint64_t divisor);
 
 /* The time by kind. What a request waited for counts as that wait, whatever lies beneath it. */
 void breakdown_totals(const struct breakdown *breakdown, int64_t totals[PART_KINDS]);

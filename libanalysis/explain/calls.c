@@ -8,6 +8,10 @@
 
 #include "libanalysis/explain/visits.h"
 
+enum {
+    MOST_RELAYS = 3
+};
+
 /* What the caller was doing while a call was out. */
 struct caller_view {
     int64_t trip;  /* from the call to its answer */
@@ -17,7 +21,8 @@ struct caller_view {
     bool ran;                         /* it was on a CPU for most of the trip */
     const struct state_record *block; /* its wait at the time of the answer */
     bool held_up;                     /* it is a task, whose thread had no time for it anyway */
-    bool long_block;                  /* which took most of the trip */
+    bool waker_was_slow; /* the thread that woke it had been at one thing for most of the trip */
+    bool long_block;     /* which took most of the trip */
 };
 
 static struct caller_view view_caller(const struct walk *walk, struct track *track,
@@ -41,6 +46,15 @@ static struct caller_view view_caller(const struct walk *walk, struct track *tra
         view.long_block = interval_overlap(&view.block->time, call->sent, done) > trip / 2;
         resumed = view.long_block ? time_min(resumed, view.block->time.end) : resumed;
     }
+    struct track *waker = view.long_block && view.block->waker
+                              ? history_find_thread(walk->history, view.block->waker)
+                              : NULL;
+    if (waker) {
+        const struct state_record *its = last_block(waker, probe, view.block->time.end);
+        view.waker_was_slow = time_in_state(waker, PART_BLOCKED, call->sent, done) < trip / 2 ||
+                              (its && !waits_for_work(its) &&
+                               interval_overlap(&its->time, call->sent, done) > trip / 2);
+    }
     const struct task_run *run = track->task ? intervals_first_from(&track->runs, probe) : NULL;
     struct hold_up hold_up = {.since = resumed};
     if (run && run->time.start >= done) {
@@ -56,12 +70,18 @@ static struct caller_view view_caller(const struct walk *walk, struct track *tra
     return view;
 }
 
+/* The answer may pass through threads that only relay it. */
 static bool woken_by_callee(const struct walk *walk, const struct caller_view *view,
                             const struct call *call)
 {
-    return view->block && view->block->waker &&
-           history_find_thread(walk->history, view->block->waker) ==
-               thread_at(call->done.hop->track, view->block->time.end);
+    const struct state_record *block = view->block;
+    for (int relays = 0; block && block->waker && relays <= MOST_RELAYS; relays++) {
+        struct track *waker = history_find_thread(walk->history, block->waker);
+        if (!waker || waker == thread_at(call->done.hop->track, block->time.end))
+            return waker;
+        block = last_block(waker, call->waiting_at, block->time.end);
+    }
+    return false;
 }
 
 /* Whether the kernel says that the caller's long wait was for something else. */
@@ -73,8 +93,8 @@ static bool waited_for_other(const struct caller_view *view, bool gave_up)
     if (block->place && !waits_for_work(block) && block->place->wait != WAIT_THREAD &&
         block->place->wait != WAIT_CHILD)
         return true;
-    return block->waker || block->ended_by == WAKER_DISK ||
-           (block->ended_by == WAKER_TIMER && !gave_up);
+    return (gave_up ? block->waker != NULL : view->waker_was_slow) ||
+           block->ended_by == WAKER_DISK || (block->ended_by == WAKER_TIMER && !gave_up);
 }
 
 static bool is_root_flow(const struct walk *walk, const struct hop *hop)
@@ -127,9 +147,9 @@ static bool seems_to_await(const struct walk *walk, struct track *track, struct 
     int64_t active =
         time_max(last ? last->time.start : 0, span && span->end < call->waiting_at ? span->end : 0);
     call->done.doubt = DOUBT_NO_REPLY;
-    return active < call->sent + view.trip / 4 && !view.ran && call->done.overrun == 0 &&
-           !waited_for_other(&view, false) && !view.in_child &&
-           follows_at_once(view.gap, view.trip / 2);
+    return !(view.long_block && view.block->waker) && active < call->sent + view.trip / 4 &&
+           !view.ran && call->done.overrun == 0 && !waited_for_other(&view, false) &&
+           !view.in_child && follows_at_once(view.gap, view.trip / 2);
 }
 
 /* The latest hop of a flow on the track of `hop` and before `before`, or NULL. */

@@ -9,6 +9,11 @@
 
 #include "libanalysis/explain/samples.h"
 
+/* Equal for time that is comparable. */
+struct cause_class {
+    uint64_t what, where;
+};
+
 struct piece {
     const struct part *part;
     const struct thread_ref *thread;
@@ -161,7 +166,7 @@ static void describe_link(struct cause_link *link, const piece_list *members, bo
     link->kind = key->kind;
     link->part = largest->part;
     link->thread = largest->thread;
-    link->span = (const char *)prevailing(members, span_of);
+    link->span = link->time > 0 ? (const char *)prevailing(members, span_of) : largest->span;
     link->name = (const char *)prevailing(members, name_of);
     link->other = key->kind == PART_BLOCKED
                       ? (const struct thread_ref *)prevailing(members, other_of)
@@ -205,14 +210,40 @@ static bool add_broad_link(struct cause *cause, const struct part *part,
 static void add_links(struct cause *cause, const piece_list *pieces, struct cause_class class,
                       bool compares);
 
+/*
+ * On a busy machine, long work is stretched by waits for a CPU, and those may be the larger part.
+ * If that is so, this returns the place of that work among the sums. Otherwise it returns 0.
+ */
+static size_t stretched_work(const class_sum_list *sums, int64_t least)
+{
+    if (sums->count < 2 || sums->items[0].class.what != PART_PREEMPTED)
+        return 0;
+    return sums->items[1].excess >= least && sums->items[1].excess >= sums->items[0].excess / 10;
+}
+
+static bool has_one_rival(const piece_list *pieces)
+{
+    piece_list waits = {0};
+    for (size_t i = 0; i < pieces->count; i++)
+        if (pieces->items[i].class.what == PART_PREEMPTED)
+            *array_push(&waits) = pieces->items[i];
+    bool found = prevailing(&waits, name_of);
+    free(waits.items);
+    return found;
+}
+
 /* Adds the class that has most of `whole` among some pieces. Frees them. */
 static bool add_prevailing_links(struct cause *cause, piece_list pieces, int64_t whole,
                                  bool compares)
 {
     class_sum_list sums = sum_by_class(&pieces, compares);
-    bool found = sums.count > 0 && sums.items[0].excess > whole / 2;
+    size_t best = has_one_rival(&pieces) ? 0 : stretched_work(&sums, 1);
+    int64_t excess = sums.count > 0 ? sums.items[best].excess : 0;
+    if (sums.count > 1 && sums.items[!best].class.what == PART_PREEMPTED && !has_one_rival(&pieces))
+        excess += sums.items[!best].excess;
+    bool found = excess > 0 && excess > whole / 2;
     if (found)
-        add_links(cause, &pieces, sums.items[0].class, compares);
+        add_links(cause, &pieces, sums.items[best].class, compares);
     free(sums.items);
     free(pieces.items);
     return found;
@@ -232,7 +263,8 @@ static void add_links(struct cause *cause, const piece_list *pieces, struct caus
     if (!cause->doubt)
         cause->doubt = prevailing(&members, doubt_of);
 
-    bool goes_on = link->other && cause->link_count < CAUSE_MAX_LINKS &&
+    bool goes_on = link->other && link->time > link->typical * compares &&
+                   cause->link_count < CAUSE_MAX_LINKS &&
                    (link->holds || link->kind == PART_QUEUED || link->kind == PART_BLOCKED);
     int64_t whole = 0;
     for (size_t i = 0; i < members.count && goes_on; i++) {
@@ -425,7 +457,9 @@ void diagnose(struct diagnosis *diagnosis, const struct breakdown *breakdown, bo
     piece_list pieces = pieces_of(breakdown);
     class_sum_list sums = sum_by_class(&pieces, compares);
     if (sums.count > 0 && sums.items[0].excess > 0) {
-        bool has_second = sums.count > 1 && sums.items[1].excess >= delay / 4;
+        size_t stretched = compares ? stretched_work(&sums, breakdown->root->typical) : 0;
+        bool has_second = stretched || (sums.count > 1 && sums.items[1].excess >= delay / 4);
+        size_t leader = stretched && !has_one_rival(&pieces);
         bool spread = !has_second && sums.items[0].excess < delay / 2;
         diagnosis->cause_count = 1;
         if (!(compares && find_repeats(first, breakdown, delay)) &&
@@ -434,7 +468,7 @@ void diagnose(struct diagnosis *diagnosis, const struct breakdown *breakdown, bo
             diagnosis->diffuse = spread;
             diagnosis->cause_count += has_second;
             for (size_t i = 0; i < diagnosis->cause_count; i++)
-                add_links(&diagnosis->causes[i], &pieces, sums.items[i].class, compares);
+                add_links(&diagnosis->causes[i], &pieces, sums.items[i ^ leader].class, compares);
         }
     }
     for (size_t i = 0; i < diagnosis->cause_count; i++)
@@ -443,23 +477,20 @@ void diagnose(struct diagnosis *diagnosis, const struct breakdown *breakdown, bo
     free(pieces.items);
 }
 
-void breakdown_by_class(const struct breakdown *breakdown, class_share_list *shares)
+cause_list causes_of_change(const struct breakdown *breakdown, int64_t least)
 {
+    cause_list causes = {0};
     piece_list pieces = pieces_of(breakdown);
-    class_sum_list sums = sum_by_class(&pieces, false);
-    shares->count = 0;
-    for (size_t i = 0; i < sums.count; i++)
-        *array_push(shares) = (struct class_share){sums.items[i].class, sums.items[i].time};
+    class_sum_list sums = sum_by_class(&pieces, true);
+    for (size_t i = 0; i < sums.count; i++) {
+        if (llabs(sums.items[i].excess) < least)
+            continue;
+        struct cause *cause = array_push(&causes);
+        *cause = (struct cause){0};
+        add_links(cause, &pieces, sums.items[i].class, true);
+        complete(cause, breakdown);
+    }
     free(sums.items);
     free(pieces.items);
-}
-
-void cause_of_class(struct cause *cause, const struct breakdown *breakdown,
-                    struct cause_class class, bool compares)
-{
-    piece_list pieces = pieces_of(breakdown);
-    *cause = (struct cause){0};
-    add_links(cause, &pieces, class, compares);
-    complete(cause, breakdown);
-    free(pieces.items);
+    return causes;
 }

@@ -71,24 +71,10 @@ static inline bool is_unusual(int64_t duration, int64_t median)
 /* With `compares`, the causes are what grew most over the typical times; else what is largest. */
 void diagnose(struct diagnosis *diagnosis, const struct breakdown *breakdown, bool compares);
 
-/* Equal for time that is comparable, in any breakdown of one pool. */
-struct cause_class {
-    uint64_t what, where;
-};
+typedef ARRAY(struct cause) cause_list;
 
-struct class_share {
-    struct cause_class class;
-    int64_t time;
-};
-
-typedef ARRAY(struct class_share) class_share_list;
-
-/* Replaces `shares` with a breakdown's time by class, the largest first. */
-void breakdown_by_class(const struct breakdown *breakdown, class_share_list *shares);
-
-/* The cause that a breakdown's time of one class amounts to. */
-void cause_of_class(struct cause *cause, const struct breakdown *breakdown,
-                    struct cause_class class, bool compares);
+/* Whatever grew or shrank by at least `least` against the typical times, most growth first. */
+cause_list causes_of_change(const struct breakdown *breakdown, int64_t least);
 
 static inline const struct cause_link *cause_last_link(const struct cause *cause)
 {

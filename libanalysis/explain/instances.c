@@ -1,9 +1,9 @@
 #include "libanalysis/explain/instances.h"
 
 #include <errno.h>
+#include <strings.h>
 
 #include "common/glob.h"
-#include "common/heap.h"
 
 enum {
     SORTS = SPAN_FLOW + 1
@@ -29,8 +29,8 @@ struct selector {
     struct span_run *run;
     bool inspects, filters;
     ARRAY(struct name_state) names;
-    struct map groups;    /* populations, by their ungrouped one and the value */
-    struct heap shortest; /* of the slowest so far. Each tie is a place in selection->slowest */
+    struct map groups; /* populations, by their ungrouped one and the value */
+    bool began_at;     /* some instance began exactly at the moment that the query gives */
     int64_t reported;
     uint64_t random;
     int error;
@@ -53,7 +53,10 @@ static struct name_state *name_of(struct selector *selector, const struct timeli
     if (!name->text) {
         const char *filter = selector->query->names, *text = site->info.name;
         name->text = intern_bytes(selector->pool, text, strlen(text));
-        name->wanted = strcmp(filter, text) == 0 || tbus_filter_allows(filter, text);
+        const char *const *only = selector->query->only_names;
+        name->wanted = !only && (strcmp(filter, text) == 0 || tbus_filter_allows(filter, text));
+        for (; only && *only; only++)
+            name->wanted |= *only == name->text;
         name->is_pause = is_pause_name(text);
     }
     return name;
@@ -118,6 +121,15 @@ static const struct tbus_field_value *find_field(const struct candidate *candida
     return own ? own : field_list_find(&candidate->nested, name);
 }
 
+static bool has_trace_id(const struct candidate *candidate, const char *field, size_t offset,
+                         const char *trace_id)
+{
+    const struct tbus_field_value *value = find_field(candidate, field);
+    return trace_id && value && value->type == TBUS_TYPE_STR &&
+           value->size >= offset + TRACE_ID_DIGITS &&
+           strncasecmp(value->data + offset, trace_id, TRACE_ID_DIGITS) == 0;
+}
+
 static bool is_chosen(const struct selection_query *query, const struct candidate *candidate)
 {
     if (!candidate)
@@ -130,6 +142,8 @@ static bool is_chosen(const struct selection_query *query, const struct candidat
     }
     const struct tbus_field_value *id = field_list_find(&candidate->own, "id");
     return !query->has_id || candidate->has_id ||
+           has_trace_id(candidate, "traceparent", strlen("00-"), query->trace_id) ||
+           has_trace_id(candidate, "trace_id", 0, query->trace_id) ||
            (id && !tbus_type_is_text(id->type) && id->number.u64 == query->id);
 }
 
@@ -175,7 +189,7 @@ static struct population *population_of(struct selector *selector, struct name_s
 static void sample(struct selector *selector, const struct instance *instance)
 {
     struct population *population = instance->population;
-    uint64_t seen = population->durations.count, size = selector->query->sample;
+    uint64_t seen = ++population->stored, size = selector->query->sample;
     selector->random = selector->random * 6364136223846793005U + 1442695040888963407U;
     uint64_t place =
         seen <= size ? seen - 1 : (uint64_t)((unsigned __int128)selector->random * seen >> 64);
@@ -183,18 +197,29 @@ static void sample(struct selector *selector, const struct instance *instance)
         *array_at(&population->sample, place) = *instance;
 }
 
-static void rank(struct selector *selector, const struct instance *instance)
+static void rank(struct ranking *ranking, size_t most, const struct instance *instance)
 {
-    instance_list *slowest = &selector->selection->slowest;
+    instance_list *slowest = &ranking->slowest;
     struct heap_entry entry = {.key = instance->duration, .tie = slowest->count};
-    if (slowest->count < selector->query->slowest) {
+    if (slowest->count < most) {
         *array_push(slowest) = *instance;
-        heap_push(&selector->shortest, entry);
-    } else if (instance->duration > heap_top_key(&selector->shortest)) {
-        entry.tie = selector->shortest.items[0].tie;
+        heap_push(&ranking->shortest, entry);
+    } else if (instance->duration > heap_top_key(&ranking->shortest)) {
+        entry.tie = ranking->shortest.items[0].tie;
         slowest->items[entry.tie] = *instance;
-        heap_replace_top(&selector->shortest, entry);
+        heap_replace_top(&ranking->shortest, entry);
     }
+}
+
+static bool is_at_moment(struct selector *selector, const struct span *span)
+{
+    int64_t at = selector->query->at;
+    if (span->start == at && !selector->began_at) {
+        struct ranking *ranking = &selector->selection->ranking;
+        ranking->slowest.count = ranking->shortest.count = 0;
+        selector->began_at = true;
+    }
+    return selector->began_at ? span->start == at : span->start <= at && at <= span->end;
 }
 
 static void note_incomplete(struct population *population, const struct span *span)
@@ -217,7 +242,8 @@ static void consider(struct selector *selector, struct name_state *name, const s
     if ((!chosen && query->narrows) || selector->error)
         return;
     struct population *population = population_of(selector, name, span);
-    if (!population) {
+    if (!population ||
+        (query->ranks_each && selector->selection->populations.count > SELECTION_MAX_RANKINGS)) {
         selector->error = -E2BIG;
         return;
     }
@@ -238,10 +264,11 @@ static void consider(struct selector *selector, struct name_state *name, const s
     };
     distribution_add(&population->durations, span->duration);
     sample(selector, &instance);
-    if (!chosen)
+    if (!chosen || (query->has_at && !is_at_moment(selector, span)))
         return;
     selector->selection->chosen++;
-    rank(selector, &instance);
+    rank(query->ranks_each ? &population->ranking : &selector->selection->ranking, query->slowest,
+         &instance);
     if (query->each)
         query->each(query->context, &instance);
 }
@@ -276,10 +303,14 @@ static void on_closed(void *context, struct span *span, const struct tbus_event 
 static void on_event(void *context, const struct tbus_event *event, const struct span *inside)
 {
     struct selector *selector = context;
-    if (event->kind == TBUS_KIND_LOST && event->as.lost.reason != TBUS_LOSS_OVERWRITTEN)
-        note_lateness(selector, event->ts - event->as.lost.start);
-    else if (selector->inspects && event->kind == TBUS_KIND_MARK)
+    if (selector->inspects && event->kind == TBUS_KIND_MARK)
         tell_enclosing(selector, inside, event);
+    if (event->kind != TBUS_KIND_LOST || event->as.lost.reason == TBUS_LOSS_OMITTED)
+        return;
+    if (event->as.lost.reason != TBUS_LOSS_OVERWRITTEN)
+        note_lateness(selector, event->ts - event->as.lost.start);
+    if (selector->query->lost && !timeline_loses_evidence(event))
+        selector->query->lost(selector->query->context, event);
 }
 
 static int slowest_first(const void *a, const void *b)
@@ -288,6 +319,15 @@ static int slowest_first(const void *a, const void *b)
     if (left->duration != right->duration)
         return left->duration < right->duration ? 1 : -1;
     return (left->start > right->start) - (left->start < right->start);
+}
+
+static void finish_ranking(struct ranking *ranking)
+{
+    if (ranking->slowest.count > 0)
+        qsort(ranking->slowest.items, ranking->slowest.count, sizeof(struct instance),
+              slowest_first);
+    free(ranking->shortest.items);
+    ranking->shortest = (struct heap){0};
 }
 
 static int longest_first(const void *a, const void *b)
@@ -316,16 +356,15 @@ int selection_read(struct selection *selection, struct intern_pool *pool, struct
                                              .event = on_event,
                                              .spans_outlive_threads = true,
                                              .run = &selector.run});
-    if (selection->slowest.count > 0)
-        qsort(selection->slowest.items, selection->slowest.count, sizeof(struct instance),
-              slowest_first);
+    finish_ranking(&selection->ranking);
+    for (size_t i = 0; i < selection->populations.count; i++)
+        finish_ranking(&selection->populations.items[i]->ranking);
     if (selector.names.count > 0)
         qsort(selector.names.items, selector.names.count, sizeof(struct name_state), longest_first);
     for (size_t i = 0; i < selector.names.count && i < SELECTION_SUGGESTIONS; i++)
         if (selector.names.items[i].longest > 0)
             selection->longest_names[i] = selector.names.items[i].text;
     free(selector.names.items);
-    free(selector.shortest.items);
     map_free(&selector.groups);
     return selector.error;
 }
@@ -350,8 +389,9 @@ void selection_free(struct selection *selection)
         struct population *population = selection->populations.items[i];
         distribution_free(&population->durations);
         free(population->sample.items);
+        free(population->ranking.slowest.items);
         free(population);
     }
     free(selection->populations.items);
-    free(selection->slowest.items);
+    free(selection->ranking.slowest.items);
 }

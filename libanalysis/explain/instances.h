@@ -2,6 +2,7 @@
 #ifndef LIBANALYSIS_EXPLAIN_INSTANCES_H
 #define LIBANALYSIS_EXPLAIN_INSTANCES_H
 
+#include "common/heap.h"
 #include "libanalysis/distribution.h"
 #include "libanalysis/explain/intern.h"
 #include "libanalysis/fields.h"
@@ -9,7 +10,9 @@
 
 enum {
     SELECTION_MAX_POPULATIONS = 10000,
+    SELECTION_MAX_RANKINGS = 32, /* populations, if each is ranked */
     SELECTION_SUGGESTIONS = 5,
+    TRACE_ID_DIGITS = 32,
 };
 
 struct instance {
@@ -24,6 +27,12 @@ struct instance {
 
 typedef ARRAY(struct instance) instance_list;
 
+/* The slowest of some instances. Once the pass is over they are in order, the slowest first. */
+struct ranking {
+    instance_list slowest;
+    struct heap shortest; /* each tie is a place in `slowest` */
+};
+
 /* The instances that can be compared: those of one name and sort, and one value of `by`. */
 struct population {
     const char *name;
@@ -31,7 +40,9 @@ struct population {
     bool has_group;                /* its instances have the field `by`, with this value: */
     struct tbus_field_value group; /* its text is the pool's */
     struct distribution durations;
-    instance_list sample; /* a fair one */
+    instance_list sample;   /* a fair one */
+    uint64_t stored;        /* complete instances that are in the trace */
+    struct ranking ranking; /* only if the query ranks each population */
     uint64_t incomplete;
     int64_t unfinished_start, unfinished_duration; /* the longest that has no end */
 };
@@ -42,22 +53,29 @@ struct population {
  * value of its field `id`.
  */
 struct selection_query {
-    const char *names; /* a name, or globs */
+    const char *names;             /* a name, or globs */
+    const char *const *only_names; /* if set, these texts of the pool instead, up to a NULL */
     struct input_filter where_begun;
     condition_list conditions;
     bool has_id;
     uint64_t id;
-    bool narrows;   /* the conditions and the id also limit what instances are compared with */
-    const char *by; /* a field, or NULL */
-    size_t slowest; /* how many to keep */
-    size_t sample;  /* of each population */
+    const char
+        *trace_id; /* if set, a field `traceparent` or `trace_id` with these digits counts too */
+    bool has_at;   /* it must begin at `at` or, if none does, be running then */
+    int64_t at;
+    bool narrows;    /* the conditions and the id also limit what instances are compared with */
+    const char *by;  /* a field, or NULL */
+    size_t slowest;  /* how many to keep */
+    bool ranks_each; /* population by itself, and not all together */
+    size_t sample;   /* of each population */
     /* If set, hears of every complete instance that the query chooses. */
     void (*each)(void *context, const struct instance *instance);
+    void (*lost)(void *context, const struct tbus_event *loss); /* if set, of programs' events */
     void *context;
 };
 
 struct selection {
-    instance_list slowest; /* slowest first */
+    struct ranking ranking; /* unless the query ranks each population */
     ARRAY(struct population *) populations;
     uint64_t chosen; /* complete instances that the query chooses */
     bool name_seen, by_seen;
@@ -80,6 +98,14 @@ bool instances_equal(const struct instance *a, const struct instance *b);
 static inline bool instance_has_id(const struct instance *instance)
 {
     return instance->type == SPAN_ASYNC || instance->type == SPAN_FLOW;
+}
+
+/* "span", "async" or "flow" */
+static inline const char *population_sort(const struct population *population)
+{
+    return population->type == SPAN_FLOW    ? "flow"
+           : population->type == SPAN_ASYNC ? "async"
+                                            : "span";
 }
 
 /* Whether a back-dated span of this name stops every thread of its process. */

@@ -39,35 +39,63 @@ const struct thread_ref *intern_thread(struct intern_pool *pool, const struct tb
     return intern_bytes(pool, &ref, sizeof ref);
 }
 
+/* A C++ function's parameters would fill the sentence. */
+static const char *intern_function(struct intern_pool *pool, const char *name)
+{
+    const char *at = strrchr(name, ')');
+    if (!at || at[1 + strspn(at + 1, " constvlaie&")])
+        return intern_name(pool, name);
+    for (int depth = 0; at > name; at--) {
+        depth += (*at == ')') - (*at == '(');
+        if (depth == 0)
+            return intern_bytes(pool, name, (size_t)(at - name));
+    }
+    return intern_name(pool, name);
+}
+
 const struct call_stack *intern_stack(struct intern_pool *pool, const struct stack *stack,
-                                      bool with_lines)
+                                      bool is_sample)
 {
     if (!stack || stack->frames.count == 0)
         return NULL;
-    const struct code_frame *frames = stack->frames.items;
-    const struct code_frame *own = stack_user_frame(stack), *entry = stack_library_entry(stack);
-    size_t size = sizeof(struct call_stack) + stack->frames.count * sizeof(struct call_frame);
-    struct call_stack *copy = xcalloc(1, size);
-    copy->count = (uint32_t)stack->frames.count;
-    copy->own = own ? (uint32_t)(own - frames) : copy->count;
-    copy->library_entry = entry && entry->named ? intern_text(pool, entry->function) : NULL;
-    for (size_t i = 0; i < copy->count; i++) {
-        copy->frames[i].function = intern_name(pool, frames[i].function);
-        copy->frames[i].file = with_lines ? intern_text(pool, frames[i].file) : NULL;
-        copy->frames[i].line = with_lines ? frames[i].line : 0;
-        struct stack rest = {.frames = {.items = stack->frames.items + i, .count = 1}};
-        copy->frames[i].in_library = !frames[i].named || !stack_user_frame(&rest);
+    struct code_frame *frames = stack->frames.items;
+    const struct code_frame *innermost_own = stack_user_frame(stack);
+    struct call_stack *copy = xcalloc(1, sizeof *copy + stack->frames.count * sizeof *copy->frames);
+    for (struct code_frame *frame = frames; frame < frames + stack->frames.count; frame++) {
+        struct stack alone = {.frames = {.items = frame, .count = 1}};
+        bool is_own = innermost_own && frame >= innermost_own && stack_user_frame(&alone);
+        if (is_sample && !is_own && innermost_own && copy->count > 0 &&
+            !copy->frames[copy->count - 1].is_own)
+            copy->count--;
+        copy->frames[copy->count++] = (struct call_frame){
+            .function = intern_function(pool, frame->function),
+            .file = is_sample ? NULL : intern_text(pool, frame->file),
+            .line = is_sample ? 0 : frame->line,
+            .named = frame->named,
+            .is_own = is_own,
+        };
     }
     /* A static function of a stripped program has no name, but one that called it may. */
-    for (uint32_t i = copy->own; i < copy->count; i++) {
-        if (!copy->frames[i].in_library) {
+    copy->own = copy->count;
+    for (uint32_t i = copy->count; i-- > 0;)
+        if (copy->frames[i].is_own &&
+            (copy->frames[i].named || copy->own == copy->count || !copy->frames[copy->own].named))
             copy->own = i;
-            break;
-        }
-    }
-    const struct call_stack *interned = intern_bytes(pool, copy, size);
+    const struct call_stack *interned =
+        intern_bytes(pool, copy, sizeof *copy + copy->count * sizeof *copy->frames);
     free(copy);
     return interned;
+}
+
+const char *library_callee(const struct call_stack *stack, const char *function)
+{
+    for (uint32_t i = 0; stack && i < stack->count; i++) {
+        if (stack->frames[i].function != function)
+            continue;
+        const struct call_frame *callee = i > 0 ? &stack->frames[i - 1] : NULL;
+        return callee && callee->named && !callee->is_own ? callee->function : NULL;
+    }
+    return NULL;
 }
 
 void intern_pool_free(struct intern_pool *pool)

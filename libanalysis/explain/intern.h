@@ -27,13 +27,13 @@ struct call_frame {
     const char *function;
     const char *file; /* NULL if unknown */
     uint32_t line;
-    uint32_t in_library; /* or else it is the user's own, and has a name */
+    uint16_t named;
+    uint16_t is_own; /* the user's code, and no library's */
 };
 
 struct call_stack {
     uint32_t count;
     uint32_t own;               /* the innermost frame of the user's own code, or `count` */
-    const char *library_entry;  /* the library function which that frame called, or NULL */
     struct call_frame frames[]; /* innermost first */
 };
 
@@ -59,9 +59,12 @@ const char *intern_text(struct intern_pool *pool, const char *text);
 
 const struct thread_ref *intern_thread(struct intern_pool *pool, const struct tbus_thread *thread);
 
-/* NULL for an empty stack. Samples leave out the lines, so that they add up by function. */
+/*
+ * NULL for an empty stack. A sample leaves out the lines, and the frames inside a library beneath
+ * its entry, so that samples add up by function.
+ */
 const struct call_stack *intern_stack(struct intern_pool *pool, const struct stack *stack,
-                                      bool with_lines);
+                                      bool is_sample);
 
 void intern_pool_free(struct intern_pool *pool);
 
@@ -75,5 +78,8 @@ static inline const char *own_function(const struct call_stack *stack)
 {
     return stack && stack->own < stack->count ? stack->frames[stack->own].function : NULL;
 }
+
+/* The library function that a stack's innermost call of `function` was in, or NULL. */
+const char *library_callee(const struct call_stack *stack, const char *function);
 
 #endif

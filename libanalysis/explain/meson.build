@@ -5,6 +5,7 @@ analysis_sources += files(
   'breakdown.c',
   'calls.c',
   'cause.c',
+  'change.c',
   'explanation.c',
   'history.c',
   'instances.c',
@@ -14,5 +15,7 @@ analysis_sources += files(
   'recorder.c',
   'samples.c',
   'schedule.c',
+  'tail.c',
+  'telling.c',
   'visits.c',
 )

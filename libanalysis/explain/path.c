@@ -13,12 +13,15 @@ void path_queue(struct walk *walk, struct part *parent, const struct hop *arriva
 {
     if (time_min(to, walk->cutoff) <= from)
         return;
+    struct track *thread = thread_at(arrival->track, arrival->time.start);
+    uint64_t ahead = to == arrival->time.start ? visits_ahead(arrival, from) : 0;
     struct part_key key = {
         .kind = PART_QUEUED, .flow = arrival->name, .thread = thread_of(arrival)};
+    /* A thread that idled between other requests would have taken this one, had it been there. */
+    if (ahead > 0 && thread && time_idle(thread, from, to) > (to - from) / 2)
+        key.doubt = DOUBT_HAND_OVER;
     struct part *queue = breakdown_child(walk->breakdown, parent, key);
-    struct track *thread = thread_at(arrival->track, arrival->time.start);
-    if (to == arrival->time.start)
-        queue->count += visits_ahead(arrival, from);
+    queue->count += ahead;
     account_track(walk, (struct location){.part = queue, .track = thread ? thread : arrival->track},
                   from, to);
 }

@@ -110,10 +110,22 @@ static struct hop *record_hop(struct recorder *recorder, struct span *span,
     return hop;
 }
 
+/* Lets the model pass over the states in the gap that `now` lies in, or that comes next. */
+static void skip_to_next_window(struct recorder *recorder, int64_t now)
+{
+    overlaps_window(recorder, now, now);
+    const struct time_window *window = &recorder->windows[recorder->window];
+    bool is_last = recorder->window + 1 == recorder->window_count, is_early = now < window->from;
+    recorder->next_window = is_early ? window->from : is_last ? STILL_OPEN : window[1].from;
+    spans_skip_intervals(recorder->run, is_early ? INT64_MIN : window->to, recorder->next_window);
+}
+
 /* Call it before an event is recorded. */
 static void advance(struct recorder *recorder, const struct tbus_event *event)
 {
     recorder->now = event->ts;
+    if (event->ts >= recorder->next_window)
+        skip_to_next_window(recorder, event->ts);
     array_at(&recorder->threads, timeline_thread(event)->slot)->thread = timeline_thread(event);
     if (recorder->history.records >= recorder->room ||
         recorder->history.backdated > HISTORY_MAX_BACKDATED)
@@ -235,7 +247,7 @@ static void describe_wait(struct recorder *recorder, const struct track *track,
     const struct thread_wait *wait = interval->wait;
     if (wait) {
         struct code_place place = {
-            .stack = intern_stack(recorder->pool, &wait->stack, true),
+            .stack = intern_stack(recorder->pool, &wait->stack, false),
             .syscall = intern_text(recorder->pool, wait->syscall),
             .file = wait->file[0] == '/' ? intern_text(recorder->pool, wait->file) : NULL,
             .wait = wait->kind,
@@ -343,14 +355,15 @@ static void record_sample(struct recorder *recorder, const struct tbus_event *ev
         sample->samples = 1;
     }
     if (place.mode != MODE_INTERRUPT)
-        place.stack = intern_stack(recorder->pool, input_stack(recorder->input, event), false);
+        place.stack = intern_stack(recorder->pool, input_stack(recorder->input, event), true);
     sample->place = intern_bytes(recorder->pool, &place, sizeof place);
 }
 
 static void record_loss(struct recorder *recorder, const struct tbus_event *event, int64_t start,
                         bool of_evidence)
 {
-    if (!overlaps_window(recorder, start, event->ts))
+    bool omitted = event->kind == TBUS_KIND_LOST && event->as.lost.reason == TBUS_LOSS_OMITTED;
+    if (omitted || !overlaps_window(recorder, start, event->ts))
         return;
     struct history *history = &recorder->history;
     struct loss_record *loss =
@@ -406,6 +419,7 @@ static void on_thread_ended(void *context, const struct timeline_thread *thread)
 
 void recorder_run(struct recorder *recorder)
 {
+    recorder->next_window = INT64_MIN;
     spans_run(recorder->input, &(struct span_consumer){.context = recorder,
                                                        .opened = on_opened,
                                                        .stepped = on_stepped,

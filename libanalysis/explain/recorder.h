@@ -33,7 +33,7 @@ struct recorder {
     struct history history;
     struct span_run *run;
     size_t window; /* the one that was last looked at */
-    int64_t now;
+    int64_t now, next_window;
     ARRAY(struct recorded_thread) threads; /* by slot */
     ARRAY(struct recorded_name) names;
     LIST_HEAD(, span_record) open, spare;

@@ -87,21 +87,27 @@ static int64_t gather_samples(const part_list *running, bool compares, part_list
 static void name_code(struct cause_link *link, const part_list *samples, int64_t whole,
                       bool compares)
 {
-    struct map functions = {0}, callees = {0}, modes = {0};
+    struct map functions = {0}, addresses = {0}, callees = {0}, modes = {0};
     for (size_t i = 0; i < samples->count; i++) {
         const struct part *sample = samples->items[i];
         const struct code_place *place = sample->key.place;
         const struct call_stack *stack = place->stack;
         for (uint32_t depth = stack ? stack->own : 0; stack && depth < stack->count; depth++)
-            if (!stack->frames[depth].in_library)
-                count(&functions, (uintptr_t)stack->frames[depth].function, sample, depth,
-                      compares);
-        const char *callee = place->syscall || !stack ? place->syscall : stack->library_entry;
-        if (callee)
-            count(&callees, (uintptr_t)callee, sample, 0, compares);
+            if (stack->frames[depth].is_own)
+                count(stack->frames[depth].named ? &functions : &addresses,
+                      (uintptr_t)stack->frames[depth].function, sample, depth, compares);
         count(&modes, place->mode + 1, sample, 0, compares);
     }
+    const char *address = (const char *)winner(&addresses, whole);
     link->function = (const char *)winner(&functions, whole);
+    link->function = link->function ? link->function : address;
+    for (size_t i = 0; i < samples->count; i++) {
+        const struct code_place *place = samples->items[i]->key.place;
+        const char *callee =
+            place->syscall ? place->syscall : library_callee(place->stack, link->function);
+        if (callee)
+            count(&callees, (uintptr_t)callee, samples->items[i], 0, compares);
+    }
     link->callee = (const char *)winner(&callees, whole);
     uint64_t mode = winner(&modes, whole);
     link->mode = mode ? (enum evidence_mode)(mode - 1) : MODE_USER;

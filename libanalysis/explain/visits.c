@@ -382,14 +382,17 @@ bool visit_is_usually_awaited(const struct walk *walk, const struct hop *hop)
 }
 
 /* The flow may have forked. A visit that came and went while the receiver was stuck is no cause. */
-static bool is_beside(const struct departure *departure, const struct destination *to)
+static bool is_beside(const struct departure *departure, const struct departure *earlier,
+                      const struct destination *to)
 {
     struct track *thread = thread_at(to->track, to->ts);
     int64_t start = time_of(departure->hop), whole = to->ts - start;
     if (!thread || (!departure->doubt && to->ts - departure->at <= HAND_OVER_TIME + whole / 50))
         return false;
-    struct hold_up hold_up = find_hold_up(thread, start, to->ts);
-    return !hold_up.doubt && hold_up.since - start <= whole / 10;
+    int64_t sent = time_min(start, earlier->at);
+    struct hold_up hold_up = find_hold_up(thread, sent, to->ts);
+    return !hold_up.doubt && hold_up.since - start <= whole / 10 &&
+           hold_up.since - sent <= (to->ts - sent) / 4;
 }
 
 /* The visit that a track gave up on, if the flow came back to it at `arrival` without an answer. */
@@ -429,7 +432,8 @@ struct departure visit_before(const struct walk *walk, const struct hop *arrival
     struct departure best = {0};
     for (size_t i = senders.count; i-- > 0;) {
         struct departure departure = departure_to_next_stage(walk, senders.hops[i], &to);
-        if (!best.hop || (rank_of(&departure) >= rank_of(&best) && !is_beside(&departure, &to)))
+        if (!best.hop ||
+            (rank_of(&departure) >= rank_of(&best) && !is_beside(&departure, &best, &to)))
             best = departure;
     }
     return best;

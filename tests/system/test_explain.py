@@ -4,7 +4,8 @@ import random
 import re
 import shutil
 
-from harness import PATIENCE, TRACEBUS, parse_json, program, wait_for
+from explaining import Explaining, nodes_of
+from harness import PATIENCE, TRACEBUS, program, wait_for
 from scripted import MS, ScriptedTest
 
 PLANTED = program('planted')
@@ -12,33 +13,10 @@ VICTIM = 13
 DELAY = 200 * MS
 
 
-def nodes_of(tree):
-    yield tree
-    for child in tree['children']:
-        yield from nodes_of(child)
-
-
-class ExplainTest(ScriptedTest):
-    def explain(self, name, *arguments):
-        """The instances, whose parts are checked to add up."""
-        done = self.tracebus('explain', '--name', name, '--format', 'json', *arguments, self.dir)
-        instances = parse_json(done.stdout)['instances']
-        for instance in instances:
-            self.assertEqual(instance['tree']['time'], instance['dur'])
-            self.assertEqual(sum(instance['parts'].values()), instance['dur'])
-            if instance['typical']:
-                self.assertEqual(instance['tree']['typical'], instance['typical']['dur'])
-            for node in nodes_of(instance['tree']):
-                for column in ('time', 'typical') if node['children'] else ():
-                    self.assertEqual(sum(child[column] for child in node['children']), node[column])
-        return instances
-
-    def assert_has(self, found, **expected):
-        self.assertEqual({key: found.get(key) for key in expected}, expected, found)
-
-    def time_in(self, instance, **traits):
-        return sum(node['time'] for node in nodes_of(instance['tree'])
-                   if traits.items() <= node.items())
+class ExplainTest(Explaining, ScriptedTest):
+    def play(self, lines):
+        """Back-dated spans lie where the thread slept, so its real states would only confuse."""
+        super().play(lines, flags=['--no-causes'])
 
 
 class PlantedTest(ExplainTest):
@@ -47,7 +25,7 @@ class PlantedTest(ExplainTest):
     waits = runs = 'own'
 
     def plant(self, cause):
-        self.record(PLANTED, cause, env={'TRACEBUS_CLOCK': 'auto'})
+        self.record(PLANTED, cause, flags=['--no-causes'], env={'TRACEBUS_CLOCK': 'auto'})
 
     def victim(self, name='request'):
         return next(instance for instance in self.explain(name, '--worst', 100)
@@ -98,10 +76,10 @@ class PlantedTest(ExplainTest):
         for instance in instances:
             self.assert_has(instance['parts'], queued=0, gc=0, lost=0)
             self.assertEqual({cause['kind'] for cause in instance['causes']} -
-                             {self.runs, self.waits, 'preempted', 'span'}, set())
+                             {self.runs, self.waits, 'preempted', 'runnable', 'span'}, set())
             for part in *instance['causes'], *nodes_of(instance['tree']):
                 self.assertEqual(part.get('thread', instance['thread']), instance['thread'])
-            self.assertNotRegex(instance['summary'], 'queued|waiting|garbage|lost')
+            self.assertNotRegex(instance['summary'], 'queued|waiting to|garbage|lost')
             if instance['dur'] <= instance['p50'] * 1.5:
                 self.assertEqual(instance['causes'], [])
                 self.assertIn('not unusual', instance['summary'])

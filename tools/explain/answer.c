@@ -20,7 +20,7 @@ static char **new_note(struct answer *answer)
 static void add_cause(struct answer *answer, const struct cause *cause)
 {
     const struct breakdown *slow = answer->explanation->slow;
-    char **text = &answer->sentence, *words = describe_cause(cause, slow);
+    char **text = &answer->sentence, *words = describe_cause(cause, slow, slow->thread);
     text_add(text, "%s %s", spaced_duration(cause->links[0].time).text, words);
     free(words);
     if (cause->overrun == STILL_OPEN)
@@ -123,6 +123,15 @@ void answer_init(struct answer *answer, const struct explanation *explanation,
     if (explanation->typical)
         note_gaps(answer, explanation->typical);
     note_others(answer);
+}
+
+const struct part *culprit_of(const struct cause *cause)
+{
+    const struct cause_link *last = cause_last_link(cause);
+    if (cause->count > 0)
+        return cause->links[0].part;
+    return last > cause->links && last->kind == PART_OWN && !last->span ? last[-1].part
+                                                                        : last->part;
 }
 
 void answer_free(struct answer *answer)

@@ -12,6 +12,12 @@ void json_print_text(struct output *out, const char *key, const char *text)
     output_json(out, text);
 }
 
+void json_print_value(struct output *out, const char *key, const struct tbus_field_value *value)
+{
+    output_printf(out, ",\"%s\":", key);
+    output_commit(out, put_json_value(output_room(out, value_room(value)), value));
+}
+
 static void print_number(struct output *out, const char *key, uint64_t number)
 {
     output_printf(out, ",\"%s\":%" PRIu64, key, number);
@@ -247,16 +253,10 @@ void answer_print_json(struct output *out, const struct answer *answer)
     output_text(out, "{\"summary\":");
     output_json(out, answer->sentence);
     json_print_text(out, "name", population->name);
-    output_printf(out, ",\"kind\":\"%s\",",
-                  population->type == SPAN_FLOW    ? "flow"
-                  : population->type == SPAN_ASYNC ? "async"
-                                                   : "span");
+    output_printf(out, ",\"kind\":\"%s\",", population_sort(population));
     print_instance(out, explanation->slow);
-    if (population->has_group) {
-        output_text(out, ",\"group\":");
-        output_commit(out, put_json_value(output_room(out, value_room(&population->group)),
-                                          &population->group));
-    }
+    if (population->has_group)
+        json_print_value(out, "group", &population->group);
     print_number(out, "p50", (uint64_t)explanation->median);
     print_number(out, "count", population->durations.count);
     print_number(out, "incomplete", population->incomplete);

@@ -3,6 +3,7 @@ tool_sources += files(
   'explain.c',
   'json.c',
   'question.c',
+  'tail.c',
   'text.c',
   'words.c',
 )

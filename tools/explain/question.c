@@ -11,21 +11,48 @@
 static void option_id(const struct option_spec *spec, const char *text, void *target)
 {
     struct selection_query *query = target;
+    /* A trace id has 32 hex digits, and stands after the version in a traceparent. */
+    const char *trace_id = strlen(text) > TRACE_ID_DIGITS && text[2] == '-' ? text + 3 : text;
+    if (strspn(trace_id, "0123456789abcdefABCDEF") == TRACE_ID_DIGITS) {
+        query->has_id = true;
+        query->trace_id = trace_id;
+        query->id = strtoull(trace_id + TRACE_ID_DIGITS / 2, NULL, 16);
+        return;
+    }
     char *hex = xasprintf("0%s", text); /* an id_key starts with a bare x */
     struct field_condition number = field_condition_of("id", *text == 'x' ? hex : text);
     free(hex);
     if (!number.is_integer)
-        option_refuse(spec, text, "give the id as 'tracebus dump' shows it, or in hex after 0x");
+        option_refuse(spec, text,
+                      "give the id as 'tracebus dump' shows it, in hex after 0x, or as a trace id "
+                      "of 32 hex digits");
     query->has_id = true;
     query->id = (uint64_t)number.integer;
 }
 
-const struct option_spec question_options[] = {
+void option_percent(const struct option_spec *spec, const char *text, void *target)
+{
+    char *end;
+    double percent = strtod(text, &end);
+    end += strspn(end, " ");
+    if (end == text || strcmp(end, "%") != 0 || !(percent > 0 && percent <= 50))
+        option_refuse(spec, text, "give a share above 0% and up to 50%, with its sign, such as 1%");
+    *(double *)target = percent;
+}
+
+const struct option_spec population_options[] = {
     {"where", "FIELD=VALUE", "only instances with this field; may be repeated", option_where,
-     offsetof(struct selection_query, conditions)},
-    {"id", "ID", "only the instances that have or hold this flow or async id", option_id, 0},
+     offsetof(struct question, query.conditions)},
     {"by", "FIELD", "compare only instances that have the same value of this field", option_text,
-     offsetof(struct selection_query, by)},
+     offsetof(struct question, query.by)},
+    {0},
+};
+
+const struct option_spec instance_options[] = {
+    {"id", "ID", "only the instances that have or hold this flow, async or trace id", option_id,
+     offsetof(struct question, query)},
+    {"at", "TIME", "only the instance that began then, or else those running then", option_moment,
+     offsetof(struct question, at)},
     {0},
 };
 
@@ -41,7 +68,16 @@ void question_read(struct question *question, struct intern_pool *pool)
     unfiltered.pairs = true;
 
     struct input *input = input_open(&unfiltered, question->paths, question->path_count);
-    if (selection_read(&question->selection, pool, input, &question->query) == -E2BIG)
+    input_window(input, &question->from, &question->to);
+    question->query.has_at = question->at;
+    question->query.at = question->at ? input_time(input, question->at) : 0;
+    int error = selection_read(&question->selection, pool, input, &question->query);
+    if (error == -E2BIG && question->query.ranks_each)
+        die(STATUS_USAGE,
+            "that is more than %d names or groups, each with a tail of its own; narrow --name, or "
+            "give --by a field with fewer values",
+            SELECTION_MAX_RANKINGS);
+    if (error == -E2BIG)
         die(STATUS_USAGE, "--by %s has more than %s values; choose a field that has few",
             question->query.by, count_text(SELECTION_MAX_POPULATIONS).text);
     question->config = *input_config(input);
@@ -52,6 +88,25 @@ void question_read(struct question *question, struct intern_pool *pool)
             question->query.names, question->query.by);
 }
 
+void question_check_pass(int error)
+{
+    if (error)
+        die(STATUS_FAILURE, "cannot read the trace a second time: %s", strerror(-error));
+}
+
+void question_read_tails(struct question *question, struct intern_pool *pool,
+                         const struct tail_request *request, struct tails *tails)
+{
+    if (question->at || question->query.has_id)
+        die(STATUS_USAGE, "--id and --at point at one instance, which has no tail; use --where or "
+                          "--from to narrow it");
+    question->query.narrows = question->query.ranks_each = true;
+    question->query.slowest = TAIL_MAX_INSTANCES;
+    question->query.sample = TAIL_SAMPLE_SIZE;
+    question_read(question, pool);
+    question_check_pass(tails_make(tails, pool, &question->config, &question->selection, request));
+}
+
 char *question_why_none(const struct question *question)
 {
     const struct selection *selection = &question->selection;
@@ -60,6 +115,10 @@ char *question_why_none(const struct question *question)
     for (size_t i = 0; i < selection->populations.count; i++)
         complete += selection->populations.items[i]->durations.count;
     bool points = query->has_id || query->conditions.count > 0;
+    if (query->has_at && complete > 0 && !points)
+        return xasprintf(
+            "no complete '%s' was running at %s; 'tracebus spans' shows when they were",
+            query->names, question->at);
     if (points && (complete > 0 || (query->narrows && selection->name_seen)))
         return xasprintf(
             "no complete '%s' has that %s; 'tracebus spans' shows their ids and fields",

@@ -21,16 +21,6 @@ struct printer {
     const struct thread_ref *home;
 };
 
-/* Where the arrow goes: to the repeated span, or else to the end of the chain. */
-static const struct part *culprit_of(const struct cause *cause)
-{
-    const struct cause_link *last = cause_last_link(cause);
-    if (cause->count > 0)
-        return cause->links[0].part;
-    return last > cause->links && last->kind == PART_OWN && !last->span ? last[-1].part
-                                                                        : last->part;
-}
-
 static bool leads_to_cause(const struct printer *printer, const struct part *part, bool exactly)
 {
     const struct diagnosis *diagnosis = &printer->answer->diagnosis;
@@ -291,13 +281,13 @@ static void print_stack(const struct printer *printer, const struct cause_link *
     output_text(out, ":\n");
     uint32_t first = stack->own > 0 && stack->own < stack->count ? stack->own - 1 : 0;
     uint32_t end = stack->count;
-    while (stack->own < stack->count && end > stack->own + 1 && stack->frames[end - 1].in_library)
+    while (stack->own < stack->count && end > stack->own + 1 && !stack->frames[end - 1].is_own)
         end--;
     for (uint32_t i = first; i < end && i < first + MOST_FRAMES; i++) {
         const struct call_frame *frame = &stack->frames[i];
         output_printf(out, "%13s", "");
         output_visible(out, frame->function);
-        if (frame->file && !frame->in_library) {
+        if (frame->file && frame->is_own) {
             output_text(out, "  ");
             output_visible(out, frame->file);
             output_printf(out, ":%u", frame->line);

@@ -1,6 +1,9 @@
 #include "tools/explain/words.h"
 
+#include <ctype.h>
 #include <stdio.h>
+
+#include "tools/values.h"
 
 struct number_text spaced_duration(int64_t nanoseconds)
 {
@@ -31,8 +34,13 @@ static bool has_own_name(const struct thread_ref *thread)
            (thread->tid != thread->pid || strcmp(thread->thread_name, "main") != 0);
 }
 
+/* Here and below, `home` is NULL for words that are to fit many instances. */
 static void add_thread(char **text, const struct thread_ref *thread, const struct thread_ref *home)
 {
+    if (!home) {
+        text_add(text, "%s", thread->process_name ? thread->process_name : thread->thread_name);
+        return;
+    }
     if (!thread->process_name) {
         text_add(text, "%s", *thread->thread_name ? thread->thread_name : "task");
         if (thread->tid || thread->pid)
@@ -61,7 +69,10 @@ char *describe_thread(const struct thread_ref *thread, const struct thread_ref *
 static void add_neighbour(char **text, const struct thread_ref *thread,
                           const struct thread_ref *near)
 {
-    if (thread->process_name && thread->process == near->process && has_own_name(thread))
+    if (!near && thread->process_name && has_own_name(thread))
+        text_add(text, "%s", thread->thread_name);
+    else if (near && thread->process_name && thread->process == near->process &&
+             has_own_name(thread))
         text_add(text, "%s %u", thread->thread_name, thread->tid);
     else
         add_thread(text, thread, near);
@@ -108,7 +119,7 @@ static void add_wait(char **text, const struct cause_link *link)
         text_add(text, " until its timeout");
 }
 
-static void add_running(char **text, const struct cause_link *link)
+static void add_running(char **text, const struct cause_link *link, bool with_count)
 {
     static const char *const modes[MODE_COUNT] = {
         [MODE_KERNEL] = " in the kernel",
@@ -119,9 +130,13 @@ static void add_running(char **text, const struct cause_link *link)
     };
     text_add(text, " running%s", modes[link->mode]);
     add_code(text, link->mode == MODE_FAULT ? NULL : link->callee, link->function);
-    if (link->mode == MODE_FAULT && link->faults > link->samples)
+    if (!link->function && !link->callee && link->mode == MODE_USER)
+        return;
+    if (!with_count)
+        text_add(text, " (estimated from samples)");
+    else if (link->mode == MODE_FAULT && link->faults > link->samples)
         text_add(text, " (estimated from %s faults)", count_text(link->faults).text);
-    else if (link->samples > 0 && (link->function || link->callee || link->mode != MODE_USER))
+    else if (link->samples > 0)
         text_add(text, " (estimated from %s sample%s)", count_text(link->samples).text,
                  link->samples > 1 ? "s" : "");
 }
@@ -140,7 +155,7 @@ static bool add_activity(char **text, const struct cause_link *link, const struc
     switch (link->kind) {
     case PART_QUEUED:
         text_add(text, " queued");
-        if (link->ahead > 0)
+        if (link->ahead > 0 && home)
             text_add(text, " behind %s other%s", count_text(link->ahead).text,
                      link->ahead > 1 ? "s" : "");
         text_add(text, " for ");
@@ -163,7 +178,7 @@ static bool add_activity(char **text, const struct cause_link *link, const struc
         add_wait(text, link);
         return !link->place || link->place->wait != WAIT_STOPPED;
     case PART_RUNNING:
-        add_running(text, link);
+        add_running(text, link, home);
         return true;
     case PART_PREEMPTED:
         text_add(text, " preempted");
@@ -219,14 +234,14 @@ static bool waits_for_thread(const struct cause_link *link)
 
 /* `leads` says that nothing before it has named the link's thread. */
 static void add_link(char **text, const struct cause_link *link, const struct breakdown *breakdown,
-                     bool leads)
+                     const struct thread_ref *home, bool leads)
 {
-    const struct thread_ref *home = breakdown->thread;
-    bool at_home = same_thread(link->thread, home);
+    bool at_home = same_thread(link->thread, breakdown->thread) ||
+                   (!home && link->thread->process_name == breakdown->thread->process_name);
     bool awaits = link->kind == PART_PENDING || link->kind == PART_SUSPENDED;
     bool anywhere = link->kind == PART_PREEMPTED || link->kind == PART_RUNNABLE;
     if (add_activity(text, link, home)) {
-        if (link->span)
+        if (link->span && (home || !anywhere))
             text_add(text, "%s in %s", names_code(link) ? "," : "", link->span);
         else if (leads && !names_code(link) && !anywhere &&
                  (awaits || (at_home && !instance_has_id(&breakdown->instance))))
@@ -237,21 +252,25 @@ static void add_link(char **text, const struct cause_link *link, const struct br
     bool names_other = waits_for_thread(link);
     if (anywhere)
         add_other(text, link, home);
-    if (leads && (!names_other || (link->kind == PART_BLOCKED && !at_home))) {
+    if (leads && (home || !at_home) && (!names_other || (link->kind == PART_BLOCKED && !at_home))) {
         text_add(text, ", in ");
         add_thread(text, link->thread, home);
     }
     if (!anywhere)
-        add_other(text, link, link->thread);
+        add_other(text, link, home ? link->thread : NULL);
 }
 
-static void add_repeats(char **text, const struct cause *cause)
+static void add_repeats(char **text, const struct cause *cause, bool with_count)
 {
     const struct cause_link *link = cause->links;
     if (link->span)
         text_add(text, " in %s, which ran", link->span);
     else
         text_add(text, " in the flow %s, which was served", link->part->key.flow);
+    if (!with_count) {
+        text_add(text, " more often than usual");
+        return;
+    }
     text_add(text, " %s times", count_text(cause->count).text);
     if (cause->typical_count == 1)
         text_add(text, " and usually once");
@@ -270,21 +289,22 @@ static bool is_telling(const struct cause_link *link, const struct cause_link *b
     return link->kind != PART_OWN || link->span;
 }
 
-char *describe_cause(const struct cause *cause, const struct breakdown *breakdown)
+char *describe_cause(const struct cause *cause, const struct breakdown *breakdown,
+                     const struct thread_ref *home)
 {
     char *text = NULL;
     if (cause->count > 0)
-        add_repeats(&text, cause);
+        add_repeats(&text, cause, home);
     else
-        add_link(&text, cause->links, breakdown, true);
-    for (size_t i = 1; i < cause->link_count; i++) {
+        add_link(&text, cause->links, breakdown, home, true);
+    for (size_t i = 1; i < cause->link_count && (home || !cause->count); i++) {
         const struct cause_link *link = &cause->links[i], *before = link - 1;
         if (!is_telling(link, before))
             break;
         text_add(&text, before->kind == PART_SPAN      ? ", mostly"
                         : before->kind == PART_BLOCKED ? ", which was"
                                                        : ", which was mostly");
-        add_link(&text, link, breakdown, before->kind == PART_SPAN);
+        add_link(&text, link, breakdown, home, before->kind == PART_SPAN);
     }
     memmove(text, text + 1, strlen(text));
     return text;
@@ -295,7 +315,7 @@ static char *describe_samples(const struct part *part)
     const struct code_place *place = part->key.place;
     if (!place)
         return xstrdup("no samples");
-    const char *entry = place->stack ? place->stack->library_entry : NULL;
+    const char *entry = library_callee(place->stack, own_function(place->stack));
     struct cause_link link = {
         .function = own_function(place->stack),
         .callee = place->syscall ? place->syscall : entry,
@@ -304,7 +324,7 @@ static char *describe_samples(const struct part *part)
         .faults = part->faults,
     };
     char *text = NULL;
-    add_running(&text, &link);
+    add_running(&text, &link, true);
     size_t skipped = strlen(" running") + (text[strlen(" running")] == ' ');
     memmove(text, text + skipped, strlen(text + skipped) + 1);
     if (!*text)
@@ -358,8 +378,8 @@ const char *describe_doubt(enum doubt doubt)
                            "the answer, or recording with --causes as root, would settle it",
         [DOUBT_ABANDONED] = "that work went on afterwards, and may never have been awaited; "
                             "recording with --causes would settle it",
-        [DOUBT_HAND_OVER] = "nothing shows when the flow left that thread; a flow step just before "
-                            "it is sent on would settle it",
+        [DOUBT_HAND_OVER] = "nothing shows when the flow was sent on; a flow step just before "
+                            "the send would settle it",
         [DOUBT_NOT_READY] = "that thread was busy, but the request may not have been ready; a flow "
                             "step where it becomes ready would settle it",
         [DOUBT_INTERLEAVED] = "its spans interleave with others on one thread; calling "
@@ -399,5 +419,40 @@ char *describe_question(const struct cause *cause, const struct breakdown *break
     if (helps)
         text_add(&text, "%srecord with --causes%s", remedy ? ", or " : "",
                  tier == TIER_PROC ? "" : " as root");
+    return text;
+}
+
+char *describe_population(const struct population *population)
+{
+    if (!population->has_group)
+        return xstrdup(population->name);
+    char *value = spell_value(&population->group, put_text_value);
+    char *text = xasprintf("%s with %s=%s", population->name, population->group.name, value);
+    free(value);
+    return text;
+}
+
+char *describe_trait(const struct trait *trait, enum tbus_timebase clock)
+{
+    switch (trait->type) {
+    case TRAIT_FIELD:
+        break;
+    case TRAIT_HOST:
+        return xasprintf("host %s", trait->thread->host);
+    case TRAIT_PROCESS:
+        return xasprintf("process %s %u", trait->thread->process_name, trait->thread->pid);
+    case TRAIT_PERIOD:
+        return xasprintf("begun from %s to %s", time_text(trait->from, clock).text,
+                         time_text(trait->to, clock).text);
+    }
+    /* Text is quoted unless it is one plain word. */
+    const struct tbus_field_value *field = &trait->field;
+    bool plain = field->type == TBUS_TYPE_STR && field->size > 0;
+    for (size_t i = 0; plain && i < field->size; i++)
+        plain = isalnum((unsigned char)field->data[i]) ||
+                (field->data[i] && strchr("_-./:", field->data[i]));
+    char *value = spell_value(field, plain ? put_bare_value : put_text_value);
+    char *text = xasprintf("%s=%s", field->name, value);
+    free(value);
     return text;
 }

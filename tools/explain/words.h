@@ -3,7 +3,7 @@
 #define TOOLS_EXPLAIN_WORDS_H
 
 #include "common/number.h"
-#include "libanalysis/explain/explanation.h"
+#include "libanalysis/explain/tail.h"
 
 /* "31.2 ms" */
 struct number_text spaced_duration(int64_t nanoseconds);
@@ -17,8 +17,18 @@ char *describe_thread(const struct thread_ref *thread, const struct thread_ref *
 /* A line of the tree: "parse", "queued for server 410", "waiting for a mutex in cache_get". */
 char *describe_part(const struct part *part, const struct thread_ref *home);
 
-/* "blocked in db.query, in server 410", with no time before it and no reservation after it. */
-char *describe_cause(const struct cause *cause, const struct breakdown *breakdown);
+/*
+ * "blocked in db.query, in server 410", with no time before it and no reservation after it. With no
+ * `home` it leaves out the ids and counts that differ from one instance to the next.
+ */
+char *describe_cause(const struct cause *cause, const struct breakdown *breakdown,
+                     const struct thread_ref *home);
+
+/* "request", or "request with cmd="GET"". */
+char *describe_population(const struct population *population);
+
+/* "tenant="initech"", "process server 410", "between 8.10 and 8.35". */
+char *describe_trait(const struct trait *trait, enum tbus_timebase clock);
 
 /* Why a cause is a guess, or NULL. */
 const char *describe_doubt(enum doubt doubt);
@@ -40,6 +50,9 @@ struct answer {
 
 void answer_init(struct answer *answer, const struct explanation *explanation,
                  enum tbus_timebase clock);
+/* The part that a cause's arrow points to: the repeated span, or else the end of the chain. */
+const struct part *culprit_of(const struct cause *cause);
+
 void answer_free(struct answer *answer);
 
 #endif

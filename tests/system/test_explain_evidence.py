@@ -1,0 +1,147 @@
+"""tracebus explain with the kernel's evidence: thread states, locks, wakers, rivals and samples."""
+from explaining import ROUND, SLOW, STALL, nodes_of, rounds
+from harness import BUILD
+from test_explain_shapes import US, ShapeTest
+
+RUNS = '0 1 in 0; 1 1 begin request; 1000+d 1 end request; 1001+d 1 out 0;'
+CALLS = '''0 1 in 0; 1 1 begin request; 2 1 flow_begin rpc {n}; 5 1 out 0; 990+d 1 in 0
+           991+d 1 flow_end rpc {n}; 992+d 1 end request; 993+d 1 out 0
+           10+d 2.1 in 1; 11+d 2.1 begin handle; 12+d 2.1 flow_step rpc {n}
+           980+d 2.1 end handle; 981+d 2.1 out 1;'''
+
+
+def blocks(thread, wait, wakeup=None, start=10, end='500+d'):
+    """In the slow round the thread is blocked in the function at the address in `wait`."""
+    cpu = int(thread.replace('.', '')) - 1
+    woken = f'?{end} {thread} kernel.wakeup {wakeup};' if wakeup else ''
+    return (f'?{start} {thread} out {cpu}; ?2000 {thread} kernel.wait {wait}; {woken}'
+            f'?{end}+2 {thread} in {cpu};')
+
+
+class WaitTest(ShapeTest):
+    def chain(self, instance):
+        return [(link['kind'], link.get('wait'), link.get('syscall'), link['tid'])
+                for link in instance['causes'][0]['chain']]
+
+    def test_a_lock_is_followed_to_its_holder_and_on_to_whom_that_waited_for(self):
+        instance = self.check(
+            RUNS + blocks('1', '0x10 mutex futex - - 8 1 102 janitor') +
+            blocks('2', '0x20 pipe read - - 0 0 0 -', 'task 2 201 helper', 3, '400+d') +
+            blocks('2.1', '0x30 disk fsync - /var/log 0 0 0 -', 'disk 0 0 -', 2, '300+d') +
+            blocks('3', '0x40 timer nanosleep - - 0 0 0 -', 'timer 0 0 -', 9, '499+d'),
+            kind='blocked', wait='mutex', without=['nanosleep', '0x40'])
+        self.assertEqual(self.chain(instance), [('blocked', 'mutex', 'futex', 101),
+                                                ('blocked', 'pipe', 'read', 102),
+                                                ('blocked', 'disk', 'fsync', 201)])
+        self.assertRegex(instance['summary'],
+                         r'waiting for a mutex in \S*10, held by .*102.*, which was waiting for a '
+                         r'pipe in read from \S*20, woken by .*, which was .*in fsync from \S*30$')
+
+    def test_threads_that_seem_to_hold_each_others_locks_end_the_chain(self):
+        instance = self.check(RUNS + blocks('1', '0x10 mutex futex - - 8 1 102 a') +
+                              blocks('2', '0x20 mutex futex - - 9 1 101 b'), kind='blocked')
+        self.assertEqual([link[3] for link in self.chain(instance)], [101, 102])
+
+    def test_without_a_waker_it_says_what_it_cannot_tell(self):
+        instance = self.check(RUNS + '3 9.0 kernel.tier perf 1000 0;' +
+                              blocks('1', '0x10 condition futex - - 8 0 0 -'), wait='condition')
+        self.assertRegex(instance['summary'], 'cannot tell whom it waited for: .* as root$')
+
+    def test_a_sleep_is_the_cause_though_a_call_was_answered_as_it_ended(self):
+        self.check(CALLS.replace('; 10+d', '; 10').replace('11+d', '11').replace('12+d', '12')
+                   .replace('10+d', '10') + '?2000 1 kernel.wait 0x10 timer nanosleep - - 0 0 0 -',
+                   wait='timer', pid=1, without=['handle'])
+
+    def test_an_answer_that_another_thread_relays_is_still_the_callees(self):
+        self.check('''0 1 in 0; 1 1 begin request; 2 1 flow_begin rpc {n}; 5 1 out 0
+                      10 2.1 task {n}; 11 2.1 begin read; 12 2.1 flow_step rpc {n}; 13 2.1 task 0
+                      9 2.1 in 2; 14 2.1 out 2; 899+d 2.1 in 2; 904+d 2.1 out 2
+                      900+d 2.1 task {n}; 901+d 2.1 end read; 902+d 2.1 task 0
+                      3 2.2 out 1; 903+d 2.2 kernel.wakeup task 2 201 worker; 905+d 2.2 in 1
+                      910+d 1 kernel.wakeup task 2 202 relay; 990+d 1 in 0
+                      991+d 1 flow_end rpc {n}; 992+d 1 end request; 993+d 1 out 0''',
+                   kind='suspended', span='read')
+
+    def test_a_woken_thread_that_waits_for_a_cpu_is_not_blocked(self):
+        instance = self.check(CALLS + '''?4 2.1 kernel.wakeup task 1 101 client
+                                         ?9+d 2.1 kernel.cpu_holder 50000000 49000000 7 700 hog''',
+                              kind='queued', meanwhile='runnable', by='hog', without=['blocked'])
+        self.assertIn('waiting for a CPU', instance['summary'])
+
+    def test_the_preemptor_is_whoever_held_the_cpu(self):
+        self.check(RUNS + '''?10 1 preempted 0; ?9+d 1 kernel.cpu_holder 50000000 20000000 7 700 hog
+                             ?9+d 1 kernel.cpu_holder 50000000 20000000 7 701 hog
+                             ?9+d 1 kernel.cpu_holder 50000000 9000000 8 800 ticker
+                             ?10+d 1 in 0''',
+                   kind='preempted', by='hog', without=['ticker'])
+
+    def test_a_limit_is_named_with_its_cgroup(self):
+        instance = self.check(RUNS + '''?10 1 preempted 0; ?10+d 1 in 0
+                              ?9+d 1 kernel.throttle 50000000 50000000 /web 20000000 100000000''',
+                              kind='throttled', cgroup='/web')
+        self.assertIn('cgroup /web (20.0 ms in each 100 ms)', instance['summary'])
+
+    def test_a_stall_by_tracing_is_a_part_of_its_own(self):
+        instance = self.check(RUNS + f'''?10 1 out 0; ?9+d 1 in 0; ?10+d 1 stall {STALL}
+                                         ?10+d 1 mark late''', kind='tracing', without=['blocked'])
+        self.assertEqual(instance['parts']['tracing'], STALL * US)
+
+    def test_a_loss_that_is_reported_long_after_hides_what_it_covers(self):
+        self.compose(rounds('0 1 flow_begin request {n}; ?10 2 begin handle;'
+                            '?11 2 flow_step request {n}; ?12 2 begin parse; ?20 2 mark token;'
+                            f'?{20 * ROUND} 2 lost {SLOW * ROUND + 21}; ?{20 * ROUND} 2 mark back;'
+                            '900+d 1 flow_end request {n}'))
+        instance, = self.explain('request')
+        self.assert_has(instance['causes'][0], kind='lost', tid=102)
+        self.assertNotIn('parse', instance['summary'])
+        self.assertRegex(instance['summary'], 'events were lost.*cannot tell')
+        self.assertEqual(instance['lost'], 7)
+
+
+class SampleTest(ShapeTest):
+    @staticmethod
+    def samples(*codes):
+        return ''.join(f'?{100 + 1000 * n} 1 kernel.sample {codes[n % len(codes)]};'
+                       for n in range(STALL // 1000))
+
+    def test_samples_name_the_function_and_are_counted(self):
+        hot, cold = '0x10 1000000 user - -', '0x20 1000000 user - -'
+        instance = self.check(RUNS + self.samples(hot, hot, hot, hot, cold), kind='running',
+                              samples=50)
+        self.assertRegex(instance['summary'], r'running in \S*10 \(estimated from 50 samples\)')
+
+    def test_work_that_many_tasks_stretch_comes_before_the_waits_for_a_cpu(self):
+        turns = ''.join(f'?{t} 1 kernel.sample 0x10 1000000 user - -; ?{t + 1} 1 preempted 0;'
+                        f'?{t + 3999} 1 kernel.cpu_holder 4000000 4000000 7 700 task{t};'
+                        f'?{t + 4000} 1 in 0;' for t in range(900, STALL, 5000))
+        first, second = self.slowest(RUNS + turns)['causes']
+        self.assertRegex(first['function'], '10$')
+        self.assert_has(second, kind='preempted', by=None)
+
+    def test_time_in_the_kernel_has_its_system_call(self):
+        self.check(RUNS + self.samples('0x10 1000000 syscall getrandom -'), callee='getrandom')
+
+    def test_a_few_samples_do_not_speak_for_the_time_that_has_none(self):
+        instance = self.check(RUNS + '3 9.0 kernel.tier perf 1000 0;' +
+                              ''.join(f'?{t} 1 kernel.sample 0x10 1000000 user - -;'
+                                      for t in (100, 9000, 20_000, 30_000)), function=None)
+        self.assertIn('cannot tell what ran, probably in the kernel', instance['summary'])
+
+    def test_many_page_faults_account_for_the_time_without_samples(self):
+        faults = ''.join(f'?{t} 1 kernel.fault 0x10 1000 0;' for t in range(100, STALL, 2000))
+        instance = self.check(RUNS + faults, faults=25_000)
+        self.assertRegex(instance['summary'], r'in page faults in \S*10 \(estimated from 25,000')
+
+
+class DemoTest(ShapeTest):
+    def test_the_demo_is_slow_in_a_function_that_has_no_span(self):
+        self.record(BUILD / 'examples' / 'demo')
+        instances = self.explain('request', '--worst', 50)
+        spans = {span['name'] for span in self.spans('--min-duration', '5ms')}
+        self.assertEqual({name for name in spans if 'rebuild' in name}, set())
+        if 'kernel.sample' not in self.output('dump', '--kernel', '--name', 'kernel.sample'):
+            self.skipTest('this user may not take CPU samples')
+        # On a busy machine a wait for a CPU may come first, so this looks at the whole tree.
+        self.assertIn('rebuild_index', {function for instance in instances
+                                        for node in nodes_of(instance['tree'])
+                                        for function in node.get('stack', ())})

@@ -1,0 +1,136 @@
+"""tracebus explain --tail and --baseline, with causes planted at known rates."""
+import random
+import shlex
+
+from composed import US, ComposedTest
+from harness import parse_json
+
+TENANTS = 'acme', 'globex', 'hooli', 'initech'
+
+
+def requests(count, plant, seed=1, query=300):
+    """`plant(n, tenant)` gives the extra microseconds of each span."""
+    choose, now = random.Random(seed), 0
+    for n in range(count):
+        tenant, pid = choose.choice(TENANTS), choose.randrange(1, 4)
+        extra = plant(n, tenant)
+        yield f'{now} {pid}.1 begin request tenant={tenant} n={n} shard={choose.randrange(16)}'
+        for span, usual in ('parse', 100), ('lock', 20), ('query', query):
+            yield f'{now + 1} {pid}.1 begin {span}'
+            now += usual + choose.randrange(usual // 5) + extra.get(span, 0)
+            yield f'{now} {pid}.1 end {span}'
+        yield f'{now + 1} {pid}.1 end request'
+        now += 10
+
+
+def three_causes(n, tenant):
+    """In 5,000: 10 locks of 30 ms, 25 queries of 6 ms, and 15 parses of 2 ms."""
+    return {'lock': 30_000 * (n % 500 == 7), 'query': 6000 * (n % 200 == 11),
+            'parse': 2000 * (n % 1000 in (13, 313, 613))}
+
+
+class TailCase(ComposedTest):
+    def tail(self, *arguments):
+        tail, = self.tails(*arguments)
+        return tail
+
+    def tails(self, *arguments):
+        return parse_json(self.output('explain', '--name', 'request', '--format', 'json',
+                                      *arguments))['tails']
+
+
+class TailTest(TailCase):
+    def test_causes_come_in_order_with_their_shares_and_an_example(self):
+        self.compose(requests(5000, three_causes))
+        tail = self.tail('--tail', '1%')
+        self.assertEqual((tail['count'], tail['slow'], tail['telling']), (5000, 50, []))
+        self.assertEqual([(cause['span'], cause['count']) for cause in tail['causes']],
+                         [('lock', 10), ('query', 25), ('parse', 15)])
+        for cause, milliseconds in zip(tail['causes'], (300, 150, 30)):
+            self.assertAlmostEqual(cause['share'], milliseconds / 480, delta=0.01)
+            said = self.tracebus(*shlex.split(cause['example']['command'])[1:]).stdout
+            self.assertRegex(said, rf'^request took .* in {cause["span"]}, ')
+        self.assertRegex(self.output('explain', '--name', 'request', '--tail', '1 %'),
+                         r'(?s) 6[23] % +10 +~\S+ us  in lock\n.* 31 % +25 .*estimate')
+
+    def test_the_percentile_without_a_cause_is_that_of_a_run_without_it(self):
+        def plant(n, tenant):
+            return {'lock': 9000 * (n % 40 == 7), 'query': 3000 * (n % 50 == 11)}
+        self.compose(requests(4000, plant))
+        cause, = self.tail('--tail', '1%')['causes']
+        self.compose(requests(4000, lambda n, tenant: {'query': plant(n, tenant)['query']}))
+        truth = self.tail('--tail', '1%')['percentile']
+        self.assertAlmostEqual(cause['estimated_percentile_without'], truth, delta=truth / 20)
+
+    def test_a_field_that_sets_the_slow_apart_is_named_and_no_other(self):
+        self.compose(requests(5000, lambda n, tenant: {
+            'query': 5000 * (n % 25 == 3 and tenant == 'initech' or n % 400 == 9)}))
+        trait, = self.tail('--tail', '1%')['telling']
+        self.assertEqual((trait['field'], trait['value']), ('tenant', 'initech'))
+        self.assertAlmostEqual(trait['share'], 0.25, delta=0.02)
+        self.assertRegex(self.output('explain', '--name', 'request', '--tail', '1%'),
+                         r'tenant=initech: [789]\d % of the slow, 2\d % of all')
+
+    def test_a_period_is_named(self):
+        self.compose(requests(3000, lambda n, tenant: {'lock': 900 * (2000 <= n < 2060 and n % 2)}))
+        trait, = self.tail('--tail', '1%')['telling']
+        first, last = (self.spans('--where', f'n={n}')[0]['start'] for n in (2001, 2059))
+        self.assertTrue(trait['from'] <= first and last <= trait['to'], trait)
+        self.assertLess(trait['share'], 0.06)
+
+    def test_a_process_is_named(self):
+        self.compose(f'{1000 * n + time} {1 + n % 4}.1 {edge} request' for n in range(2000)
+                     for time, edge in ((0, 'begin'), (900 if n % 100 == 2 else 100, 'end')))
+        trait, = self.tail('--tail', '1%')['telling']
+        self.assertEqual((trait['type'], trait['pid'], trait['slow_share']), ('process', 3, 1))
+
+    def test_with_nothing_planted_nothing_is_reported(self):
+        for seed in range(3):
+            self.compose(requests(2000, lambda n, tenant: {}, seed))
+            tail = self.tail('--tail', '5%')
+            self.assertEqual((tail['causes'], tail['telling'], tail['ordinary']), ([], [], 100))
+
+    def test_where_narrows_the_tail_and_by_gives_one_for_each_value(self):
+        self.compose(requests(2000, lambda n, tenant: {'lock': 4000 * (n % 9 == 0)}))
+        groups = {tail['group']: tail for tail in self.tails('--tail', '2%', '--by', 'tenant')}
+        self.assertEqual(sorted(groups), list(TENANTS))
+        self.assertEqual(sum(tail['count'] for tail in groups.values()), 2000)
+        self.assertEqual(self.tail('--tail', '2%', '--where', 'tenant=acme')['count'],
+                         groups['acme']['count'])
+
+    def test_a_trace_longer_than_the_history_is_explained_in_parts(self):
+        self.compose(requests(30_000, lambda n, tenant: {'lock': 2000 * (n % 2)}))
+        cause, = self.tail('--tail', '50%')['causes']
+        self.assertEqual((cause['span'], cause['count']), ('lock', 15_000))
+
+    def test_mistakes_get_a_remedy(self):
+        self.compose(requests(40, lambda n, tenant: {}))
+        for arguments, words in ((('--tail', '0.01'), 'such as 1%'),
+                                 (('--tail', '99%'), 'up to 50%'),
+                                 (('--tail', '1%', '--worst', 3), 'leave out one'),
+                                 (('--tail', '1%', '--by', 'n'), 'fewer values')):
+            self.assertIn(words, self.tracebus('explain', '--name', 'request', *arguments, self.dir,
+                                               status=2).stderr)
+
+
+class BaselineTest(TailCase):
+    def compare(self, plant, **options):
+        self.compose(requests(3000, lambda n, tenant: {'lock': 2000 * (n % 50 == 1)}))
+        before = self.dir.rename(self.tmp / 'before')
+        self.compose(requests(3000, plant, seed=2, **options))
+        return self.tail('--baseline', before)['baseline']
+
+    def test_what_grew_at_the_median_and_in_the_tail(self):
+        baseline = self.compare(lambda n, tenant: {'lock': 9000 * (n % 50 == 1)}, query=500)
+        for where, span, growth in ('median', 'query', 220), ('tail', 'lock', 7000):
+            change, = baseline[where]['changes']
+            self.assertEqual(change['span'], span)
+            self.assertAlmostEqual(change['time'] - change['baseline'], growth * US,
+                                   delta=growth * US / 10)
+        text = self.output('explain', '--name', 'request', '--baseline', self.tmp / 'before')
+        self.assertRegex(text,
+                         r'(?s)at the median\n.* \+2\d\d us +in query\n.*in the tail.*in lock')
+
+    def test_the_same_program_shows_no_change(self):
+        baseline = self.compare(lambda n, tenant: {'lock': 2000 * (n % 50 == 1)})
+        self.assertEqual((baseline['median']['changes'], baseline['tail']['changes']), ([], []))

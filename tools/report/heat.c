@@ -1,0 +1,74 @@
+#include "tools/report/heat.h"
+
+#include <inttypes.h>
+
+struct heat_grid {
+    uint64_t counts[HEAT_ROWS][HEAT_COLUMNS];
+};
+
+static size_t column_of(const struct heat_maps *maps, int64_t ts)
+{
+    int64_t from = maps->question->from, to = maps->question->to;
+    if (ts >= to)
+        return HEAT_COLUMNS - 1;
+    return ts <= from ? 0 : (size_t)((ts - from) / ((to - from) / HEAT_COLUMNS + 1));
+}
+
+/* Row 4n + k starts at 2^n times 1 + k/4. */
+static size_t row_of(int64_t duration)
+{
+    uint64_t value =
+        (uint64_t)duration < HEAT_ROWS_PER_OCTAVE ? HEAT_ROWS_PER_OCTAVE : (uint64_t)duration;
+    size_t octave = (size_t)(63 - __builtin_clzll(value));
+    return HEAT_ROWS_PER_OCTAVE * octave + (value >> (octave - 2)) % HEAT_ROWS_PER_OCTAVE;
+}
+
+void heat_maps_count(void *context, const struct instance *instance)
+{
+    struct heat_maps *maps = context;
+    struct heat_grid *grid = map_get(&maps->grids, (uintptr_t)instance->population, 0);
+    if (!grid)
+        map_put(&maps->grids, (uintptr_t)instance->population, 0, grid = xcalloc(1, sizeof *grid));
+    grid->counts[row_of(instance->duration)][column_of(maps, instance->start)]++;
+}
+
+void heat_maps_note_loss(void *context, const struct tbus_event *loss)
+{
+    struct heat_maps *maps = context;
+    for (size_t column = column_of(maps, loss->as.lost.start); column <= column_of(maps, loss->ts);
+         column++)
+        maps->lossy[column] = true;
+}
+
+void heat_maps_print(struct output *out, const struct heat_maps *maps,
+                     const struct population *population)
+{
+    const struct heat_grid *grid = map_get(&maps->grids, (uintptr_t)population, 0);
+    const char *comma = "";
+    output_printf(out, "{\"columns\":%d,\"cells\":[", HEAT_COLUMNS);
+    for (size_t row = 0; grid && row < HEAT_ROWS; row++) {
+        for (size_t column = 0; column < HEAT_COLUMNS; column++) {
+            if (grid->counts[row][column] == 0)
+                continue;
+            output_printf(out, "%s[%zu,%zu,%" PRIu64 "]", comma, column, row,
+                          grid->counts[row][column]);
+            comma = ",";
+        }
+    }
+    output_text(out, "],\"lossy\":[");
+    comma = "";
+    for (size_t column = 0; column < HEAT_COLUMNS; column++) {
+        if (maps->lossy[column]) {
+            output_printf(out, "%s%zu", comma, column);
+            comma = ",";
+        }
+    }
+    output_text(out, "]}");
+}
+
+void heat_maps_free(struct heat_maps *maps)
+{
+    map_for_each (entry, &maps->grids)
+        free(entry->value);
+    map_free(&maps->grids);
+}
