@@ -273,6 +273,19 @@ class Daemon(SpanTest):
         self.stop_writerd(daemon)
         self.assertEqual({e['pid'] for e in self.events('--name', 'fflush')}, {producer.pid})
 
+    def test_a_flight_recorder_keeps_them_for_a_snapshot(self):
+        daemon = self.start_writerd('--flight', '--span', 'fflush')
+        producer = self.spawn(program('specimens'), 'echo')
+
+        def has_span():
+            print('text', file=producer.stdin, flush=True)
+            producer.stdout.readline()
+            self.tracebus('snapshot')
+            return 'fflush' in self.tracebus('dump', self.dir, status=None).stdout
+
+        wait_for(has_span, 'a span')
+        self.stop_writerd(daemon)
+
 
 class Listing(BusTest):
     def rows(self, *arguments):

@@ -41,7 +41,7 @@ static void add_word(struct command_line *programs, const char *word)
     char magic[SELFMAG + 1];
     char *path = programs->words.count < MOST_PROGRAMS ? find_program(word) : NULL;
     read_start(path, magic, sizeof magic);
-    bool is_new = strcmp(magic, ELFMAG) == 0;
+    bool is_new = path && strcmp(magic, ELFMAG) == 0;
     for (size_t i = 0; is_new && i < programs->words.count; i++)
         is_new = strcmp(programs->words.items[i], path) != 0;
     if (is_new)

@@ -10,6 +10,8 @@
 #include "common/escape.h"
 #include "common/message.h"
 #include "common/number.h"
+#include "libsegment/files.h"
+#include "libsegment/reader/timeline.h"
 #include "shm/shm.h"
 
 enum {
@@ -34,7 +36,7 @@ struct additions {
 
 static int is_segment(const struct dirent *entry)
 {
-    return fnmatch("*.tbs", entry->d_name, 0) == 0;
+    return path_names_segment(entry->d_name) && !entry->d_name[path_sealed_length(entry->d_name)];
 }
 
 static int is_other_users_region(const struct dirent *entry)
@@ -104,6 +106,12 @@ static struct additions find_additions(const struct record_summary *summary)
     return added;
 }
 
+static bool wants_no_site(void *context, const struct timeline_site *site)
+{
+    (void)context, (void)site;
+    return false;
+}
+
 static bool count_events(const struct additions *added, struct tbus_reader_totals *totals)
 {
     struct tbus_reader *reader;
@@ -114,6 +122,7 @@ static bool count_events(const struct additions *added, struct tbus_reader_total
         tbus_reader_open(&reader, (const char *const *)added->paths.items, added->paths.count,
                          NULL) < 0)
         return false;
+    timeline_select(reader, &(struct timeline_selection){.site = wants_no_site});
     while (tbus_reader_next(reader))
         continue;
     *totals = *tbus_reader_totals(reader);

@@ -65,7 +65,7 @@ static struct fetch_text fetch_operand(const struct probe_point *point, char *op
     } else if (base && strcmp(base, "(%rip)") == 0) {
         *base = '\0';
         fetch = fetch_global(point, operand);
-    } else if (base == rest && (name = whole_register(base + 2, strcspn(base + 2, ")")))) {
+    } else if (base && base == rest && (name = whole_register(base + 2, strcspn(base + 2, ")")))) {
         snprintf(fetch.text, sizeof fetch.text, "%+lld(%%%s)", number, name);
     }
     return fetch;

@@ -143,7 +143,9 @@ static bool returns_plainly(const struct exit_search *search, const char *name,
     static const char *const exceptions[] = {
         "*sort*",   "*search*", "*walk*", "*ftw*", "*once*", "*printf*",   "dl*", "*jmp*",
         "*context", "*fork",    "*exit",  "raise", "*kill",  "backtrace*", "sig*"};
-    if (strcmp(name, "free") == 0 || strncmp(name, "_Zd", 3) == 0) /* or operator delete */
+    /* _Zd is operator delete. These are no cancellation points either. */
+    if (strcmp(name, "free") == 0 || strcmp(name, "memset") == 0 || strcmp(name, "memcpy") == 0 ||
+        strcmp(name, "memmove") == 0 || strncmp(name, "_Zd", 3) == 0)
         return true;
     if (!definer || (!strstr(definer->path, "/libc.so") && !strstr(definer->path, "/libm.so")) ||
         program_uses(search->program, (const char *[]){"pthread_cancel", NULL}))

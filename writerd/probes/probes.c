@@ -57,9 +57,9 @@ struct probes {
     struct perf perf;
     struct observer *observer;
     struct map processes, threads;
-    pid_t recorder; /* `tracebus record`, which is watched only for its command's sake; or 0 */
+    pid_t recorder; /* `tracebus record`, whose own calls are no spans; or 0 */
     uint64_t losses;
-    int64_t tidy_at;
+    int64_t tidied_at;
     bool has_complained;
 };
 
@@ -158,12 +158,8 @@ static void spread_tracepoints(struct probes *probes)
     }
 }
 
-static void watch_process(struct kernel_extension *extension, pid_t pid)
+static void follow_process(struct probes *probes, pid_t pid)
 {
-    struct probes *probes = (struct probes *)extension;
-    if (map_get(&probes->processes, (uint64_t)pid, 0))
-        return;
-    add_process(probes, pid);
     struct map followed = {0};
     for (size_t listing = 0, before = SIZE_MAX; listing < MOST_LISTINGS && followed.count != before;
          listing++) {
@@ -177,6 +173,15 @@ static void watch_process(struct kernel_extension *extension, pid_t pid)
         free(threads.ids.items);
     }
     map_free(&followed);
+}
+
+static void watch_process(struct kernel_extension *extension, pid_t pid)
+{
+    struct probes *probes = (struct probes *)extension;
+    if (pid == getpid() || map_get(&probes->processes, (uint64_t)pid, 0))
+        return;
+    add_process(probes, pid);
+    follow_process(probes, pid);
     if (pid != probes->recorder)
         placement_search_process(&probes->placement, pid);
     spread_tracepoints(probes);
@@ -288,6 +293,32 @@ static void take_record(void *context, const struct perf_record *record)
     }
 }
 
+static int open_buffers(struct perf *perf)
+{
+    struct rlimit descriptors;
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    const size_t sizes[PERF_MAX_CHANNELS] = {
+        [HIT_CHANNEL] = HIT_BUFFER_SIZE, [TASK_CHANNEL] = TASK_BUFFER_SIZE};
+    *perf = (struct perf){0};
+    return perf_open(perf, sizes, descriptors.rlim_max / 4);
+}
+
+/* A CPU that came online has no events, so hits on it were lost; how many is not known. */
+static void reopen_events(struct probes *probes)
+{
+    perf_close(&probes->perf);
+    complain(probes, getpid(), open_buffers(&probes->perf));
+    map_for_each (entry, &probes->threads)
+        map_free(&((struct probed_thread *)entry->value)->watches);
+    map_for_each (entry, &probes->processes) {
+        ((struct probed_process *)entry->value)->tracepoints = 0;
+        follow_process(probes, (pid_t)entry->key[0]);
+    }
+    spread_tracepoints(probes);
+    probes->losses++;
+    observer_lose(probes->observer, 1, probes->tidied_at, tbus_monotonic_ns());
+}
+
 static void read_hits(struct kernel_extension *extension, struct observer *observer,
                       int64_t horizon)
 {
@@ -297,10 +328,12 @@ static void read_hits(struct kernel_extension *extension, struct observer *obser
     perf_read(&probes->perf, horizon, take_record, probes);
     if (probes->placement.tracepoints.count > known)
         spread_tracepoints(probes);
-    if (horizon >= probes->tidy_at) {
-        probes->tidy_at = horizon + TIDY_INTERVAL;
-        perf_tidy(&probes->perf);
-    }
+    if (horizon - probes->tidied_at < TIDY_INTERVAL)
+        return;
+    perf_tidy(&probes->perf);
+    if (cpus_have_arrived(&probes->perf.cpus))
+        reopen_events(probes);
+    probes->tidied_at = horizon;
 }
 
 static void stop_probes(struct kernel_extension *extension)
@@ -325,11 +358,8 @@ struct kernel_extension *probes_start(const struct settings *settings)
         return NULL;
     placement_start(&probes.placement, settings);
 
-    struct rlimit descriptors;
-    getrlimit(RLIMIT_NOFILE, &descriptors);
-    const size_t sizes[PERF_MAX_CHANNELS] = {
-        [HIT_CHANNEL] = HIT_BUFFER_SIZE, [TASK_CHANNEL] = TASK_BUFFER_SIZE};
-    int error = perf_open(&probes.perf, sizes, descriptors.rlim_max / 4);
+    probes.tidied_at = tbus_monotonic_ns();
+    int error = open_buffers(&probes.perf);
     if (error) {
         uprobes_close(&probes.placement.uprobes);
         die(STATUS_FAILURE,
@@ -337,7 +367,7 @@ struct kernel_extension *probes_start(const struct settings *settings)
             "allow perf_event_open",
             strerror(-error));
     }
-    probes.recorder = settings->transient && !settings->attach ? getppid() : 0;
+    probes.recorder = settings->transient ? getppid() : 0;
     probes.extension = (struct kernel_extension){.sites = probes.placement.sites,
                                                  .site_count = probes.placement.site_count,
                                                  .watch = watch_process,

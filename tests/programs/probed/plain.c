@@ -20,6 +20,10 @@ SEMAPHORE(order__done);
 SEMAPHORE(visit__start);
 SEMAPHORE(visit__done);
 
+/* Not static, or the compiler may change their arguments. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wmissing-prototypes"
+#endif
 #define PROBED __attribute__((noinline, used))
 
 static volatile long sum;

@@ -8,6 +8,10 @@
 #include <stdexcept>
 #include <string>
 
+/* Not static, or the compiler may change their arguments. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wmissing-prototypes"
+#endif
 #define PROBED __attribute__((noinline, used))
 
 static volatile long sum;
@@ -122,7 +126,7 @@ int main(int argc, char **argv)
         shop::Till till;
         till.ring(argc);
         till.ring(till.receipt());
-        sum += till == till;
+        sum += till == shop::Till();
         shop::look_up<int, long>(argc);
         shop::look_up<char, int>(argv[1][0]);
         till.open();
