@@ -8,14 +8,15 @@ subdir('cmake')
 # Each with its summary, and the pages of docs/ that it is made from.
 manuals = {
   'libbus.3': ['emit events onto a shared-memory trace bus',
-    ['api', 'stacks', 'functions', 'runtimes']],
+    ['api', 'stacks', 'functions', 'runtimes', 'python', 'rust']],
 }
 
 if with_tools
   manuals += {
     'tracebus.1': ['record, read and explain traces',
-      ['commands', 'stats', 'explain', 'export', 'live', 'symbols']],
-    'writerd.1': ['drain a trace bus into segments', ['writerd', 'flight', 'scheduler', 'service']],
+      ['commands', 'stats', 'explain', 'export', 'live', 'probes', 'servers', 'symbols']],
+    'writerd.1': ['drain a trace bus into segments',
+      ['writerd', 'flight', 'keep-slow', 'causes', 'scheduler', 'memory', 'service']],
     'libbus-reader.3': ['read tracebus segments as one timeline', ['reader']],
     'tracebus-segment.5': ['the format of .tbs files', ['format']],
   }

@@ -53,6 +53,19 @@ class Install(InstalledTest):
             self.assertEqual([event['name'] for event in self.events()], ['main', 'main'])
         self.assertEqual(len(self.execute(folder / 'reader', self.dir).stdout.splitlines()), 2)
 
+    def test_cmake_with_clang_finds_the_xray_adapter(self):
+        if OPTIONS['b_sanitize'] != 'none':
+            self.skipTest('a sanitized library needs more than CMake gives')
+        self.require('cmake', 'ninja', 'clang')
+        folder = self.project({
+            'hello.c': 'void called(void) {}\nint main(void) { called(); return 0; }',
+            'CMakeLists.txt': recipe('install', 'cmake_minimum').replace('libbus', 'libbus-xray')})
+        self.execute('cmake', '-GNinja', '-B.', f'-DCMAKE_PREFIX_PATH={self.bin.parent}',
+                     '-DCMAKE_C_COMPILER=clang', cwd=folder)
+        self.execute('ninja', cwd=folder)
+        self.record(folder / 'hello')
+        self.assertEqual([e['kind'] for e in self.events('--name', 'called')], ['begin', 'end'])
+
     def test_libraries_export_only_versioned_names_of_their_headers(self):
         headers = ''.join(path.read_text() for path in self.tmp.glob('stage/**/tracebus/*.h'))
         for name in 'libbus', 'libbus-reader':
