@@ -276,6 +276,7 @@ static int compare_keys(const void *a, const void *b)
 FRAME sort_keys(void)
 {
     for (int keys[] = {5, 3, 8, 1, 9, 2}; !is_over;)
+        /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): the signal comes from raise() */
         qsort(keys, sizeof keys / sizeof *keys, sizeof *keys, compare_keys);
     BARRIER();
 }

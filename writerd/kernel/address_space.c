@@ -11,6 +11,10 @@
 
 #define DELETED " (deleted)"
 
+enum {
+    READING_SHARE = 20
+};
+
 static size_t first_ending_after(const struct address_space *space, uint64_t address)
 {
     size_t low = 0, high = space->mappings.count;
@@ -75,17 +79,19 @@ static void add_line(struct address_space *space, char *line)
 bool address_space_read(struct address_space *space, pid_t tid, int64_t interval)
 {
     int64_t now = tbus_monotonic_ns();
-    if (space->read_at && now - space->read_at < interval)
+    if (space->read_at && now - space->read_at < interval + READING_SHARE * space->reading_took)
         return false;
     space->read_at = now;
     FILE *maps = fopen(procfs_path(tid, "maps").text, "re");
     if (!maps)
         return false;
+    int64_t start = tbus_clock_ns(CLOCK_THREAD_CPUTIME_ID);
     char *line = NULL;
     for (size_t size = 0; getline(&line, &size, maps) > 0;)
         add_line(space, line);
     free(line);
     fclose(maps);
+    space->reading_took = tbus_clock_ns(CLOCK_THREAD_CPUTIME_ID) - start;
     return true;
 }
 

@@ -20,13 +20,16 @@ struct code_mapping {
 /* Empty when zeroed. */
 struct address_space {
     ARRAY(struct code_mapping) mappings; /* in order */
-    int64_t read_at;
+    int64_t read_at, reading_took;
 };
 
 /* It replaces whatever it overlaps. */
 void address_space_add(struct address_space *space, const struct perf_mapping *mapping);
 
-/* Adds what /proc lists for this thread, unless it has been asked within `interval`. */
+/*
+ * Adds what /proc lists for this thread. Returns false if it has been asked within `interval`, or
+ * so lately that reading would take more than a small share of the time.
+ */
 bool address_space_read(struct address_space *space, pid_t tid, int64_t interval);
 
 /* Returns NULL if no code is known there. The result is valid until the space changes. */

@@ -214,6 +214,7 @@ bool procfs_stat(struct proc_thread *thread, struct proc_stat *stat)
         FIRST_NUMBER = 4,
         MINOR_FAULTS = 10,
         MAJOR_FAULTS = 12,
+        VIRTUAL_SIZE = 23,
         STACK_START = 28,
     };
     char text[1024];
@@ -230,6 +231,7 @@ bool procfs_stat(struct proc_thread *thread, struct proc_stat *stat)
         numbers[i] = strtoull(rest, &rest, 10);
     stat->minor_faults = numbers[MINOR_FAULTS];
     stat->major_faults = numbers[MAJOR_FAULTS];
+    stat->has_memory = numbers[VIRTUAL_SIZE] > 0;
     stat->stack_start = numbers[STACK_START];
     return true;
 }

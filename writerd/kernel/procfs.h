@@ -92,6 +92,7 @@ struct proc_stat {
     char state; /* as ps shows it */
     char name[TASK_NAME_SIZE];
     uint64_t minor_faults, major_faults;
+    bool has_memory;      /* false as it ends */
     uint64_t stack_start; /* an exec moves it */
 };
 

@@ -2,8 +2,6 @@
 
 #include "writerd/kernel/frame_rule.h"
 
-#define MAPS_INTERVAL (50 * MILLISECOND) /* between readings that an unknown address causes */
-
 enum {
     RED_ZONE = 128,
     FRAME_ALIGNMENT = 16,
@@ -170,8 +168,7 @@ void unwind(struct kernel_tasks *tasks, struct kernel_task *task, struct stack_c
     while (result == STEP_MADE && stack->depth < UNWIND_MAX_DEPTH) {
         uint64_t address = unwinder.pc - unwinder.is_return_address;
         struct code_mapping *mapping = find_code(&unwinder, address);
-        if (!mapping && !task->ended &&
-            address_space_read(&task->process->space, task->id.tid, MAPS_INTERVAL))
+        if (!mapping && !task->ended && address_space_read(&task->process->space, task->id.tid, 0))
             mapping = find_code(&unwinder, address);
         /* A word that points to no code may be the program's data, and must not be stored. */
         if (!mapping)

@@ -98,9 +98,8 @@ static bool take_look(struct kernel_task *task, struct wait_look *look)
     read_operands(look, task->id.tid);
     if (!has_not_run(task, look))
         return false;
-    /* A thread that is ending has no memory left, and its files then belong to root. */
-    if ((error == -EPERM || error == -EACCES) && look->stat.stack_start == 0 &&
-        !procfs_is_run_by(task->id.pid, 0))
+    /* The files of a thread that is ending belong to root. */
+    if ((error == -EPERM || error == -EACCES) && look->stat.has_memory)
         say_refused(task);
     return true;
 }
@@ -231,7 +230,7 @@ bool waits_look(struct kernel_tasks *tasks, struct kernel_task *task)
     struct wait_look look;
     if (!take_look(task, &look))
         return false;
-    if (task->polled_at)
+    if (task->polled_at && look.copy.pc)
         address_space_read(&task->process->space, task->id.tid, MAPS_INTERVAL);
     struct unwound_stack stack = {0};
     if (look.copy.pc)

@@ -110,7 +110,8 @@ static void cover_process(struct watching *watching, struct kernel_process *proc
     tasks_set_role(watching->tasks, process, role);
     cover_threads(watching, process);
     /* After its events are open, so that no mapping falls between the two. */
-    if (watching->tasks->journal->settings->causes && role == ROLE_WATCHED)
+    if (watching->tasks->journal->settings->causes && role == ROLE_WATCHED &&
+        watching->tier != TIER_PROC)
         address_space_read(&process->space, process->pid, 0);
 }
 
