@@ -23,7 +23,6 @@ static void define(struct catalog *catalog, const struct item *item)
         map_put(&catalog->sites, item->source_id, item->site.id, site);
         uintptr_t contents = catalog_source_contents(catalog, item->source_id) | site->contents;
         map_put(&catalog->contents, item->source_id, 0, (void *)contents);
-        catalog->all_contents |= site->contents;
     } else {
         struct known_process *process = map_get(&catalog->processes, item->source_id, 0);
         if (process)
@@ -90,8 +89,7 @@ static bool add_outline(struct catalog *catalog, struct decoder in)
     for (struct batch batch; in.at < in.end;) {
         if (!decode_batch_header(&in, &batch))
             return false;
-        if (batch.flags & BATCH_NAMED_ENDS)
-            catalog->all_contents |= CONTENT_UNNESTED;
+        catalog->has_named_ends |= batch.flags & BATCH_NAMED_ENDS;
     }
     return true;
 }
@@ -135,8 +133,7 @@ static void note_batch(struct catalog *catalog, struct extent *extent, struct sc
     period_extend(monotonic ? &extent->covers : &extent->ticks, period);
     if (!(batch.flags & BATCH_EVIDENCE))
         period_extend(monotonic ? &summary->monotonic : &summary->ticks, period);
-    if (batch.flags & BATCH_NAMED_ENDS)
-        catalog->all_contents |= CONTENT_UNNESTED;
+    catalog->has_named_ends |= batch.flags & BATCH_NAMED_ENDS;
     if (summary->wants_outline)
         outline_add(&summary->outline, &batch);
 }

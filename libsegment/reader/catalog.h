@@ -20,7 +20,7 @@ struct catalog {
     struct map processes; /* by source */
     struct map sites;     /* by source and id */
     struct map contents;  /* by source: those of its sites */
-    unsigned all_contents;
+    bool has_named_ends;
     struct buffer outline; /* batch headers */
     bool has_outline;
     ARRAY(struct extent) extents;

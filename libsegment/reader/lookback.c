@@ -99,10 +99,21 @@ static void recall(struct boot_reader *boot, const struct nestings *nestings)
     }
 }
 
+static bool needs_replay(const struct reading *reading, const struct timeline_site *site)
+{
+    const struct timeline_selection *selection = &reading->selection;
+    enum tbus_family family = tbus_kind_traits(site->kind)->family;
+    if (family == TBUS_FAMILY_ASYNC || family == TBUS_FAMILY_FLOW)
+        return !selection->site || selection->site(selection->context, site);
+    return family == TBUS_FAMILY_TASK;
+}
+
 static bool holds_unnested_spans(struct segment *segment)
 {
     struct catalog *catalog = catalog_hold(segment);
-    bool unnested = catalog->all_contents & CONTENT_UNNESTED;
+    bool unnested = catalog->has_named_ends;
+    map_for_each (entry, &catalog->sites)
+        unnested |= needs_replay(segment->reading, entry->value);
     catalog_release(catalog);
     return unnested;
 }

@@ -35,26 +35,11 @@ static bool is_named_by_function(const struct site_definition *definition)
 
 static unsigned contents_of(const struct site_definition *definition)
 {
-    unsigned origin = definition->notice ? CONTENT_NOTICES : CONTENT_EVENTS;
-    switch (tbus_kind_traits(definition->kind)->family) {
-    case TBUS_FAMILY_SWITCH:
-        return CONTENT_SWITCHES;
-    case TBUS_FAMILY_BACKDATED:
-        return origin | CONTENT_BACKDATED;
-    case TBUS_FAMILY_ASYNC:
-    case TBUS_FAMILY_FLOW:
-    case TBUS_FAMILY_TASK:
-        return origin | CONTENT_UNNESTED;
-    case TBUS_FAMILY_MARK:
-    case TBUS_FAMILY_STACK:
-    case TBUS_FAMILY_COUNTER:
-    case TBUS_FAMILY_NESTED:
-        return origin;
-    case TBUS_FAMILY_NONE:
-    case TBUS_FAMILY_LOSS:
-        break;
-    }
-    return 0;
+    const struct tbus_kind_traits *traits = tbus_kind_traits(definition->kind);
+    if (!traits->from_program)
+        return traits->family == TBUS_FAMILY_SWITCH ? CONTENT_SWITCHES : 0;
+    return (definition->notice ? CONTENT_NOTICES : CONTENT_EVENTS) |
+           (traits->family == TBUS_FAMILY_BACKDATED ? CONTENT_BACKDATED : 0);
 }
 
 static bool ends_scope(enum site_role role)

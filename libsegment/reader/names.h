@@ -16,13 +16,12 @@ enum site_role {
     ROLE_COUNT
 };
 
-/* What sorts of events a stream, a source or a segment holds, as far as the reader must know. */
+/* What sorts of events a stream or a source holds, as far as the reader must know. */
 enum content {
     CONTENT_EVENTS = 1 << 0, /* any that a program emitted */
     CONTENT_NOTICES = 1 << 1,
     CONTENT_SWITCHES = 1 << 2,
     CONTENT_BACKDATED = 1 << 3,
-    CONTENT_UNNESTED = 1 << 4, /* they open or close spans in an order that depth does not tell */
 };
 
 struct known_site {

@@ -196,18 +196,6 @@ const struct tbus_event *tbus_reader_next(struct tbus_reader *reader)
     return event;
 }
 
-void timeline_skip_run(struct tbus_reader *reader)
-{
-    if (reader->head_until == INT64_MIN)
-        return;
-    struct decoded *at = reader->head->at;
-    uint64_t events = 0;
-    while (at[1].time < reader->head_until)
-        events += timeline_site(&(++at)->event.info)->counted;
-    reader->head->at = at;
-    reader->reading.totals.events += events;
-}
-
 struct tbus_field_value tbus_event_field(const struct tbus_event *event, size_t index)
 {
     const struct timeline_event *whole = timeline_event(event);

@@ -129,9 +129,6 @@ struct timeline_share_counts timeline_share_counts(const struct tbus_reader *rea
 /* False if a sealed segment is of version 1, which cannot be read in shares. */
 bool timeline_has_outlines(const struct tbus_reader *reader);
 
-/* Counts and passes over the decoded events that come next on one thread. None is a loss. */
-void timeline_skip_run(struct tbus_reader *reader);
-
 /*
  * Calls `ended` from within tbus_reader_next(), once for each thread that had an event: after its
  * last one and before its slot is reused, at the latest when the input ends.
@@ -141,10 +138,9 @@ void timeline_on_thread_end(struct tbus_reader *reader,
                             void *context);
 
 /*
- * Also yields begins, ends and losses from before the window, so that pairing knows which spans are
- * open at its start. They have ts < from. And it yields the after-the-fact spans that overlap the
- * window but have ts > to. Call it after tbus_reader_window(). docs/reader.md says how far back
- * each sort of span is found.
+ * Also yields what pairing needs to know the spans that cover the window: begins, ends, tasks and
+ * losses with ts < from, the latest switches and evidence, and back-dated spans with ts > to. Call
+ * it after tbus_reader_window(). docs/reader.md says what each sort of span costs to find.
  */
 void timeline_include_open_spans(struct tbus_reader *reader);
 
