@@ -52,7 +52,7 @@ static void use_buckets(struct distribution *distribution)
 
 void distribution_add_slowly(struct distribution *distribution, int64_t duration)
 {
-    if (distribution->count <= MOST_KEPT) {
+    if (distribution->count <= MOST_KEPT && !distribution->buckets) {
         int64_t *place = array_push(&distribution->few);
         for (; place > distribution->few.items && place[-1] > duration; place--)
             place[0] = place[-1];
@@ -87,6 +87,38 @@ void distribution_merge(struct distribution *into, const struct distribution *ot
         count_in_bucket(into, other->first_bucket + place, count_at(other, place));
 }
 
+bool distribution_add_bucket(struct distribution *distribution, uint64_t bucket, uint64_t count)
+{
+    if (bucket < distribution_bucket(distribution->min) ||
+        bucket > distribution_bucket(distribution->max))
+        return false;
+    use_buckets(distribution);
+    count_in_bucket(distribution, (uint32_t)bucket, count);
+    distribution->count += count;
+    return true;
+}
+
+/* What stands for the durations in a bucket. */
+static int64_t middle_of(const struct distribution *distribution, uint32_t place)
+{
+    uint64_t start = bucket_start(distribution->first_bucket + place);
+    uint64_t width = bucket_start(distribution->first_bucket + place + 1) - start;
+    int64_t middle = (int64_t)(start + width / 2);
+    if (middle < distribution->min)
+        return distribution->min;
+    return middle < distribution->max ? middle : distribution->max;
+}
+
+uint64_t distribution_count_to(const struct distribution *distribution, int64_t limit)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i < distribution->few.count; i++)
+        count += distribution->few.items[i] <= limit;
+    for (uint32_t place = 0; place < distribution->bucket_count; place++)
+        count += middle_of(distribution, place) <= limit ? count_at(distribution, place) : 0;
+    return count;
+}
+
 int64_t distribution_percentile(const struct distribution *distribution, double percent)
 {
     /* In integers, because 99.9 % of 1000 is a little over 999 in floating point. */
@@ -103,12 +135,7 @@ int64_t distribution_percentile(const struct distribution *distribution, double 
     uint32_t place = 0;
     for (uint64_t seen = 0; (seen += count_at(distribution, place)) < rank;)
         place++;
-    uint64_t start = bucket_start(distribution->first_bucket + place);
-    uint64_t width = bucket_start(distribution->first_bucket + place + 1) - start;
-    int64_t middle = (int64_t)(start + width / 2);
-    if (middle < distribution->min)
-        return distribution->min;
-    return middle < distribution->max ? middle : distribution->max;
+    return middle_of(distribution, place);
 }
 
 size_t distribution_bins(const struct distribution *distribution, int64_t min, int64_t max,

@@ -7,6 +7,7 @@
 #ifndef LIBANALYSIS_DISTRIBUTION_H
 #define LIBANALYSIS_DISTRIBUTION_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "common/alloc.h"
@@ -41,6 +42,15 @@ size_t distribution_bins(const struct distribution *distribution, int64_t min, i
 
 /* Afterwards `into` is as if it had been given the durations of both. */
 void distribution_merge(struct distribution *into, const struct distribution *other);
+
+/*
+ * For durations that come counted by distribution_bucket(). Set `min`, `max` and `sum` first.
+ * Returns false if the bucket lies outside that range.
+ */
+bool distribution_add_bucket(struct distribution *distribution, uint64_t bucket, uint64_t count);
+
+/* How many durations are at most `limit`. A bucket counts as its middle. */
+uint64_t distribution_count_to(const struct distribution *distribution, int64_t limit);
 
 void distribution_free(struct distribution *distribution);
 

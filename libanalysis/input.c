@@ -78,9 +78,14 @@ bool input_filtered_everything(const struct input *input)
     return input->filters && !input->any_selected;
 }
 
-bool is_filter_notice(const struct tbus_event *event)
+bool is_filter_site(const struct tbus_site_info *site)
 {
-    return event->site->notice && strcmp(event->site->name, "tracebus.filter") == 0;
+    return site->notice && strcmp(site->name, "tracebus.filter") == 0;
+}
+
+bool is_omitted_notice(const struct tbus_site_info *site)
+{
+    return site->notice && strcmp(site->name, "tracebus.omitted") == 0;
 }
 
 /* A loss that is charged to a whole process or bus may be that of any thread in it. */
@@ -99,7 +104,8 @@ static bool event_passes(struct input *input, const struct tbus_event *event)
 {
     const struct input_config *config = &input->config;
     if (!source_passes(input, event))
-        return (config->pairs || config->copies) && is_filter_notice(event);
+        return ((config->pairs || config->copies) && is_filter_notice(event)) ||
+               (config->pairs && is_omitted_notice(event->site));
     if (event->kind == TBUS_KIND_LOST)
         return true;
     bool selected = input_selects(input, event->site);

@@ -86,7 +86,15 @@ bool input_selects_all(const struct input *input);
 bool input_filtered_everything(const struct input *input);
 
 /* Whether the bus's filter changed here. With `pairs` or `copies`, these pass every filter. */
-bool is_filter_notice(const struct tbus_event *event);
+bool is_filter_site(const struct tbus_site_info *site);
+
+static inline bool is_filter_notice(const struct tbus_event *event)
+{
+    return is_filter_site(event->site);
+}
+
+/* Whether its events sum up what --keep-slow left out. With `pairs`, these pass every filter. */
+bool is_omitted_notice(const struct tbus_site_info *site);
 
 struct tbus_reader *input_reader(const struct input *input);
 

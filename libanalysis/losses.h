@@ -10,14 +10,23 @@ struct loss_summary {
     uint64_t count;    /* of losses */
     uint64_t unknown;  /* those of unknown size */
     int64_t from, to;  /* from the start of the first to the end of the last */
-    uint64_t switches; /* and other evidence; they are in none of the above */
+    uint64_t switches; /* and other evidence. These and the next are in none of the above */
+    uint64_t omitted;  /* events that --keep-slow left out */
 };
+
+/* Whether a program's events were lost, and not left out on purpose. */
+static inline bool loses_events(const struct tbus_event *event)
+{
+    return event->kind == TBUS_KIND_LOST && !timeline_loses_evidence(event) &&
+           event->as.lost.reason != TBUS_LOSS_OMITTED;
+}
 
 static inline void loss_summary_add(struct loss_summary *summary, const struct tbus_event *loss)
 {
     bool counted = loss->as.lost.count != TBUS_COUNT_UNKNOWN;
-    if (timeline_loses_evidence(loss)) {
-        summary->switches += counted ? loss->as.lost.count : 1;
+    if (!loses_events(loss)) {
+        uint64_t *sum = timeline_loses_evidence(loss) ? &summary->switches : &summary->omitted;
+        *sum += counted ? loss->as.lost.count : 1;
         return;
     }
     if (summary->count++ == 0 || loss->as.lost.start < summary->from)
@@ -37,6 +46,7 @@ static inline void loss_summary_merge(struct loss_summary *into, const struct lo
     into->count += other->count;
     into->unknown += other->unknown;
     into->switches += other->switches;
+    into->omitted += other->omitted;
 }
 
 #endif

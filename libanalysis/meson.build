@@ -6,6 +6,7 @@ analysis_sources = files(
   'input.c',
   'keyed.c',
   'nested.c',
+  'omitted.c',
   'spans.c',
   'tasks.c',
   'thread_state.c',

@@ -18,11 +18,11 @@ enum {
     SEARCH_REACH = 16, /* open spans that are searched for a name before the index is used */
 };
 
-struct open_span {
+struct stacked_span {
     struct span span; /* first, so that its address converts */
-    struct open_span *below, *above;
-    struct open_span *outer;    /* the nearest below that has not been crossed */
-    struct open_span *namesake; /* the nearest below that has its name */
+    struct stacked_span *below, *above;
+    struct stacked_span *outer;    /* the nearest below that has not been crossed */
+    struct stacked_span *namesake; /* the nearest below that has its name */
     struct span_stack *stack;
     uint64_t names; /* a bit for its name and for each below it, to rule out most searches */
     int64_t steady;
@@ -32,7 +32,7 @@ struct open_span {
     uint64_t filter_changes;
     uint64_t unseen_below; /* spans between it and `outer`, whose begins were lost */
     uint64_t stamp;
-    struct open_span *same_stamp;
+    struct stacked_span *same_stamp;
     uint32_t scope_name; /* that a scope's end has, even if a function named the begin */
     bool selected;
     bool crossed;      /* at span.end */
@@ -62,14 +62,14 @@ static inline uint64_t name_bit(uint32_t name)
     return UINT64_C(1) << name % 64;
 }
 
-static inline uint32_t name_of(const struct open_span *open)
+static inline uint32_t name_of(const struct stacked_span *open)
 {
     return open->span.site->name_index;
 }
 
 static void index_names(struct span_run *run, struct span_stack *stack)
 {
-    struct open_span *open = stack->top;
+    struct stacked_span *open = stack->top;
     while (open->below && !open->below->indexed)
         open = open->below;
     for (; open; open = open->above) {
@@ -79,10 +79,10 @@ static void index_names(struct span_run *run, struct span_stack *stack)
 }
 
 /* The innermost open span of that name, or NULL. */
-static inline struct open_span *find_name(struct span_run *run, struct span_stack *stack,
-                                          uint32_t name)
+static inline struct stacked_span *find_name(struct span_run *run, struct span_stack *stack,
+                                             uint32_t name)
 {
-    struct open_span *open = stack->top;
+    struct stacked_span *open = stack->top;
     for (int reach = 0; reach < SEARCH_REACH; reach++, open = open->below) {
         if (!open || !(open->names & name_bit(name)))
             return NULL;
@@ -93,7 +93,7 @@ static inline struct open_span *find_name(struct span_run *run, struct span_stac
     return map_get(&run->by_name, (uintptr_t)stack, name);
 }
 
-static void unindex_name(struct span_run *run, struct open_span *open)
+static void unindex_name(struct span_run *run, struct stacked_span *open)
 {
     uintptr_t stack = (uintptr_t)open->stack;
     if (map_get(&run->by_name, stack, name_of(open)) != open)
@@ -104,17 +104,17 @@ static void unindex_name(struct span_run *run, struct open_span *open)
         map_remove(&run->by_name, stack, name_of(open));
 }
 
-static void index_stamp(struct span_run *run, struct open_span *open)
+static void index_stamp(struct span_run *run, struct stacked_span *open)
 {
     uintptr_t process = (uintptr_t)open->stack->process;
     open->same_stamp = map_get(&run->by_stamp, process, open->stamp);
     map_put(&run->by_stamp, process, open->stamp, open);
 }
 
-static void unindex_stamp(struct span_run *run, struct open_span *open)
+static void unindex_stamp(struct span_run *run, struct stacked_span *open)
 {
     uintptr_t process = (uintptr_t)open->stack->process;
-    struct open_span *first = map_remove(&run->by_stamp, process, open->stamp), **link = &first;
+    struct stacked_span *first = map_remove(&run->by_stamp, process, open->stamp), **link = &first;
     while (*link != open)
         link = &(*link)->same_stamp;
     *link = open->same_stamp;
@@ -125,7 +125,8 @@ static void unindex_stamp(struct span_run *run, struct open_span *open)
 static void index_stack_stamps(struct span_run *run, struct span_stack *stack,
                                const struct process_model *process)
 {
-    for (struct open_span *open = stack->top; open && stack->process == process; open = open->below)
+    for (struct stacked_span *open = stack->top; open && stack->process == process;
+         open = open->below)
         index_stamp(run, open);
 }
 
@@ -170,7 +171,7 @@ static inline bool knows_switches(const struct span_stack *stack, const struct s
 }
 
 /* Until a span closes, its `suspended` is the running total when it began. */
-static inline void measure(struct open_span *open, int64_t ts, const struct tbus_event *end)
+static inline void measure(struct stacked_span *open, int64_t ts, const struct tbus_event *end)
 {
     const struct span_stack *stack = open->stack;
     struct span *span = &open->span;
@@ -187,10 +188,10 @@ static inline void measure(struct open_span *open, int64_t ts, const struct tbus
 }
 
 /* Crosses the spans within one that closes before them. */
-static void cross_inner(struct open_span *open, int64_t ts)
+static void cross_inner(struct stacked_span *open, int64_t ts)
 {
     struct span_stack *stack = open->stack;
-    for (struct open_span *inner = stack->innermost; inner != open; inner = inner->outer) {
+    for (struct stacked_span *inner = stack->innermost; inner != open; inner = inner->outer) {
         inner->crossed = inner->span.interleaved = open->span.interleaved = true;
         inner->span.parent = inner->span.recurs_in = NULL;
         inner->span.end = at_least(inner->span.start, ts);
@@ -198,9 +199,9 @@ static void cross_inner(struct open_span *open, int64_t ts)
     }
 }
 
-static void unlink_from_middle(struct open_span *open)
+static void unlink_from_middle(struct stacked_span *open)
 {
-    struct open_span *other = open->above;
+    struct stacked_span *other = open->above;
     other->below = open->below;
     while (other && name_of(other) != name_of(open))
         other = other->above;
@@ -209,7 +210,7 @@ static void unlink_from_middle(struct open_span *open)
 }
 
 /* The span was the innermost, and its parent now is. */
-static inline void leave_span(struct span_stack *stack, const struct open_span *open)
+static inline void leave_span(struct span_stack *stack, const struct stacked_span *open)
 {
     const struct span *span = &open->span;
     coverage_append(&stack->in_spans, span->start, span->end);
@@ -223,7 +224,7 @@ static inline void leave_span(struct span_stack *stack, const struct open_span *
         task_became_idle(stack, span->end);
 }
 
-static inline void close_span(struct span_run *run, struct open_span *open, int64_t ts,
+static inline void close_span(struct span_run *run, struct stacked_span *open, int64_t ts,
                               const struct tbus_event *end, unsigned flaws)
 {
     struct span_stack *stack = open->stack;
@@ -260,7 +261,7 @@ static inline void close_span(struct span_run *run, struct open_span *open, int6
     run->open_count--;
 }
 
-static void cut_span(struct span_run *run, struct open_span *open, int64_t ts, unsigned flaw)
+static void cut_span(struct span_run *run, struct stacked_span *open, int64_t ts, unsigned flaw)
 {
     if (open->crossed)
         close_span(run, open, open->span.end, NULL, SPAN_NO_END);
@@ -294,12 +295,12 @@ static void make_room(struct span_run *run)
         stack_discard(run, oldest, oldest->last_event, SPAN_NO_END);
 }
 
-static inline __attribute__((always_inline)) struct open_span *
+static inline __attribute__((always_inline)) struct stacked_span *
 push_span(struct span_run *run, struct thread_model *thread, const struct tbus_event *event)
 {
     if (run->open_count == SPANS_MAX_NESTED)
         make_room(run);
-    struct open_span *open = run->spare;
+    struct stacked_span *open = run->spare;
     if (open)
         run->spare = open->below;
     else
@@ -361,7 +362,7 @@ push_span(struct span_run *run, struct thread_model *thread, const struct tbus_e
 
 void nested_begin(struct span_run *run, struct thread_model *thread, const struct tbus_event *begin)
 {
-    struct open_span *open = push_span(run, thread, begin);
+    struct stacked_span *open = push_span(run, thread, begin);
     thread->stack->last_edge = begin->ts;
     if (open->selected && !run->early)
         run_announce(run, &open->span, begin);
@@ -370,21 +371,21 @@ void nested_begin(struct span_run *run, struct thread_model *thread, const struc
 static void end_without_begin(struct span_run *run, struct thread_model *thread,
                               const struct tbus_event *end)
 {
-    struct open_span *open = push_span(run, thread, end);
+    struct stacked_span *open = push_span(run, thread, end);
     open->span.start = at_most(end->ts, thread->stack->last_edge);
     if (open->selected && !run->early)
         run_announce(run, &open->span, NULL);
     close_span(run, open, end->ts, end, SPAN_NO_BEGIN);
 }
 
-static inline bool is_ended_by(const struct open_span *open, const struct timeline_site *end)
+static inline bool is_ended_by(const struct stacked_span *open, const struct timeline_site *end)
 {
     return open && (end->scoped ? open->scope_name : name_of(open)) == end->name_index;
 }
 
 /* Cuts the spans above the one that `end` closes, and returns that one, or NULL. */
-static struct open_span *uncover_begin(struct span_run *run, struct span_stack *stack,
-                                       const struct tbus_event *end)
+static struct stacked_span *uncover_begin(struct span_run *run, struct span_stack *stack,
+                                          const struct tbus_event *end)
 {
     if (stack->unseen > 0) {
         stack->unseen--;
@@ -395,7 +396,7 @@ static struct open_span *uncover_begin(struct span_run *run, struct span_stack *
         return stack->top;
     if (is_ended_by(stack->innermost, site))
         return stack->innermost;
-    struct open_span *open = find_name(run, stack, site->name_index);
+    struct stacked_span *open = find_name(run, stack, site->name_index);
     while (open && !open->crossed && stack->innermost != open) {
         cut_span(run, stack->innermost, end->ts, SPAN_NO_END);
         if (stack->unseen > 0)
@@ -405,10 +406,10 @@ static struct open_span *uncover_begin(struct span_run *run, struct span_stack *
 }
 
 /* A program may switch tasks just inside a span's edges, so its end may come under another task. */
-static struct open_span *find_begin(struct span_run *run, struct thread_model *thread,
-                                    const struct tbus_event *end)
+static struct stacked_span *find_begin(struct span_run *run, struct thread_model *thread,
+                                       const struct tbus_event *end)
 {
-    struct open_span *open = uncover_begin(run, thread->stack, end);
+    struct stacked_span *open = uncover_begin(run, thread->stack, end);
     if (open || !thread->runs_tasks)
         return open;
     if (is_ended_by(thread->own->top, timeline_site(end)))
@@ -418,12 +419,12 @@ static struct open_span *find_begin(struct span_run *run, struct thread_model *t
     return previous && is_ended_by(previous->top, timeline_site(end)) ? previous->top : NULL;
 }
 
-static struct open_span *find_named_begin(struct span_run *run, struct thread_model *thread,
-                                          const struct tbus_event *end)
+static struct stacked_span *find_named_begin(struct span_run *run, struct thread_model *thread,
+                                             const struct tbus_event *end)
 {
     uint64_t stamp = end->as.id;
     uint32_t name = timeline_site(end)->name_index;
-    struct open_span *open = thread->stack->top;
+    struct stacked_span *open = thread->stack->top;
     if (open && open->stamp == stamp && open->scope_name == name)
         return open;
     if (!thread->process->stamps_indexed)
@@ -435,7 +436,7 @@ static struct open_span *find_named_begin(struct span_run *run, struct thread_mo
 }
 
 static inline unsigned flaws_of_pair(const struct span_run *run, const struct thread_model *thread,
-                                     const struct open_span *open, const struct tbus_event *end)
+                                     const struct stacked_span *open, const struct tbus_event *end)
 {
     const struct timeline_site *site = timeline_site(end);
     if (was_cut_short(end))
@@ -451,7 +452,7 @@ static void end_elsewhere(struct span_run *run, struct thread_model *thread,
                           const struct tbus_event *end)
 {
     const struct timeline_site *site = timeline_site(end);
-    struct open_span *open = NULL;
+    struct stacked_span *open = NULL;
     if (site->named)
         open = find_named_begin(run, thread, end);
     else if (!site->stray)
@@ -472,7 +473,7 @@ static void end_elsewhere(struct span_run *run, struct thread_model *thread,
 void nested_end(struct span_run *run, struct thread_model *thread, const struct tbus_event *end)
 {
     const struct timeline_site *site = timeline_site(end);
-    struct open_span *open = thread->stack->top;
+    struct stacked_span *open = thread->stack->top;
     if (!is_ended_by(open, site) || open->crossed || thread->stack->unseen || site->stray)
         end_elsewhere(run, thread, end);
     else
@@ -482,7 +483,7 @@ void nested_end(struct span_run *run, struct thread_model *thread, const struct 
 int64_t stack_cover(struct span_stack *stack, int64_t start, int64_t end)
 {
     int64_t within = 0;
-    struct open_span *open = stack->innermost;
+    struct stacked_span *open = stack->innermost;
     for (int reach = 0; end > start; reach++) {
         open = reach < COVER_REACH ? open : NULL;
         int64_t from = open ? at_least(start, open->span.start) : start;
@@ -516,7 +517,7 @@ void stack_enter_window(struct span_run *run, struct span_stack *stack)
     stack->suspended = 0;
     stack->last_event = stack->last_edge = stack->moved_at = stack->busy_since = run->from;
     coverage_free(&stack->in_spans);
-    struct open_span *open = stack->top;
+    struct stacked_span *open = stack->top;
     while (open && open->below)
         open = open->below;
     for (; open; open = open->above) {
@@ -532,7 +533,7 @@ void stack_enter_window(struct span_run *run, struct span_stack *stack)
 
 void stack_outlive_thread(struct span_stack *stack)
 {
-    for (struct open_span *open = stack->top; open; open = open->below) {
+    for (struct stacked_span *open = stack->top; open; open = open->below) {
         open->span.thread = thread_copy_hold(stack->thread);
         open->holds_thread = true;
     }
@@ -540,7 +541,7 @@ void stack_outlive_thread(struct span_stack *stack)
 
 void nested_finish(struct span_run *run)
 {
-    for (struct open_span *open = run->spare, *next; open; open = next) {
+    for (struct stacked_span *open = run->spare, *next; open; open = next) {
         next = open->below;
         free(open);
     }

@@ -25,9 +25,9 @@ struct process_model {
 
 /* The open nested spans of a thread or of a task. */
 struct span_stack {
-    struct open_span *top;
-    struct open_span *innermost; /* the highest that has not been crossed */
-    const struct span *inside;   /* the innermost span that the filter selects */
+    struct stacked_span *top;
+    struct stacked_span *innermost; /* the highest that has not been crossed */
+    const struct span *inside;      /* the innermost span that the filter selects */
     struct thread_model *thread; /* NULL while its task is suspended, or once its thread is gone */
     struct process_model *process;
     uint64_t task;
@@ -95,7 +95,7 @@ struct span_run {
     ARRAY(struct thread_model *) threads;    /* by slot */
     ARRAY(struct process_model *) processes; /* by index */
 
-    struct open_span *spare;
+    struct stacked_span *spare;
     size_t open_count;
     struct map by_name;  /* by stack and name: the innermost indexed span */
     struct map by_stamp; /* by process and the low bits of the begin's ticks */

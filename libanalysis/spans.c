@@ -194,6 +194,8 @@ static void add_backdated(struct span_run *run, struct thread_model *thread,
 static void note_loss(struct span_run *run, struct thread_model *thread,
                       const struct tbus_event *loss)
 {
+    if (loss->as.lost.reason == TBUS_LOSS_OMITTED && !timeline_loses_evidence(loss))
+        return; /* what --keep-slow stores still pairs */
     status_note_loss(run, thread, loss);
     if (timeline_loses_evidence(loss))
         return;
@@ -215,7 +217,8 @@ static inline void pass_on(struct span_run *run, const struct thread_model *thre
     if (!run->consumer.event || run->early)
         return;
     if (run_selects(run, event) || event->kind == TBUS_KIND_LOST ||
-        (event->site->evidence && run->consumer.hears_all_evidence))
+        (event->site->evidence && run->consumer.hears_all_evidence) ||
+        (event->site->notice && run->consumer.hears_all_notices))
         run->consumer.event(run->consumer.context, event, thread->stack->inside);
 }
 

@@ -97,8 +97,8 @@ struct span_consumer {
      * complete, and the spans that a thread leaves open are closed only at the end of the input.
      */
     bool spans_outlive_threads;
-    bool wants_only_waits;   /* intervals that are running or unrecorded may be left out */
-    bool hears_all_evidence; /* whatever names the filter selects */
+    bool wants_only_waits; /* intervals that are running or unrecorded may be left out */
+    bool hears_all_evidence, hears_all_notices; /* whatever names the filter selects */
     /* If set, it points to the run while that lasts, for the functions below. */
     struct span_run **run;
 };

@@ -167,6 +167,9 @@ void say_losses(const struct loss_summary *losses, enum tbus_timebase clock, con
         say("%s%s events were lost between %s and %s; %s", losses->unknown ? "more than " : "",
             count_text(losses->events).text, time_text(losses->from, clock).text,
             time_text(losses->to, clock).text, effect);
+    if (losses->omitted > 0)
+        say("--keep-slow left out %s events, so fast requests are mostly absent",
+            count_text(losses->omitted).text);
 }
 
 enum exit_status input_close(struct input *input)

@@ -26,7 +26,8 @@ THREADS_PER_QUERY = 1000
 TIMEOUT = 300  # seconds
 FILTER_NOTICE = 'tracebus.filter'
 COMMON = ('host', 'process', 'process_name', 'pid', 'thread', 'thread_name', 'tid', 'stream', 'seq')
-NO_DETAIL = {*COMMON, 'ts', 'name', 'fields', 'kind', 'cpu', 'id', 'id_text', 'reason', 'mono'}
+NO_DETAIL = {*COMMON, 'ts', 'name', 'fields', 'kind', 'cpu', 'id', 'id_text', 'id_key', 'reason',
+             'mono', 'stamp'}
 TAB_SEPARATED = str.maketrans({'\\': '\\\\', '\t': '\\t', '\n': '\\n', '\r': '\\r', '\0': '\\0'})
 
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(',', ':')).encode
@@ -116,7 +117,7 @@ def edges_of(event: Event) -> Iterator[Event]:
     for kind in ('end', 'begin'):
         for nth in range(event.get(f'lost_{kind}s', 0)):
             yield {'kind': kind, 'name': None, 'seq': event['seq'], 'nth': nth}
-    if event['kind'] in ('begin', 'end') and event.get('scope') != 'stray':
+    if event['kind'] in ('begin', 'end') and (event.get('scope') != 'stray' or 'stamp' in event):
         yield event
 
 
@@ -140,6 +141,8 @@ class Run:
         if edge['kind'] == 'begin':
             self.open.append(edge)
             self.names[name] += 1
+        elif 'stamp' in edge:
+            return self.take_named(edge)
         elif self.open and None in (name, self.open[-1]['name']):
             self.pop()
         elif not self.names[name]:
@@ -149,6 +152,16 @@ class Run:
             while (begin := self.pop())['name'] != name:
                 sound &= begin['name'] is not None  # or that may have been the true begin
             return begin if sound else None
+        return None
+
+    def take_named(self, end: Event) -> Event | None:
+        """The end of a scope that is not the innermost has its begin's stamp, and cuts nothing."""
+        for place in reversed(range(len(self.open))):
+            if (self.open[place]['name'], self.open[place].get('stamp')) == (end['name'],
+                                                                             end['stamp']):
+                self.names[end['name']] -= 1
+                return self.open.pop(place)
+        self.loose.append(end)
         return None
 
     def end_unknown(self, end: Event) -> None:

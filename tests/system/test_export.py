@@ -10,6 +10,7 @@ from collections import Counter, defaultdict, namedtuple
 from compiled import compiled, line_of
 from harness import PATIENCE, SOURCE, TRACEBUS, BusTest, parse_json, program, wait_for
 from scripted import ScriptedTest
+from tiers import may_watch_itself
 
 EXHIBITS = program('exhibits')
 TOOLS = SOURCE / 'tests' / 'tools'
@@ -278,15 +279,16 @@ class Perfetto(ViewerChecks, ExportTest):
         return 0
 
     def test_thread_states_and_cpu_tracks(self):
+        if not may_watch_itself():
+            self.skipTest('this kernel refuses perf_event_open')
         self.record(EXHIBITS, 'shifts', flags=['--sched'])
         events = self.events()
         switches = defaultdict(list)
         for event in events:
             if event['kind'].startswith('switch'):
                 switches[event['tid']].append(event)
-        if not switches:
-            self.skipTest('perf events are not allowed')
-        picture = self.load(self.export(self.file))
+        # Without wake-ups, which would split each sleep in two.
+        picture = self.load(self.export(self.file, '--name', '-kernel.*'))
 
         states, cpus = set(), set()
         for tid, own in switches.items():

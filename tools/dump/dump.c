@@ -33,7 +33,7 @@ struct labelled_site {
     uint32_t field_count;
 };
 
-struct printer {
+struct dump_printer {
     struct dump dump;
     const struct dump_format *format;
     struct labelled_thread *threads; /* by slot */
@@ -68,7 +68,7 @@ static void forget_thread(struct labelled_thread *known)
 }
 
 __attribute__((noinline)) static const struct labelled_thread *
-learn_thread(struct printer *printer, const struct timeline_thread *thread)
+learn_thread(struct dump_printer *printer, const struct timeline_thread *thread)
 {
     printer->threads = array_reserve(printer->threads, &printer->thread_capacity, thread->slot + 1,
                                      sizeof *printer->threads);
@@ -83,7 +83,7 @@ learn_thread(struct printer *printer, const struct timeline_thread *thread)
     return known;
 }
 
-static const struct labelled_thread *find_thread(struct printer *printer,
+static const struct labelled_thread *find_thread(struct dump_printer *printer,
                                                  const struct timeline_thread *thread)
 {
     if (thread->slot >= printer->thread_capacity)
@@ -96,7 +96,7 @@ static const struct labelled_thread *find_thread(struct printer *printer,
 }
 
 __attribute__((noinline)) static const struct labelled_site *
-learn_site(struct printer *printer, const struct tbus_event *event)
+learn_site(struct dump_printer *printer, const struct tbus_event *event)
 {
     uint32_t index = timeline_site(event)->index;
     printer->sites =
@@ -112,7 +112,7 @@ learn_site(struct printer *printer, const struct tbus_event *event)
     return known;
 }
 
-static const struct labelled_site *find_site(struct printer *printer,
+static const struct labelled_site *find_site(struct dump_printer *printer,
                                              const struct tbus_event *event)
 {
     uint32_t index = timeline_site(event)->index;
@@ -121,7 +121,7 @@ static const struct labelled_site *find_site(struct printer *printer,
     return &printer->sites[index];
 }
 
-static void print_event(struct printer *printer, struct input *input,
+static void print_event(struct dump_printer *printer, struct input *input,
                         const struct tbus_event *event)
 {
     const struct labelled_thread *thread = find_thread(printer, timeline_thread(event));
@@ -148,7 +148,7 @@ static void wait_for_more(struct output *out)
     }
 }
 
-static void printer_close(struct printer *printer)
+static void printer_close(struct dump_printer *printer)
 {
     if (printer->format->finish)
         printer->format->finish(&printer->dump);
@@ -180,8 +180,8 @@ int dump_main(int argc, char **argv)
         die(STATUS_USAGE, "--sequence adds keys to JSON lines; add --format jsonl");
 
     struct input *input = input_open(&settings.input, argv, path_count);
-    struct printer printer = {.dump.totals = tbus_reader_totals(input_reader(input)),
-                              .format = formats[settings.format]};
+    struct dump_printer printer = {.dump.totals = tbus_reader_totals(input_reader(input)),
+                                   .format = formats[settings.format]};
     if (settings.sequence)
         printer.dump.sequence = input_reader(input);
     output_open(&printer.dump.out, "-");

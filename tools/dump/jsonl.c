@@ -99,6 +99,9 @@ static char *put_sequence(char *at, const struct tbus_reader *reader)
     if (event->lost_begins)
         at = put_u64(put_text(at, ",\"lost_begins\":"), event->lost_begins);
     const struct timeline_site *site = timeline_site(&event->info);
+    if (site->kind == TBUS_KIND_BEGIN || site->named)
+        at = put_u64(put_text(at, ",\"stamp\":"),
+                     site->named ? event->info.as.id : event->ticks & TBUS_STAMP_MASK);
     if (site->scoped || site->stray)
         at = put_text(at, site->stray ? ",\"scope\":\"stray\"" : ",\"scope\":\"own\"");
     return at;

@@ -19,13 +19,13 @@ struct chrome {
     int64_t origin;
 };
 
-static char *put_owner(char *at, const struct track *track)
+static char *put_owner(char *at, const struct viewer_track *track)
 {
     at = put_u64(put_text(at, ",\"pid\":"), track->pid);
     return track->tid ? put_u64(put_text(at, ",\"tid\":"), track->tid) : at;
 }
 
-static void describe(struct viewer *viewer, const struct track *track, const char *name)
+static void describe(struct viewer *viewer, const struct viewer_track *track, const char *name)
 {
     if (!name || (track->type != TRACK_PROCESS && track->type != TRACK_THREAD))
         return;
@@ -117,7 +117,7 @@ static void draw(struct viewer *viewer, const struct figure *figure)
         [FIGURE_BEGIN] = 'B', [FIGURE_END] = 'E', [FIGURE_INSTANT] = 'i', [FIGURE_COUNTER] = 'C'};
     static const char async[] = {[FIGURE_BEGIN] = 'b', [FIGURE_END] = 'e'};
     struct chrome *chrome = (struct chrome *)viewer;
-    const struct track *track = figure->track;
+    const struct viewer_track *track = figure->track;
     bool in_lane = track->type == TRACK_LANE;
 
     char *at = open_event(chrome, figure, (in_lane ? async : plain)[figure->type]);

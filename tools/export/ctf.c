@@ -39,7 +39,7 @@ struct __attribute__((packed)) event_header {
     int32_t cpu;
 };
 
-struct stream {
+struct ctf_stream {
     struct output out;
     struct packet_header header; /* of the unfinished packet, or else the last one */
     struct buffer body;          /* what follows that header; empty between packets */
@@ -50,7 +50,7 @@ struct ctf {
     struct input *input;
     struct output metadata;
     struct map classes; /* by site and variant: the id, from 1 */
-    struct stream streams[STREAM_COUNT];
+    struct ctf_stream streams[STREAM_COUNT];
     struct arguments fields; /* of the next event */
 };
 
@@ -82,7 +82,7 @@ static void append_text(struct buffer *body, const char *text)
                            .type = TBUS_TYPE_STR, .data = text, .size = strlen(text)});
 }
 
-static void end_packet(struct stream *stream)
+static void end_packet(struct ctf_stream *stream)
 {
     if (stream->body.size == 0)
         return;
@@ -93,7 +93,7 @@ static void end_packet(struct stream *stream)
     stream->body.size = 0;
 }
 
-static void start_packet(struct stream *stream, const struct tbus_thread *thread)
+static void start_packet(struct ctf_stream *stream, const struct tbus_thread *thread)
 {
     struct packet_header *header = &stream->header;
     header->first = header->last;
@@ -108,10 +108,11 @@ static void start_packet(struct stream *stream, const struct tbus_thread *thread
 }
 
 /* Returns the thread's stream, with a packet open that reaches to `ts`. */
-static struct stream *stream_at(struct ctf *ctf, const struct timeline_thread *thread, int64_t ts)
+static struct ctf_stream *stream_at(struct ctf *ctf, const struct timeline_thread *thread,
+                                    int64_t ts)
 {
     uint32_t number = thread->slot % STREAM_COUNT;
-    struct stream *stream = &ctf->streams[number];
+    struct ctf_stream *stream = &ctf->streams[number];
     if (!stream->header.magic) {
         char name[sizeof "tracebus-00"];
         snprintf(name, sizeof name, "tracebus-%02u", number);
@@ -173,7 +174,7 @@ static void write_event(struct ctf *ctf, const struct tbus_event *event, bool at
     else
         arguments_add_fields(&ctf->fields, event);
 
-    struct stream *stream = stream_at(ctf, timeline_thread(event), event->ts);
+    struct ctf_stream *stream = stream_at(ctf, timeline_thread(event), event->ts);
     struct event_header header = {class_of(ctf, event, at_edge), stream->header.last,
                                   (uint8_t)event->kind, event->cpu};
     buffer_append(&stream->body, &header, sizeof header);
@@ -184,10 +185,10 @@ static void write_event(struct ctf *ctf, const struct tbus_event *event, bool at
 /* Readers see a loss as a rise from one packet to the next, between the ends of the two. */
 static void write_loss(struct ctf *ctf, const struct tbus_event *loss)
 {
-    struct stream *stream =
+    struct ctf_stream *stream =
         stream_at(ctf, timeline_thread(loss), loss_start_in_window(ctf->input, loss));
     end_packet(stream);
-    if (loss->as.lost.count != TBUS_COUNT_UNKNOWN && !timeline_loses_evidence(loss))
+    if (loss->as.lost.count != TBUS_COUNT_UNKNOWN && loses_events(loss))
         stream->header.discarded += loss->as.lost.count;
     write_event(ctf, loss, false);
     end_packet(stream);
@@ -251,7 +252,7 @@ void export_ctf(struct input *input)
                        timeline_to_wall(reader, start) - start);
     spans_run(input, &(struct span_consumer){ctf, opened, stepped, closed, other_event});
 
-    for (struct stream *stream = ctf->streams; stream < ctf->streams + STREAM_COUNT; stream++) {
+    for (struct ctf_stream *stream = ctf->streams; stream < ctf->streams + STREAM_COUNT; stream++) {
         end_packet(stream);
         buffer_free(&stream->body);
         if (stream->header.magic)

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "libsegment/files.h"
 #include "tools/commands.h"
 #include "tools/export/draft.h"
 #include "tools/export/formats.h"
@@ -92,8 +93,8 @@ static bool starts_like_segment(const char *path)
 /* Any segment is refused, since one inside an input folder may have any name. */
 static void protect_input(const char *path, const struct stat *target, char *const *inputs)
 {
-    bool is_input = matches("*" SEGMENT_SUFFIX, path) || matches("*" SEGMENT_OPEN_SUFFIX, path) ||
-                    (S_ISREG(target->st_mode) && starts_like_segment(path));
+    bool is_input =
+        path_names_segment(path) || (S_ISREG(target->st_mode) && starts_like_segment(path));
     for (struct stat input; *inputs; inputs++)
         is_input |= stat(*inputs, &input) == 0 && is_same_file(&input, target);
     if (is_input)

@@ -186,7 +186,7 @@ static void note_event(void *context, const struct tbus_event *event, const stru
         folded->any_stack = true;
     if (event->kind == TBUS_KIND_STACK && !folded->any_span)
         fold_stack(folded->stacks, folded->input, event);
-    if (event->kind == TBUS_KIND_LOST && !timeline_loses_evidence(event))
+    if (loses_events(event))
         children_of(context, inside, timeline_thread(event))->lost = true;
 }
 

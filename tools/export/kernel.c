@@ -111,12 +111,13 @@ bool kernel_shows_waits(const struct input *input)
 /* An arrow needs an instant at each end. */
 static void draw_wakeup(struct layout *layout, const struct tbus_event *event)
 {
-    const struct track *woken = layout_thread(layout, timeline_thread(event))->slices.tiers.items;
+    const struct viewer_track *woken =
+        layout_thread(layout, timeline_thread(event))->slices.tiers.items;
     uint64_t pid = tbus_event_field(event, WAKEUP_FIELD_WAKER_PID).number.u64;
     uint64_t tid = tbus_event_field(event, WAKEUP_FIELD_WAKER_TID).number.u64;
     const struct thread_tracks *own =
         tid ? map_get(&layout->by_tid, host_key(event->thread), task_key(pid, tid)) : NULL;
-    const struct track *waker = own ? own->slices.tiers.items : NULL;
+    const struct viewer_track *waker = own ? own->slices.tiers.items : NULL;
     struct figure figure = {.type = FIGURE_INSTANT, .ts = event->ts};
     if (waker) {
         figure.track = waker;
@@ -143,7 +144,7 @@ bool kernel_draw_event(struct layout *layout, const struct tbus_event *event)
         return true;
     }
     if (site == EVIDENCE_SAMPLE && layout->viewer->sampled) {
-        const struct track *track =
+        const struct viewer_track *track =
             layout_thread(layout, timeline_thread(event))->slices.tiers.items;
         layout->viewer->sampled(layout->viewer, event, track,
                                 sample_stack(&layout->sample, layout->input, event));

@@ -9,10 +9,11 @@
 
 /* Where the nested spans of one thread or task are drawn. */
 struct slice_stack {
-    ARRAY(struct track) tiers; /* its own track, then one for each further TRACK_DEPTH spans */
+    ARRAY(struct viewer_track)
+    tiers; /* its own track, then one for each further TRACK_DEPTH spans */
     struct nesting nesting;
     ARRAY(struct span *) open;
-    struct track *lane; /* of a task: taken while it has an open span */
+    struct viewer_track *lane; /* of a task: taken while it has an open span */
 };
 
 struct thread_tracks {

@@ -11,7 +11,7 @@ struct open_slice {
     size_t first_child;
 };
 
-struct extent {
+struct closed_slice {
     int64_t start, end;
     uint32_t height; /* of the slice with all that is in it */
 };
@@ -21,7 +21,7 @@ static size_t first_sibling(const struct nesting *nesting)
     return nesting->open.count ? nesting->open.items[nesting->open.count - 1].first_child : 0;
 }
 
-static uint32_t tallest(const struct extent *extents, size_t from, size_t to)
+static uint32_t tallest(const struct closed_slice *extents, size_t from, size_t to)
 {
     uint32_t height = 0;
     for (size_t i = from; i < to; i++)
@@ -32,7 +32,7 @@ static uint32_t tallest(const struct extent *extents, size_t from, size_t to)
 static void join_older_siblings(struct nesting *nesting)
 {
     const size_t half = MAX_SIBLINGS / 2;
-    struct extent *oldest = &nesting->closed.items[first_sibling(nesting)];
+    struct closed_slice *oldest = &nesting->closed.items[first_sibling(nesting)];
     oldest->end = oldest[half - 1].end;
     oldest->height = tallest(oldest, 0, half);
     memmove(oldest + 1, oldest + half, half * sizeof *oldest);
@@ -43,7 +43,7 @@ static void join_older_siblings(struct nesting *nesting)
 static void enclose(struct nesting *nesting, size_t first_child, int64_t start, int64_t end)
 {
     uint32_t height = 1 + tallest(nesting->closed.items, first_child, nesting->closed.count);
-    *array_at(&nesting->closed, first_child) = (struct extent){start, end, height};
+    *array_at(&nesting->closed, first_child) = (struct closed_slice){start, end, height};
     nesting->closed.count = first_child + 1;
     if (nesting->closed.count - first_sibling(nesting) == MAX_SIBLINGS)
         join_older_siblings(nesting);
@@ -70,7 +70,7 @@ bool nesting_insert(struct nesting *nesting, int64_t start, int64_t end)
     size_t depth = nesting->open.count;
     if (end < nesting->edge || (depth > 0 && start < nesting->open.items[depth - 1].start))
         return false;
-    const struct extent *closed = nesting->closed.items;
+    const struct closed_slice *closed = nesting->closed.items;
     size_t first_child = nesting->closed.count, floor = first_sibling(nesting);
     while (first_child > floor && closed[first_child - 1].end > start)
         first_child--;

@@ -14,8 +14,8 @@ enum {
 /* Empty when zeroed. */
 struct nesting {
     ARRAY(struct open_slice) open;
-    ARRAY(struct extent) closed; /* the children of each open slice in turn, in time order */
-    int64_t edge;                /* the latest begin or end */
+    ARRAY(struct closed_slice) closed; /* the children of each open slice in turn, in time order */
+    int64_t edge;                      /* the latest begin or end */
 };
 
 /* Each of these returns the time to draw: `ts`, unless that is before the edge. */

@@ -342,7 +342,7 @@ static void write_loss(struct otlp_export *export, const struct tbus_event *loss
 
 static void other_event(void *context, const struct tbus_event *event, const struct span *inside)
 {
-    if (event->kind == TBUS_KIND_LOST && !timeline_loses_evidence(event)) {
+    if (loses_events(event)) {
         write_loss(context, event);
     } else if (span_extended_by(event, inside)) {
         take_fields(context, inside, event);

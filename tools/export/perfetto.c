@@ -109,7 +109,7 @@ static inline uint64_t intern_name(struct perfetto *perfetto, uint32_t table, co
     return intern(perfetto, table, name, name, 0);
 }
 
-static char *put_identity(char *at, const struct track *track, const char *name)
+static char *put_identity(char *at, const struct viewer_track *track, const char *name)
 {
     char *body;
     if (track->type == TRACK_PROCESS) {
@@ -129,7 +129,7 @@ static char *put_identity(char *at, const struct track *track, const char *name)
     return pb_close(body, body);
 }
 
-static void describe(struct viewer *viewer, const struct track *track, const char *name)
+static void describe(struct viewer *viewer, const struct viewer_track *track, const char *name)
 {
     struct perfetto *perfetto = (struct perfetto *)viewer;
     char *packet = open_packet(perfetto, pb_text_room(name));
@@ -246,8 +246,8 @@ static void switched(struct viewer *viewer, const struct cpu_switch *change)
     close_packet(perfetto, packet, pb_close(bundle, pb_close(event, pb_close(body, at))));
 }
 
-static void woke(struct viewer *viewer, const struct tbus_event *wakeup, const struct track *woken,
-                 const struct track *waker)
+static void woke(struct viewer *viewer, const struct tbus_event *wakeup,
+                 const struct viewer_track *woken, const struct viewer_track *waker)
 {
     struct perfetto *perfetto = (struct perfetto *)viewer;
     char *packet = open_packet(perfetto, pb_text_room(wakeup->thread->name));
@@ -298,7 +298,7 @@ static uint64_t intern_frame(struct perfetto *perfetto, const char *function, co
 }
 
 static void sampled(struct viewer *viewer, const struct tbus_event *sample,
-                    const struct track *track, const struct stack *stack)
+                    const struct viewer_track *track, const struct stack *stack)
 {
     struct perfetto *perfetto = (struct perfetto *)viewer;
     perfetto->frames.count = 0;

@@ -15,18 +15,19 @@ enum {
 };
 
 /* The track for the span that lies within `depth` others. */
-static const struct track *tier_at(struct layout *layout, struct slice_stack *slices, size_t depth)
+static const struct viewer_track *tier_at(struct layout *layout, struct slice_stack *slices,
+                                          size_t depth)
 {
     if (depth / TRACK_DEPTH == slices->tiers.count) {
         char *name = xasprintf("from depth %zu", depth);
-        struct track tier = lane_track(&layout->tracks, slices->tiers.items, name);
+        struct viewer_track tier = lane_track(&layout->tracks, slices->tiers.items, name);
         *array_push(&slices->tiers) = tier;
         free(name);
     }
     return &slices->tiers.items[depth / TRACK_DEPTH];
 }
 
-static void draw_begin(struct layout *layout, const struct track *track, int64_t ts,
+static void draw_begin(struct layout *layout, const struct viewer_track *track, int64_t ts,
                        const struct span *span, const struct tbus_event *begin)
 {
     const struct tbus_site_info *site = &span->site->info;
@@ -35,13 +36,14 @@ static void draw_begin(struct layout *layout, const struct track *track, int64_t
     layout_draw(layout, &(struct figure){FIGURE_BEGIN, ts, track, site->name, source_of(site)});
 }
 
-static void draw_end(struct layout *layout, const struct track *track, int64_t ts,
+static void draw_end(struct layout *layout, const struct viewer_track *track, int64_t ts,
                      const struct span *span)
 {
     layout_draw(layout, &(struct figure){FIGURE_END, ts, track, span->site->info.name});
 }
 
-static struct track *take_process_lane(struct layout *layout, const struct span *span, int64_t from)
+static struct viewer_track *take_process_lane(struct layout *layout, const struct span *span,
+                                              int64_t from)
 {
     struct tracks *tracks = &layout->tracks;
     const struct tbus_process *process = span->thread->info.process;
@@ -79,7 +81,7 @@ void slice_stack_free(struct slice_stack *slices)
 static void open_nested(struct layout *layout, struct span *span, const struct tbus_event *begin)
 {
     struct slice_stack *slices = span->user = slices_for(layout, span);
-    const struct track *track = tier_at(layout, slices, slices->open.count);
+    const struct viewer_track *track = tier_at(layout, slices, slices->open.count);
     *array_push(&slices->open) = span;
     span->user_numbers[0] = begin ? begin->cpu + 1 : 0;
     draw_begin(layout, track, nesting_begin(&slices->nesting, span->start), span, begin);
@@ -135,7 +137,7 @@ static void draw_backdated(struct layout *layout, struct span *span, const struc
     struct slice_stack *slices = span->task ? task_slices(layout, span) : NULL;
     slices = slices ? slices : &thread->slices;
     bool nests = span->end <= event->ts && nesting_insert(&slices->nesting, span->start, span->end);
-    struct track *track = slices->tiers.items;
+    struct viewer_track *track = slices->tiers.items;
     if (!nests)
         track = lane_take(&layout->tracks, &thread->lanes, thread->slices.tiers.items,
                           span->site->info.name, span->start);
@@ -150,8 +152,8 @@ void slices_draw_period(struct layout *layout, const struct timeline_thread *thr
                         const struct named_period *period)
 {
     struct thread_tracks *own = layout_thread(layout, thread);
-    struct track *lane = lane_take(&layout->tracks, &own->lanes, own->slices.tiers.items,
-                                   period->lane, period->start);
+    struct viewer_track *lane = lane_take(&layout->tracks, &own->lanes, own->slices.tiers.items,
+                                          period->lane, period->start);
     layout_draw(layout, &(struct figure){FIGURE_BEGIN, period->start, lane, period->name});
     layout_draw(layout, &(struct figure){FIGURE_END, period->end, lane, period->name});
     lane_give_back(lane, period->end);

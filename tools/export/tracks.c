@@ -11,14 +11,14 @@ enum {
 
 struct process_tracks {
     const struct tbus_process *process;
-    struct track track;
+    struct viewer_track track;
     struct map counters; /* by name */
     struct lanes lanes;
     bool has_main_thread;
 };
 
 struct lane {
-    struct track track; /* first, so that its address converts */
+    struct viewer_track track; /* first, so that its address converts */
     struct pool *pool;
     int64_t end;
 };
@@ -39,17 +39,19 @@ static uint32_t claim_id(struct tracks *tracks, uint32_t id)
     return id;
 }
 
-static struct track add_track(struct tracks *tracks, struct track track, const char *name)
+static struct viewer_track add_track(struct tracks *tracks, struct viewer_track track,
+                                     const char *name)
 {
     track.uuid = ++tracks->last_uuid;
     tracks->viewer->describe(tracks->viewer, &track, name);
     return track;
 }
 
-static struct track add_child(struct tracks *tracks, enum track_type type,
-                              const struct track *parent, const char *name)
+static struct viewer_track add_child(struct tracks *tracks, enum track_type type,
+                                     const struct viewer_track *parent, const char *name)
 {
-    return add_track(tracks, (struct track){type, 0, parent->uuid, parent->pid, parent->tid}, name);
+    return add_track(tracks, (struct viewer_track){type, 0, parent->uuid, parent->pid, parent->tid},
+                     name);
 }
 
 static struct process_tracks *tracks_of(struct tracks *tracks, const struct tbus_process *process)
@@ -57,7 +59,7 @@ static struct process_tracks *tracks_of(struct tracks *tracks, const struct tbus
     struct process_tracks **own =
         array_at(&tracks->processes, ((const struct timeline_process *)process)->index);
     if (!*own) {
-        struct track track = {TRACK_PROCESS, .pid = claim_id(tracks, process->pid)};
+        struct viewer_track track = {TRACK_PROCESS, .pid = claim_id(tracks, process->pid)};
         *own = xcalloc(1, sizeof **own);
         (*own)->process = process;
         (*own)->track = add_track(tracks, track, NULL);
@@ -65,7 +67,7 @@ static struct process_tracks *tracks_of(struct tracks *tracks, const struct tbus
     return *own;
 }
 
-const struct track *process_track(struct tracks *tracks, const struct tbus_process *process)
+const struct viewer_track *process_track(struct tracks *tracks, const struct tbus_process *process)
 {
     return &tracks_of(tracks, process)->track;
 }
@@ -75,11 +77,11 @@ struct lanes *process_lanes(struct tracks *tracks, const struct tbus_process *pr
     return &tracks_of(tracks, process)->lanes;
 }
 
-const struct track *counter_track(struct tracks *tracks, const struct tbus_event *counter)
+const struct viewer_track *counter_track(struct tracks *tracks, const struct tbus_event *counter)
 {
     struct process_tracks *own = tracks_of(tracks, counter->thread->process);
     uint32_t name = timeline_site(counter)->name_index;
-    struct track *track = map_get(&own->counters, name, 0);
+    struct viewer_track *track = map_get(&own->counters, name, 0);
     if (!track) {
         track = xcalloc(1, sizeof *track);
         *track = add_child(tracks, TRACK_COUNTER, &own->track, counter->site->name);
@@ -88,7 +90,7 @@ const struct track *counter_track(struct tracks *tracks, const struct tbus_event
     return track;
 }
 
-struct track thread_track(struct tracks *tracks, const struct tbus_thread *thread)
+struct viewer_track thread_track(struct tracks *tracks, const struct tbus_thread *thread)
 {
     struct process_tracks *own = tracks_of(tracks, thread->process);
     if (thread->number == 0)
@@ -96,11 +98,12 @@ struct track thread_track(struct tracks *tracks, const struct tbus_thread *threa
     bool is_main = thread->tid == thread->process->pid && !own->has_main_thread;
     own->has_main_thread |= is_main;
     uint32_t tid = is_main ? own->track.pid : claim_id(tracks, thread->tid);
-    return add_track(tracks, (struct track){TRACK_THREAD, .pid = own->track.pid, .tid = tid}, NULL);
+    return add_track(tracks, (struct viewer_track){TRACK_THREAD, .pid = own->track.pid, .tid = tid},
+                     NULL);
 }
 
 /* The title keeps the real id of a track that had to take another. */
-static void set_title(struct tracks *tracks, const struct track *track, const char *name,
+static void set_title(struct tracks *tracks, const struct viewer_track *track, const char *name,
                       uint32_t real_id)
 {
     bool thread = track->type == TRACK_THREAD;
@@ -111,14 +114,15 @@ static void set_title(struct tracks *tracks, const struct track *track, const ch
     free(title);
 }
 
-void name_thread_track(struct tracks *tracks, const struct track *track,
+void name_thread_track(struct tracks *tracks, const struct viewer_track *track,
                        const struct tbus_thread *thread)
 {
     if (track->type == TRACK_THREAD)
         set_title(tracks, track, *thread->name ? thread->name : thread->process->name, thread->tid);
 }
 
-struct track lane_track(struct tracks *tracks, const struct track *parent, const char *name)
+struct viewer_track lane_track(struct tracks *tracks, const struct viewer_track *parent,
+                               const char *name)
 {
     return add_child(tracks, TRACK_LANE, parent, name);
 }
@@ -144,8 +148,8 @@ static struct lane *remove_lane(struct pool *pool, size_t index)
 }
 
 /* Of the lanes that are free in time, the last to become so: that leaves room for long spans. */
-struct track *lane_take(struct tracks *tracks, struct lanes *lanes, const struct track *parent,
-                        const char *name, int64_t start)
+struct viewer_track *lane_take(struct tracks *tracks, struct lanes *lanes,
+                               const struct viewer_track *parent, const char *name, int64_t start)
 {
     uint64_t key = XXH3_64bits(name, strlen(name));
     struct pool *pool = map_get(&lanes->pools, key, 0);
@@ -161,7 +165,7 @@ struct track *lane_take(struct tracks *tracks, struct lanes *lanes, const struct
     return &lane->track;
 }
 
-void lane_give_back(struct track *track, int64_t end)
+void lane_give_back(struct viewer_track *track, int64_t end)
 {
     struct lane *lane = (struct lane *)track;
     struct pool *pool = lane->pool;

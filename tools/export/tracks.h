@@ -19,22 +19,23 @@ struct lanes {
     struct map pools; /* by name */
 };
 
-const struct track *process_track(struct tracks *tracks, const struct tbus_process *process);
-const struct track *counter_track(struct tracks *tracks, const struct tbus_event *counter);
+const struct viewer_track *process_track(struct tracks *tracks, const struct tbus_process *process);
+const struct viewer_track *counter_track(struct tracks *tracks, const struct tbus_event *counter);
 struct lanes *process_lanes(struct tracks *tracks, const struct tbus_process *process);
 
 /* A new one at each call. Thread 0 gets the track of its process. */
-struct track thread_track(struct tracks *tracks, const struct tbus_thread *thread);
-void name_thread_track(struct tracks *tracks, const struct track *track,
+struct viewer_track thread_track(struct tracks *tracks, const struct tbus_thread *thread);
+void name_thread_track(struct tracks *tracks, const struct viewer_track *track,
                        const struct tbus_thread *thread);
 
 /* A new one at each call. */
-struct track lane_track(struct tracks *tracks, const struct track *parent, const char *name);
+struct viewer_track lane_track(struct tracks *tracks, const struct viewer_track *parent,
+                               const char *name);
 
 /* A lane for spans of that name that is free from `start` on. Give it back when the span ends. */
-struct track *lane_take(struct tracks *tracks, struct lanes *lanes, const struct track *parent,
-                        const char *name, int64_t start);
-void lane_give_back(struct track *track, int64_t end);
+struct viewer_track *lane_take(struct tracks *tracks, struct lanes *lanes,
+                               const struct viewer_track *parent, const char *name, int64_t start);
+void lane_give_back(struct viewer_track *track, int64_t end);
 void lanes_free(struct lanes *lanes);
 
 /* Names the processes, and frees everything. */

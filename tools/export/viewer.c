@@ -9,7 +9,7 @@ struct thread_tracks *layout_thread(struct layout *layout, const struct timeline
 {
     struct thread_tracks **own = array_at(&layout->threads, thread->slot);
     if (!*own) {
-        struct track track = thread_track(&layout->tracks, &thread->info);
+        struct viewer_track track = thread_track(&layout->tracks, &thread->info);
         *own = xcalloc(1, sizeof **own);
         *array_push(&(*own)->slices.tiers) = track;
         kernel_note_thread(layout, &thread->info, *own);
@@ -18,7 +18,7 @@ struct thread_tracks *layout_thread(struct layout *layout, const struct timeline
 }
 
 /* The track of an event's thread. Every thread that emits gets one. */
-static const struct track *track_of(struct layout *layout, const struct tbus_event *event)
+static const struct viewer_track *track_of(struct layout *layout, const struct tbus_event *event)
 {
     layout->now = event->ts;
     return layout_thread(layout, timeline_thread(event))->slices.tiers.items;
@@ -105,7 +105,7 @@ static void draw_counter(struct layout *layout, const struct tbus_event *event)
     struct tbus_field_value level = {"value", event->as.counter.type,
                                      .number = event->as.counter.value};
     track_of(layout, event);
-    const struct track *track = counter_track(&layout->tracks, event);
+    const struct viewer_track *track = counter_track(&layout->tracks, event);
     arguments_add_fields(&layout->arguments, event);
     layout_draw(layout, &(struct figure){FIGURE_COUNTER, event->ts, track, event->site->name,
                                          .level = &level});
@@ -117,7 +117,8 @@ static void draw_loss(struct layout *layout, const struct tbus_event *loss)
         arguments_add_number(&layout->arguments, "count", TBUS_TYPE_U64, loss->as.lost.count);
     arguments_add_text(&layout->arguments, "reason", loss_name(loss->as.lost.reason));
     draw_mark(layout, loss, LOSS_EVENT_NAME);
-    const char *name = timeline_loses_evidence(loss) ? "switches lost" : "events lost";
+    const char *name = timeline_loses_evidence(loss) ? "switches lost" : "events left out";
+    name = loses_events(loss) ? "events lost" : name;
     slices_draw_period(layout, timeline_thread(loss),
                        &(struct named_period){.name = name,
                                               .lane = name,

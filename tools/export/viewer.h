@@ -15,7 +15,7 @@ enum track_type {
     TRACK_COUNTER,
 };
 
-struct track {
+struct viewer_track {
     enum track_type type;
     uint64_t uuid;
     uint64_t parent;
@@ -42,7 +42,7 @@ enum flow_role {
 struct figure {
     enum figure_type type;
     int64_t ts;
-    const struct track *track;
+    const struct viewer_track *track;
     const char *name;                    /* this and the arguments' names outlive the run */
     const struct tbus_site_info *source; /* NULL if it has no place in the source */
     const struct tbus_field_value *arguments;
@@ -64,14 +64,14 @@ struct cpu_switch {
 struct viewer {
     /* Comes before the track's first figure. For a process or thread, it comes first with no name
      * and at last with one, as both may be renamed. */
-    void (*describe)(struct viewer *viewer, const struct track *track, const char *name);
+    void (*describe)(struct viewer *viewer, const struct viewer_track *track, const char *name);
     void (*draw)(struct viewer *viewer, const struct figure *figure);
     /* These three may be NULL. `waker` is NULL unless a thread that has a track woke it. */
     void (*switched)(struct viewer *viewer, const struct cpu_switch *change);
-    void (*woke)(struct viewer *viewer, const struct tbus_event *wakeup, const struct track *woken,
-                 const struct track *waker);
+    void (*woke)(struct viewer *viewer, const struct tbus_event *wakeup,
+                 const struct viewer_track *woken, const struct viewer_track *waker);
     void (*sampled)(struct viewer *viewer, const struct tbus_event *sample,
-                    const struct track *track, const struct stack *stack);
+                    const struct viewer_track *track, const struct stack *stack);
     struct output *out;
     uint64_t browser_limit; /* a longer output is warned of */
 };

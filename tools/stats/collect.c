@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "libanalysis/coverage.h"
-#include "libanalysis/spans.h"
+#include "libanalysis/omitted.h"
 #include "tools/stats/stats.h"
 #include "tools/values.h"
 
@@ -17,12 +17,13 @@ enum {
 };
 
 struct name_cache {
-    struct tally *ungrouped[ROW_KINDS];
+    struct row_tally *ungrouped[ROW_KINDS];
     uint64_t hash;
 };
 
 struct collector {
     struct stats *stats;
+    const struct input_filter *filter;
     struct run *run;
     enum side side;
     enum grouping grouping;
@@ -98,35 +99,37 @@ static void label_row(struct collector *collector, struct row *row, const struct
     }
 }
 
-/* Two static functions may have one name. Two runs may have been built in different folders. */
-static uint64_t hash_name(const struct stats *stats, const struct timeline_site *site)
+/* `file` tells two static functions of one name apart, and is empty for other names. */
+struct row_name {
+    const char *name, *file;
+    uint64_t hash;
+};
+
+/* Two runs may have been built in different folders. */
+static uint64_t hash_name(const struct stats *stats, const char *name, const char *file)
 {
-    const char *file = site->names_function && site->info.file ? site->info.file : "";
-    return hash_text(stats->compares ? basename(file) : file, hash_text(site->info.name, 0));
+    return hash_text(stats->compares ? basename(file) : file, hash_text(name, 0));
 }
 
-static struct tally *find_tally(struct collector *collector, const struct timeline_site *site,
-                                enum row_kind kind, struct group group)
+static struct row_tally *tally_named(struct collector *collector, const struct row_name *name,
+                                     enum row_kind kind, struct group group)
 {
     struct stats *stats = collector->stats;
-    struct name_cache *name = array_at(&collector->names, site->index);
-    if (!name->hash)
-        name->hash = hash_name(stats, site);
     struct row *row = map_get(&stats->index, name->hash + kind, group.key);
     if (!row && group.key > GROUP_OTHERS && stats->rows.count >= STATS_MAX_GROUPED_ROWS) {
         stats->too_many_groups = true;
-        return find_tally(collector, site, kind, (struct group){GROUP_OTHERS});
+        return tally_named(collector, name, kind, (struct group){GROUP_OTHERS});
     }
     if (!row) {
         row = *array_push(&stats->rows) = xcalloc(1, sizeof *row);
         row->kind = kind;
-        row->name = xstrdup(site->info.name);
-        row->file = xstrdup(site->names_function && site->info.file ? site->info.file : "");
+        row->name = xstrdup(name->name);
+        row->file = xstrdup(name->file);
         if (stats->by)
             label_row(collector, row, &group);
         map_put(&stats->index, name->hash + kind, group.key, row);
     }
-    struct tally **tally = &row->tally[collector->side];
+    struct row_tally **tally = &row->tally[collector->side];
     if (!*tally) {
         *tally = xcalloc(1, sizeof **tally);
         (*tally)->run = collector->run;
@@ -134,6 +137,17 @@ static struct tally *find_tally(struct collector *collector, const struct timeli
             (*tally)->bounded = xcalloc(PROMETHEUS_BOUNDS + 1, sizeof(uint64_t));
     }
     return *tally;
+}
+
+static struct row_tally *find_tally(struct collector *collector, const struct timeline_site *site,
+                                    enum row_kind kind, struct group group)
+{
+    const char *file = site->names_function && site->info.file ? site->info.file : "";
+    struct name_cache *cache = array_at(&collector->names, site->index);
+    if (!cache->hash)
+        cache->hash = hash_name(collector->stats, site->info.name, file);
+    return tally_named(collector, &(struct row_name){site->info.name, file, cache->hash}, kind,
+                       group);
 }
 
 static uint64_t thread_key(const struct collector *collector, const struct tbus_thread *thread)
@@ -157,9 +171,9 @@ static uint64_t value_key(const struct tbus_field_value *value)
 }
 
 /* The tally for this event's value of the --by field, or NULL if it has none. */
-static struct tally *tally_by_field(struct collector *collector,
-                                    const struct timeline_site *row_site,
-                                    const struct tbus_event *event, enum row_kind kind)
+static struct row_tally *tally_by_field(struct collector *collector,
+                                        const struct timeline_site *row_site,
+                                        const struct tbus_event *event, enum row_kind kind)
 {
     if (!event)
         return NULL;
@@ -181,14 +195,14 @@ static struct tally *tally_by_field(struct collector *collector,
                       (struct group){value_key(&value), .value = &value});
 }
 
-static struct tally *tally_slowly(struct collector *collector, const struct timeline_site *site,
-                                  enum row_kind kind, const struct tbus_thread *thread,
-                                  const struct tbus_event *event)
+static struct row_tally *tally_slowly(struct collector *collector, const struct timeline_site *site,
+                                      enum row_kind kind, const struct tbus_thread *thread,
+                                      const struct tbus_event *event)
 {
     if (collector->grouping >= BY_HOST)
         return find_tally(collector, site, kind,
                           (struct group){thread_key(collector, thread), thread});
-    struct tally *tally =
+    struct row_tally *tally =
         collector->grouping == BY_FIELD ? tally_by_field(collector, site, event, kind) : NULL;
     if (!tally)
         tally = find_tally(collector, site, kind, (struct group){GROUP_NONE});
@@ -197,25 +211,30 @@ static struct tally *tally_slowly(struct collector *collector, const struct time
     return tally;
 }
 
-static inline struct tally *known_tally(const struct collector *collector,
-                                        const struct timeline_site *site, enum row_kind kind)
+static inline struct row_tally *known_tally(const struct collector *collector,
+                                            const struct timeline_site *site, enum row_kind kind)
 {
     return site->index < collector->names.count
                ? collector->names.items[site->index].ungrouped[kind]
                : NULL;
 }
 
-static inline struct tally *tally_of(struct collector *collector, const struct timeline_site *site,
-                                     enum row_kind kind, const struct tbus_thread *thread,
-                                     const struct tbus_event *event)
+static inline struct row_tally *tally_of(struct collector *collector,
+                                         const struct timeline_site *site, enum row_kind kind,
+                                         const struct tbus_thread *thread,
+                                         const struct tbus_event *event)
 {
-    struct tally *known = known_tally(collector, site, kind);
+    struct row_tally *known = known_tally(collector, site, kind);
     return known ? known : tally_slowly(collector, site, kind, thread, event);
 }
 
-static enum row_kind kind_of(const struct span *span)
+static enum row_kind kind_of(enum span_type type)
 {
-    return span->type == SPAN_FLOW ? ROW_FLOW : span->type == SPAN_ASYNC ? ROW_ASYNC : ROW_SPAN;
+    static const enum row_kind kinds[] = {[SPAN_NESTED] = ROW_SPAN,
+                                          [SPAN_BACKDATED] = ROW_SPAN,
+                                          [SPAN_ASYNC] = ROW_ASYNC,
+                                          [SPAN_FLOW] = ROW_FLOW};
+    return kinds[type];
 }
 
 static inline bool ignores(const struct collector *collector, enum row_kind kind)
@@ -226,8 +245,8 @@ static inline bool ignores(const struct collector *collector, enum row_kind kind
 /* The first of a span's events to have the field decides its group. */
 static void look_for_field(void *context, struct span *span, const struct tbus_event *event)
 {
-    if (!span->user && !ignores(context, kind_of(span)))
-        span->user = tally_by_field(context, span->site, event, kind_of(span));
+    if (!span->user && !ignores(context, kind_of(span->type)))
+        span->user = tally_by_field(context, span->site, event, kind_of(span->type));
 }
 
 static void count_flaw(struct run *run, unsigned flaws)
@@ -262,7 +281,7 @@ static struct span *outer_level(const struct span *span)
 
 /* Calls with a minimum duration are backdated, so only their times show that they recurse. */
 static void find_inner_calls(struct collector *collector, struct span *span,
-                             const struct tally *tally)
+                             const struct row_tally *tally)
 {
     struct map *calls = array_at(&collector->calls, span->thread->slot);
     struct coverage *coverage = map_get(calls, (uintptr_t)tally, 0);
@@ -287,7 +306,7 @@ static void forget_calls(void *context, const struct timeline_thread *thread)
     map_free(calls);
 }
 
-static inline void add_complete_span(struct tally *tally, struct span *span)
+static inline void add_complete_span(struct row_tally *tally, struct span *span)
 {
     int64_t *counted = span->user_numbers;
     if (span->duration >= tally->durations.max && is_new_max(tally, span->duration, span->start))
@@ -314,11 +333,11 @@ static inline void add_complete_span(struct tally *tally, struct span *span)
 static void add_span(void *context, struct span *span, const struct tbus_event *end)
 {
     struct collector *collector = context;
-    if (ignores(collector, kind_of(span)))
+    if (ignores(collector, kind_of(span->type)))
         return;
-    struct tally *tally =
+    struct row_tally *tally =
         span->user ? span->user
-                   : tally_of(collector, span->site, kind_of(span), &span->thread->info, end);
+                   : tally_of(collector, span->site, kind_of(span->type), &span->thread->info, end);
     if (span->flaws) {
         tally->incomplete++;
         collector->stats->needs_other_threads |= span->site->named;
@@ -333,7 +352,7 @@ static void add_span(void *context, struct span *span, const struct tbus_event *
         outer->user_numbers[i] += span->user_numbers[i];
 }
 
-static void add_value(struct tally *tally, const struct tbus_event *event)
+static void add_value(struct row_tally *tally, const struct tbus_event *event)
 {
     enum tbus_type type = event->as.counter.type;
     union tbus_number number = event->as.counter.value;
@@ -355,6 +374,27 @@ static void add_value(struct tally *tally, const struct tbus_event *event)
     tally->values++;
 }
 
+static void add_omitted(struct collector *collector, const struct tbus_event *notice)
+{
+    struct omitted_sum sum;
+    if (collector->grouping != BY_NOTHING || !omitted_sum_read(&sum, notice, collector->filter))
+        return;
+    struct row_name name = {sum.name, "", hash_name(collector->stats, sum.name, "")};
+    struct row_tally *tally =
+        tally_named(collector, &name, kind_of(sum.type), (struct group){GROUP_NONE});
+    if (is_new_max(tally, sum.durations.max, notice->ts))
+        tally->max_at = notice->ts;
+    distribution_merge(&tally->durations, &sum.durations);
+    for (uint64_t i = 0, before = 0; tally->bounded && i <= PROMETHEUS_BOUNDS; i++) {
+        uint64_t count = distribution_count_to(
+            &sum.durations, i < PROMETHEUS_BOUNDS ? prometheus_bounds[i] : INT64_MAX);
+        tally->bounded[i] += count - before;
+        before = count;
+    }
+    collector->run->omitted_spans += sum.durations.count;
+    distribution_free(&sum.durations);
+}
+
 __attribute__((noinline)) static void add_any_event(struct collector *collector,
                                                     const struct tbus_event *event,
                                                     const struct span *inside)
@@ -364,6 +404,8 @@ __attribute__((noinline)) static void add_any_event(struct collector *collector,
     if (event->kind == TBUS_KIND_LOST &&
         (event->thread->tid != 0 || !collector->stats->ignores_shared_losses))
         loss_summary_add(&collector->run->losses, event);
+    if (site->info.notice)
+        add_omitted(collector, event);
     if (!site->counted)
         return;
     if (event->kind == TBUS_KIND_COUNTER && !ignores(collector, ROW_COUNTER))
@@ -376,7 +418,7 @@ __attribute__((noinline)) static void add_any_event(struct collector *collector,
 
 static void add_event(void *context, const struct tbus_event *event, const struct span *inside)
 {
-    struct tally *marks = known_tally(context, timeline_site(event), ROW_MARK);
+    struct row_tally *marks = known_tally(context, timeline_site(event), ROW_MARK);
     if (marks)
         marks->events++;
     else
@@ -385,9 +427,17 @@ static void add_event(void *context, const struct tbus_event *event, const struc
 
 void stats_collect(struct stats *stats, enum side side, struct input *input)
 {
-    struct collector collector = {stats, &stats->runs[side], side, stats->grouping};
-    struct span_consumer consumer = {&collector, .closed = add_span, .event = add_event,
-                                     .thread_ended = forget_calls, .spans_outlive_threads = true};
+    struct collector collector = {.stats = stats,
+                                  .filter = &input_config(input)->filter,
+                                  .run = &stats->runs[side],
+                                  .side = side,
+                                  .grouping = stats->grouping};
+    struct span_consumer consumer = {&collector,
+                                     .closed = add_span,
+                                     .event = add_event,
+                                     .thread_ended = forget_calls,
+                                     .spans_outlive_threads = true,
+                                     .hears_all_notices = true};
     if (collector.grouping == BY_FIELD)
         consumer.opened = consumer.stepped = look_for_field;
     else

@@ -29,7 +29,7 @@ static void json_figures(struct output *out, const struct stats_report *report,
     for (const struct metric *metric = stats_metrics; metric->name; metric++) {
         if (!metric_suits(metric, row->kind))
             continue;
-        struct figure figure = row_figure(row, side, metric);
+        struct stats_figure figure = row_figure(row, side, metric);
         const char *quote = isfinite(figure.value) ? "" : "\"";
         output_printf(out, "%s\"%s\":%s%s%s", metric == stats_metrics ? "" : ",", metric->name,
                       quote, figure.unit == UNIT_NONE ? "null" : figure_digits(figure).text, quote);
@@ -75,6 +75,9 @@ static void json_run(struct output *out, const struct run *run)
                   ",\"incomplete\":%" PRIu64,
                   run->losses.events, run->losses.unknown, run->losses.switches,
                   run->without_begin + run->without_end + run->cut_by_window + run->doubtful);
+    if (run->losses.omitted > 0)
+        output_printf(out, ",\"omitted\":%" PRIu64 ",\"omitted_spans\":%" PRIu64,
+                      run->losses.omitted, run->omitted_spans);
     if (run->losses.count > 0)
         output_printf(out, ",\"lost_from\":%" PRId64 ",\"lost_to\":%" PRId64, run->losses.from,
                       run->losses.to);
@@ -140,7 +143,7 @@ static void csv_figures(struct output *out, const struct stats *stats, const str
     csv_labels(out, stats, row);
     for (enum side side = 0; side < sides; side++) {
         for (const struct metric *metric = stats_metrics; metric->name; metric++) {
-            struct figure figure = row_figure(row, side, metric);
+            struct stats_figure figure = row_figure(row, side, metric);
             output_char(out, ',');
             if (isfinite(figure.value))
                 output_text(out, figure_digits(figure).text);

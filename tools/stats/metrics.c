@@ -13,47 +13,47 @@ enum {
     MARKS = 1 << ROW_MARK,
 };
 
-static struct figure duration_if(bool exists, long double value)
+static struct stats_figure duration_if(bool exists, long double value)
 {
-    return (struct figure){exists ? UNIT_DURATION : UNIT_NONE, value};
+    return (struct stats_figure){exists ? UNIT_DURATION : UNIT_NONE, value};
 }
 
-static struct figure value_if(bool exists, const struct tally *tally, long double value)
+static struct stats_figure value_if(bool exists, const struct row_tally *tally, long double value)
 {
-    return (struct figure){!exists           ? UNIT_NONE
-                           : tally->floating ? UNIT_FLOATING
-                                             : UNIT_INTEGER,
-                           value};
+    return (struct stats_figure){!exists           ? UNIT_NONE
+                                 : tally->floating ? UNIT_FLOATING
+                                                   : UNIT_INTEGER,
+                                 value};
 }
 
-static struct figure measure_mean(enum row_kind kind, const struct tally *tally)
+static struct stats_figure measure_mean(enum row_kind kind, const struct row_tally *tally)
 {
     const struct distribution *durations = &tally->durations;
     if (kind == ROW_COUNTER && tally->values > 0)
-        return (struct figure){UNIT_FLOATING, tally->sum / tally->values};
+        return (struct stats_figure){UNIT_FLOATING, tally->sum / tally->values};
     if (durations->count > 0)
         return duration_if(true, roundl((long double)durations->sum / durations->count));
-    return (struct figure){UNIT_NONE};
+    return (struct stats_figure){UNIT_NONE};
 }
 
-static struct figure measure_rate(const struct tally *tally)
+static struct stats_figure measure_rate(const struct row_tally *tally)
 {
     long double seconds = ((long double)tally->run->to - tally->run->from) / SECOND;
     if (seconds <= 0)
-        return (struct figure){UNIT_NONE};
-    return (struct figure){UNIT_RATE, (tally->events + tally->durations.count) / seconds};
+        return (struct stats_figure){UNIT_NONE};
+    return (struct stats_figure){UNIT_RATE, (tally->events + tally->durations.count) / seconds};
 }
 
-static struct figure measure(const struct metric *metric, enum row_kind kind,
-                             const struct tally *tally)
+static struct stats_figure measure(const struct metric *metric, enum row_kind kind,
+                                   const struct row_tally *tally)
 {
     const struct distribution *durations = &tally->durations;
     bool timed = durations->count > 0, valued = tally->values > 0;
     switch (metric->measure) {
     case MEASURE_COUNT:
-        return (struct figure){UNIT_COUNT, durations->count + tally->events};
+        return (struct stats_figure){UNIT_COUNT, durations->count + tally->events};
     case MEASURE_INCOMPLETE:
-        return (struct figure){UNIT_COUNT, tally->incomplete};
+        return (struct stats_figure){UNIT_COUNT, tally->incomplete};
     case MEASURE_RATE:
         return measure_rate(tally);
     case MEASURE_TOTAL:
@@ -73,7 +73,7 @@ static struct figure measure(const struct metric *metric, enum row_kind kind,
     case MEASURE_MAX:
         return timed ? duration_if(true, durations->max) : value_if(valued, tally, tally->high);
     case MEASURE_MAX_AT:
-        return (struct figure){timed || valued ? UNIT_MOMENT : UNIT_NONE, tally->max_at};
+        return (struct stats_figure){timed || valued ? UNIT_MOMENT : UNIT_NONE, tally->max_at};
     case MEASURE_LAST:
         break;
     }
@@ -115,14 +115,14 @@ bool metric_parse(const char *name, struct metric *metric)
     return *end == '\0' && metric->percent <= 100;
 }
 
-struct figure row_figure(const struct row *row, enum side side, const struct metric *metric)
+struct stats_figure row_figure(const struct row *row, enum side side, const struct metric *metric)
 {
     if (!row->tally[side] || !metric_suits(metric, row->kind))
-        return (struct figure){UNIT_NONE};
+        return (struct stats_figure){UNIT_NONE};
     return measure(metric, row->kind, row->tally[side]);
 }
 
-struct number_text figure_digits(struct figure figure)
+struct number_text figure_digits(struct stats_figure figure)
 {
     struct number_text digits = {""};
     if (figure.unit == UNIT_FLOATING || figure.unit == UNIT_RATE)
@@ -132,7 +132,7 @@ struct number_text figure_digits(struct figure figure)
     return digits;
 }
 
-struct number_text figure_text(struct figure figure, enum tbus_timebase clock)
+struct number_text figure_text(struct stats_figure figure, enum tbus_timebase clock)
 {
     struct number_text text;
     switch (figure.unit) {
@@ -168,7 +168,7 @@ bool row_matches(const struct row *row, const char *pattern)
 static const struct distribution *durations_of(const struct row *row, enum side side)
 {
     static const struct distribution none = {.min = INT64_MAX};
-    const struct tally *tally = row->tally[side];
+    const struct row_tally *tally = row->tally[side];
     return tally && tally->durations.count > 0 ? &tally->durations : &none;
 }
 

@@ -57,7 +57,8 @@ static bool wants_site(void *context, const struct timeline_site *site)
     enum tbus_family family = tbus_kind_traits(site->kind)->family;
     if (worker == &all->joining)
         return joins_threads(site) || site->info.notice;
-    if (family == TBUS_FAMILY_TASK || family == TBUS_FAMILY_SWITCH)
+    if (family == TBUS_FAMILY_TASK || family == TBUS_FAMILY_SWITCH || is_filter_site(&site->info) ||
+        is_omitted_notice(&site->info))
         all->gives_up = true;
     worker->has_backdated |= family == TBUS_FAMILY_BACKDATED;
     if (joins_threads(site) && !all->needs_joining && !atomic_exchange(&all->needs_joining, true))

@@ -80,7 +80,7 @@ static struct number_text real_text(double value)
 }
 
 static void print_histogram(struct output *out, const char *metric, const char *labels,
-                            const struct tally *tally)
+                            const struct row_tally *tally)
 {
     uint64_t count = 0;
     for (size_t i = 0; i <= PROMETHEUS_BOUNDS; i++) {
@@ -94,19 +94,19 @@ static void print_histogram(struct output *out, const char *metric, const char *
 }
 
 static void print_incomplete(struct output *out, const char *metric, const char *labels,
-                             const struct tally *tally)
+                             const struct row_tally *tally)
 {
     output_printf(out, "%s{%s} %" PRIu64 "\n", metric, labels, tally->incomplete);
 }
 
 static void print_marks(struct output *out, const char *metric, const char *labels,
-                        const struct tally *tally)
+                        const struct row_tally *tally)
 {
     output_printf(out, "%s{%s} %" PRIu64 "\n", metric, labels, tally->events);
 }
 
 static void print_last(struct output *out, const char *metric, const char *labels,
-                       const struct tally *tally)
+                       const struct row_tally *tally)
 {
     output_printf(out, "%s{%s} %s\n", metric, labels, real_text((double)tally->last).text);
 }
@@ -117,7 +117,7 @@ static const struct metric_family {
     const char *name, *type, *help;
     unsigned kinds;
     void (*print)(struct output *out, const char *metric, const char *labels,
-                  const struct tally *tally);
+                  const struct row_tally *tally);
 } families[] = {
     {"tracebus_span_duration_seconds", "histogram", "Durations of complete spans and flows.", TIMED,
      print_histogram},

@@ -2,7 +2,7 @@
 #include "tools/stats/stats.h"
 
 /* Counters are read by one pass only, so they need no merging. */
-static void merge_tally(struct tally *into, const struct tally *other)
+static void merge_tally(struct row_tally *into, const struct row_tally *other)
 {
     if (other->durations.count > 0 && is_new_max(into, other->durations.max, other->max_at))
         into->max_at = other->max_at;
@@ -34,7 +34,7 @@ void stats_merge(struct stats *stats, enum side side, struct stats *share)
     map_for_each (entry, &share->index) {
         struct row *other = entry->value,
                    *row = map_get(&stats->index, entry->key[0], entry->key[1]);
-        struct tally *tally = other->tally[SIDE_TRACE];
+        struct row_tally *tally = other->tally[SIDE_TRACE];
         if (row && row->tally[side]) {
             merge_tally(row->tally[side], tally);
             continue;

@@ -91,8 +91,8 @@ static enum verdict judge_row(const struct rule *rule, const struct row *row)
 {
     if (!row->tally[SIDE_TRACE] || !row_matches(row, rule->pattern))
         return UNMATCHED;
-    struct figure figure = row_figure(row, SIDE_TRACE, &rule->metric);
-    struct figure base = row_figure(row, SIDE_BASELINE, &rule->metric);
+    struct stats_figure figure = row_figure(row, SIDE_TRACE, &rule->metric);
+    struct stats_figure base = row_figure(row, SIDE_BASELINE, &rule->metric);
     if (figure.unit == UNIT_NONE || (rule->is_change && base.unit == UNIT_NONE))
         return UNMEASURED;
     if (rule->is_duration && figure.unit != UNIT_DURATION)
@@ -128,8 +128,8 @@ void rule_judge(struct rule *rule, const struct stats *stats)
 
 static void report_row(const struct rule *rule, const struct row *row)
 {
-    struct figure figure = row_figure(row, SIDE_TRACE, &rule->metric);
-    struct figure base = row_figure(row, SIDE_BASELINE, &rule->metric);
+    struct stats_figure figure = row_figure(row, SIDE_TRACE, &rule->metric);
+    struct stats_figure base = row_figure(row, SIDE_BASELINE, &rule->metric);
     bool compared = base.unit != UNIT_NONE;
     say("rule '%s' failed: %s of %s%s%s is %s%s%s", rule->text, rule->metric.name, row->name,
         row->group ? " for " : "", row->group ? row->group : "",

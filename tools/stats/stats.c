@@ -84,7 +84,7 @@ static void sort_rows(struct stats *stats, const struct metric *by)
 {
     for (size_t i = 0; by && i < stats->rows.count; i++) {
         struct row *row = stats->rows.items[i];
-        struct figure figure =
+        struct stats_figure figure =
             row_figure(row, SIDE_TRACE, metric_suits(by, row->kind) ? by : stats_metrics);
         row->sort_key = figure.unit == UNIT_NONE || isnan(figure.value) ? -INFINITY : figure.value;
     }
@@ -130,8 +130,10 @@ static void print_report(const struct stats *stats, const struct stats_settings 
     else
         stats_print_text(&out, &report);
     output_close(&out);
+    struct loss_summary losses = run->losses;
+    losses.omitted = run->omitted_spans ? 0 : losses.omitted;
     if (settings->format == FORMAT_CSV)
-        say_losses(&run->losses, run->clock, "they are in no figure");
+        say_losses(&losses, run->clock, "they are in no figure");
 }
 
 static enum exit_status read_input(struct stats *stats, enum side side,

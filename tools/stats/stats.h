@@ -29,7 +29,7 @@ enum row_kind {
 };
 
 /* What one run says of one name. A long double holds any counter's value exactly. */
-struct tally {
+struct row_tally {
     struct distribution durations; /* of the complete spans */
     __int128 repeated; /* of their sum: counted again by a recursive span's outer levels */
     int64_t self;
@@ -62,7 +62,7 @@ enum grouping {
 };
 
 /* Of equally long spans, the earliest counts. */
-static inline bool is_new_max(const struct tally *tally, int64_t duration, int64_t start)
+static inline bool is_new_max(const struct row_tally *tally, int64_t duration, int64_t start)
 {
     return tally->durations.count == 0 || duration > tally->durations.max ||
            (duration == tally->durations.max && start < tally->max_at);
@@ -86,7 +86,7 @@ struct row {
     char *title;                        /* the name, and that file */
     char *group, *group_json;           /* NULL without --by */
     struct number_text process, thread; /* the group's opaque ids, or empty */
-    struct tally *tally[SIDES];         /* NULL if that run lacks the name */
+    struct row_tally *tally[SIDES];     /* NULL if that run lacks the name */
     long double sort_key;
 };
 
@@ -95,6 +95,7 @@ struct run {
     int64_t from, to;
     enum tbus_timebase clock;
     struct loss_summary losses;
+    uint64_t omitted_spans; /* that are in the figures through the sums of --keep-slow */
     uint64_t without_begin, without_end, cut_by_window, doubtful;
 };
 
@@ -143,7 +144,7 @@ enum unit {
     UNIT_RATE,
 };
 
-struct figure {
+struct stats_figure {
     enum unit unit;
     long double value;
 };
@@ -187,11 +188,11 @@ static inline bool metric_suits(const struct metric *metric, enum row_kind kind)
 /* Finds one of stats_metrics, or makes up any other percentile, such as p95. */
 bool metric_parse(const char *name, struct metric *metric);
 
-struct figure row_figure(const struct row *row, enum side side, const struct metric *metric);
+struct stats_figure row_figure(const struct row *row, enum side side, const struct metric *metric);
 
 /* For people, and for programs: nanoseconds as integers. Both are empty for UNIT_NONE. */
-struct number_text figure_text(struct figure figure, enum tbus_timebase clock);
-struct number_text figure_digits(struct figure figure);
+struct number_text figure_text(struct stats_figure figure, enum tbus_timebase clock);
+struct number_text figure_digits(struct stats_figure figure);
 
 /* Whether the name is `pattern`, or matches it as a glob. */
 bool row_matches(const struct row *row, const char *pattern);

@@ -34,7 +34,7 @@ struct table {
 
 static const char *const titles[ROW_KINDS] = {"span", "async span", "flow", "counter", "mark"};
 
-static struct number_text change_text(struct figure before, struct figure after)
+static struct number_text change_text(struct stats_figure before, struct stats_figure after)
 {
     struct number_text text = {""};
     long double ratio = after.value / before.value;
@@ -55,7 +55,7 @@ static struct number_text cell_text(const struct table *table, const struct row 
         return change_text(row_figure(row, SIDE_BASELINE, metric),
                            row_figure(row, SIDE_TRACE, metric));
     enum side side = part == CELL_BASELINE ? SIDE_BASELINE : SIDE_TRACE;
-    struct figure figure = row_figure(row, side, metric);
+    struct stats_figure figure = row_figure(row, side, metric);
     if (figure.unit == UNIT_NONE)
         return (struct number_text){"-"};
     return figure_text(figure, table->stats->runs[side].clock);
@@ -65,7 +65,7 @@ static bool says_anything(const struct table *table, const struct metric *metric
 {
     for (size_t i = 0; i < table->row_count; i++) {
         for (enum side side = 0; side < SIDES; side++) {
-            struct figure figure = row_figure(table->rows[i], side, metric);
+            struct stats_figure figure = row_figure(table->rows[i], side, metric);
             if (figure.unit == UNIT_DURATION || (figure.unit != UNIT_NONE && figure.value != 0))
                 return true;
         }
@@ -253,6 +253,11 @@ static void print_run(struct output *out, const struct run *run, const char *tit
                       run->losses.count == 1 ? "place" : "places",
                       time_text(run->losses.from, run->clock).text,
                       time_text(run->losses.to, run->clock).text);
+    if (run->losses.omitted > 0)
+        output_printf(out,
+                      "  left out by --keep-slow: %s events; %s spans among them are counted, from "
+                      "writerd's sums\n",
+                      count_text(run->losses.omitted).text, count_text(run->omitted_spans).text);
     if (run->losses.switches > 0)
         output_printf(out, "  lost: %s context switches, so on_cpu and off_cpu lack some spans\n",
                       count_text(run->losses.switches).text);

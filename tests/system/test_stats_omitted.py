@@ -1,0 +1,30 @@
+"""After --keep-slow, the figures of the watched names still hold for every request."""
+import re
+
+from harness import BusTest, parse_json, program
+
+REQUESTS = 20_000
+
+
+class Omitted(BusTest):
+    def stats(self, *arguments):
+        return self.tracebus('stats', *arguments, self.dir).stdout
+
+    def count(self, *arguments):
+        stats = parse_json(self.stats('--format', 'json', *arguments))
+        self.assertEqual((stats['lost'], stats['incomplete']), (0, 0))
+        return sum(row['count'] for row in stats['spans'] if row['name'] == 'request')
+
+    def test_the_sums_are_added_in_where_the_filter_selects_them(self):
+        self.record(program('rare_slow'), REQUESTS // 2, 'scope',
+                    flags=['--no-causes', '--keep-slow', 'request>20ms'])
+        stored = [event for event in self.events('--name', 'request') if event['kind'] == 'begin']
+        self.assertLess(len(stored), REQUESTS / 10)
+        for arguments in [], ['--name', 'req*'], ['--pid', stored[0]['pid']]:
+            self.assertEqual(self.count(*arguments), REQUESTS)
+        self.assertEqual(self.count('--name', '-request'), 0)
+        self.assertEqual(self.count('--by', 'thread'), len(stored))
+        self.assertIn(f'{REQUESTS - len(stored):,} spans among them are counted', self.stats())
+        self.assertNotIn('lost', self.stats())
+        self.assertEqual(re.findall(r'name="request".*le="\+Inf"} (\d+)',
+                                    self.stats('--format', 'prometheus')), [str(REQUESTS)])
