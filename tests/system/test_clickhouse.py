@@ -78,9 +78,10 @@ class WarehouseTest(ScriptedTest):
     def assert_agrees_with_stats(self):
         stats = self.stats()
         self.assertEqual(
-            {row['name']: [row[key] for key in ('spans', 'total', 'shortest', 'longest')]
+            {row['name']: [row['spans'], (2 * row['total'] + row['spans']) // (2 * row['spans']),
+                           row['shortest'], row['longest']]
              for row in cluster.select(query('percentiles'))},
-            {row['name']: [row[key] for key in ('count', 'total', 'min', 'max')]
+            {row['name']: [row[key] for key in ('count', 'mean', 'min', 'max')]
              for row in stats['spans'] if row['count']})
         self.assertEqual(
             {(row['type'], row['name']): row['spans']
@@ -146,7 +147,13 @@ class Spans(WarehouseTest):
 
     def test_a_scope_that_moves_to_another_thread_ends_no_span_there(self):
         self.play('scope task; thread; begin task; leave; sleep 1; end task; join')
+        self.load(*self.segments())
+        self.assertEqual(self.span_counts(), {'task': 1})
+
+    def test_a_scope_that_ends_beneath_an_open_span_is_complete(self):
+        self.play('scope outer; begin endless; leave; begin next; end next')
         self.load_in_disorder()
+        self.assertEqual(self.span_counts(), {'outer': 1, 'next': 1})
 
     def test_only_scopes_are_trusted_when_the_filter_changes_twice(self):
         actor = self.actor()

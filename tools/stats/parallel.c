@@ -4,8 +4,8 @@
  * reads only those, if there are any. The rows are then added up.
  *
  * The result must equal that of a single pass. Where it might not, the workers give up, and the
- * caller makes that pass: for tasks, scopes that move between threads, context switches, damage,
- * and limits that the threads share.
+ * caller makes that pass: for tasks, scopes that move between threads, context switches, changes of
+ * the filter, the sums of --keep-slow, damage, and limits that the threads share.
  */
 #include <pthread.h>
 #include <sched.h>
