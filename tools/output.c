@@ -6,10 +6,13 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/alloc.h"
 #include "common/message.h"
+#include "libsegment/files.h"
+#include "libsegment/format.h"
 
 enum {
     BUFFER_SIZE = 128 << 10
@@ -132,4 +135,36 @@ void output_pad(struct output *out, size_t used, size_t width)
 {
     size_t count = used < width ? width - used : 0;
     output_commit(out, (char *)memset(output_room(out, count), ' ', count) + count);
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static bool starts_like_segment(const char *path)
+{
+    char magic[sizeof SEGMENT_MAGIC] = "";
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    bool like = read(fd, magic, sizeof magic - 1) > 0 && strcmp(magic, SEGMENT_MAGIC) == 0;
+    close(fd);
+    return like;
+}
+
+/* Any segment is refused, since one inside an input folder may have any name. */
+void output_protect_inputs(const char *path, char *const *inputs)
+{
+    if (strcmp(path, "-") == 0)
+        return;
+    struct stat target;
+    if (stat(path, &target) < 0)
+        target = (struct stat){0};
+    bool is_input =
+        path_names_segment(path) || (S_ISREG(target.st_mode) && starts_like_segment(path));
+    for (struct stat input; *inputs; inputs++)
+        is_input |= stat(*inputs, &input) == 0 && is_same_file(&input, &target);
+    if (is_input)
+        die(STATUS_USAGE, "%s is an input or a segment; give -o another name", path);
 }

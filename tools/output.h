@@ -37,6 +37,9 @@ void output_open(struct output *out, const char *path);
 void output_flush(struct output *out);
 void output_close(struct output *out);
 
+/* Exits if writing to `path` would replace a segment or one of `inputs`, which end with NULL. */
+void output_protect_inputs(const char *path, char *const *inputs);
+
 /* Ends the program because a write to `name` failed with errno. */
 _Noreturn void output_fail(const char *name);
 

@@ -1,11 +1,9 @@
 /* tracebus export: chooses the format, and checks where it is to go. */
 #include <dirent.h>
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "libsegment/files.h"
 #include "tools/commands.h"
 #include "tools/export/draft.h"
 #include "tools/export/formats.h"
@@ -72,33 +70,6 @@ static const struct export_format *choose_format(const struct export_settings *s
         "end "
         "the name in .pftrace, .json, .ctf, .folded or .otlp",
         settings->path);
-}
-
-static bool is_same_file(const struct stat *a, const struct stat *b)
-{
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
-static bool starts_like_segment(const char *path)
-{
-    char magic[sizeof SEGMENT_MAGIC] = "";
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    bool like = read(fd, magic, sizeof magic - 1) > 0 && strcmp(magic, SEGMENT_MAGIC) == 0;
-    close(fd);
-    return like;
-}
-
-/* Any segment is refused, since one inside an input folder may have any name. */
-static void protect_input(const char *path, const struct stat *target, char *const *inputs)
-{
-    bool is_input =
-        path_names_segment(path) || (S_ISREG(target->st_mode) && starts_like_segment(path));
-    for (struct stat input; *inputs; inputs++)
-        is_input |= stat(*inputs, &input) == 0 && is_same_file(&input, target);
-    if (is_input)
-        die(STATUS_USAGE, "%s is an input or a segment; give -o another name", path);
 }
 
 static void protect_folder(const char *path)
@@ -180,7 +151,7 @@ int export_main(int argc, char **argv)
     struct stat target;
     if (stat(path, &target) < 0)
         target = (struct stat){0};
-    protect_input(path, &target, argv);
+    output_protect_inputs(path, argv);
 
     struct input *input = input_open(&reading, argv, path_count);
     if (format->write)
