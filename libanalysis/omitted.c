@@ -2,7 +2,6 @@
 
 #include "common/evidence.h"
 #include "common/glob.h"
-#include "libsegment/codec.h"
 
 enum omitted_field {
     OMITTED_NAME,
@@ -21,6 +20,19 @@ static uint64_t number_at(const struct tbus_event *event, enum omitted_field fie
     return tbus_event_field(event, field).number.u64;
 }
 
+/* No sound number here has more than 35 bits. */
+static bool take_leb128(const char **at, const char *end, uint64_t *number)
+{
+    *number = 0;
+    for (int shift = 0; *at < end && shift < 35; shift += 7) {
+        uint8_t byte = (uint8_t) * (*at)++;
+        *number |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80)
+            return true;
+    }
+    return false;
+}
+
 static bool read_durations(struct distribution *durations, const struct tbus_event *event)
 {
     struct tbus_field_value buckets = tbus_event_field(event, OMITTED_BUCKETS);
@@ -29,15 +41,11 @@ static bool read_durations(struct distribution *durations, const struct tbus_eve
         return false;
     *durations = (struct distribution){
         .min = (int64_t)min, .max = (int64_t)max, .sum = number_at(event, OMITTED_TOTAL)};
-    struct decoder in = {.at = (const uint8_t *)buckets.data,
-                         .end = (const uint8_t *)buckets.data + buckets.size};
+    const char *at = buckets.data, *end = at + buckets.size;
     bool sound = true;
-    for (uint64_t bucket = 0; sound && in.at < in.end;) {
-        bucket += decode_number(&in);
-        uint64_t count = decode_number(&in);
-        sound =
-            !in.failed && count <= UINT32_MAX && distribution_add_bucket(durations, bucket, count);
-    }
+    for (uint64_t bucket = 0, step, count; sound && at < end;)
+        sound = take_leb128(&at, end, &step) && take_leb128(&at, end, &count) &&
+                distribution_add_bucket(durations, bucket += step, count);
     if (sound && durations->count > 0 && durations->count == number_at(event, OMITTED_COUNT))
         return true;
     distribution_free(durations);

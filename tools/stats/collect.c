@@ -384,6 +384,7 @@ static void add_omitted(struct collector *collector, const struct tbus_event *no
         tally_named(collector, &name, kind_of(sum.type), (struct group){GROUP_NONE});
     if (is_new_max(tally, sum.durations.max, notice->ts))
         tally->max_at = notice->ts;
+    tally->has_omitted = true;
     distribution_merge(&tally->durations, &sum.durations);
     for (uint64_t i = 0, before = 0; tally->bounded && i <= PROMETHEUS_BOUNDS; i++) {
         uint64_t count = distribution_count_to(

@@ -59,11 +59,11 @@ static struct stats_figure measure(const struct metric *metric, enum row_kind ki
     case MEASURE_TOTAL:
         return duration_if(timed, (long double)(durations->sum - tally->repeated));
     case MEASURE_SELF:
-        return duration_if(timed, tally->self);
+        return duration_if(timed && !tally->has_omitted, tally->self);
     case MEASURE_ON_CPU:
-        return duration_if(tally->scheduled, tally->on_cpu);
+        return duration_if(tally->scheduled && !tally->has_omitted, tally->on_cpu);
     case MEASURE_OFF_CPU:
-        return duration_if(tally->scheduled, tally->off_cpu);
+        return duration_if(tally->scheduled && !tally->has_omitted, tally->off_cpu);
     case MEASURE_MIN:
         return timed ? duration_if(true, durations->min) : value_if(valued, tally, tally->low);
     case MEASURE_MEAN:

@@ -44,6 +44,7 @@ struct row_tally {
     uint64_t values; /* those that are not NaN */
     long double low, high, sum, last;
     bool floating;
+    bool has_omitted; /* spans of which only the duration is known */
     const struct run *run;
 };
 
