@@ -13,6 +13,7 @@ int export_main(int argc, char **argv);
 int spans_main(int argc, char **argv);
 int stats_main(int argc, char **argv);
 int explain_main(int argc, char **argv);
+int report_main(int argc, char **argv);
 
 int status_main(int argc, char **argv);
 int top_main(int argc, char **argv);

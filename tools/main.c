@@ -24,6 +24,7 @@ static const struct command {
     {"spans", spans_main, "list spans and flows, a row each"},
     {"stats", stats_main, "count and time spans and flows, with percentiles"},
     {"explain", explain_main, "say why the slowest spans or flows of a name were slow"},
+    {"report", report_main, "write one HTML page on what made the slowest ones slow"},
     {"status", status_main, "show the daemon and the processes on a bus"},
     {"top", top_main, "watch rates and losses by process and name"},
     {"enable", enable_main, "turn events on in running processes"},

@@ -15,6 +15,7 @@ subdir('export')
 subdir('live')
 subdir('merge')
 subdir('record')
+subdir('report')
 subdir('spans')
 subdir('stats')
 
