@@ -1,14 +1,13 @@
 //! The fields that `tracing` hands to a layer, kept until they are emitted.
 
 use std::cell::RefCell;
-use std::collections::hash_map::{DefaultHasher, HashMap};
+use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::hash::{Hash, Hasher};
 
 use tracing_core::field::{Field, Visit};
 
 use crate::ffi::Kind;
-use crate::site::{Scope, Site};
+use crate::site::{Scope, Site, MAX_VALUES};
 use crate::Value;
 
 const MAX_FIELDS: usize = 32;
@@ -23,7 +22,7 @@ pub(crate) struct Fields(Vec<(&'static str, Owned)>);
 
 thread_local! {
     /// Fields may be left empty, so a callsite of `tracing` can need several sites.
-    static SITES: RefCell<HashMap<u64, Site>> = RefCell::default();
+    static SITES: RefCell<BTreeMap<u64, Site>> = RefCell::default();
 }
 
 impl Fields {
@@ -51,29 +50,41 @@ impl Fields {
     pub(crate) fn emit(
         &mut self,
         kind: Kind,
-        name: &str,
+        name: &'static str,
         operands: &[(&'static str, u64)],
     ) -> Option<Scope> {
-        let fields = std::mem::take(&mut self.0);
         let operands = operands.iter().map(|&(name, number)| (name, Value::U64(number)));
-        let (names, values): (Vec<_>, Vec<_>) = operands
-            .chain(fields.iter().map(|(name, value)| match value {
-                Owned::Plain(value) => (*name, *value),
-                Owned::Text(text) => (*name, Value::Str(text)),
-            }))
-            .unzip();
+        let all = operands.chain(self.0.iter().map(|(name, value)| match value {
+            Owned::Plain(value) => (*name, *value),
+            Owned::Text(text) => (*name, Value::Str(text)),
+        }));
+        let mut values = [Value::Null; MAX_VALUES];
+        let (mut count, mut key) = (0, mix(0, name, kind as u64));
+        for (name, value) in all.clone() {
+            values[count] = value;
+            count += 1;
+            key = mix(key, name, value.kind() as u64);
+        }
+        let values = &values[..count];
 
-        let mut hasher = DefaultHasher::new();
-        (kind, name, &names).hash(&mut hasher);
-        values.iter().for_each(|value| value.kind().hash(&mut hasher));
-        let new_site = || Site::new(kind, name, &names, &values);
-        SITES
-            .try_with(|sites| {
-                sites.borrow_mut().entry(hasher.finish()).or_insert_with(new_site).emit(&values)
-            })
+        let new_site = || {
+            let names: Vec<_> = all.clone().map(|(name, _)| name).collect();
+            Site::new(kind, name, &names, values)
+        };
+        let scope = SITES
+            .try_with(|sites| sites.borrow_mut().entry(key).or_insert_with(new_site).emit(values))
             // The thread is ending, and its cache has gone.
-            .unwrap_or_else(|_| new_site().emit(&values))
+            .unwrap_or_else(|_| new_site().emit(values));
+        self.0.clear();
+        scope
     }
+}
+
+/// Adds a name and a small number to a hash. A static name is known by its address and length.
+fn mix(hash: u64, name: &'static str, number: u64) -> u64 {
+    [name.as_ptr() as u64, (name.len() as u64) << 8 | number]
+        .iter()
+        .fold(hash, |hash, word| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29))
 }
 
 impl Visit for Fields {

@@ -105,7 +105,7 @@ fn choose_task<S: for<'a> LookupSpan<'a>>(span: &SpanRef<'_, S>) -> (u64, Link) 
 }
 
 impl State {
-    fn enter(&mut self, name: &str, choose: impl FnOnce() -> (u64, Link)) -> u64 {
+    fn enter(&mut self, name: &'static str, choose: impl FnOnce() -> (u64, Link)) -> u64 {
         let is_first = self.begun.is_none();
         if is_first {
             (self.task, self.link) = choose();
@@ -132,7 +132,7 @@ impl State {
         }
     }
 
-    fn close(&mut self, name: &str, begun: Instant) {
+    fn close(&mut self, name: &'static str, begun: Instant) {
         let running = running_task();
         let idle = begun.elapsed().saturating_sub(self.busy);
         self.fields.set_number("busy_ns", self.busy.as_nanos() as u64);

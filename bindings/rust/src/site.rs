@@ -13,7 +13,7 @@ use crate::ffi::{self, Kind, Type};
 use crate::Value;
 
 /// Two operands and 32 fields.
-const MAX_VALUES: usize = 34;
+pub(crate) const MAX_VALUES: usize = 34;
 
 /// A site of libbus, which lasts as long as the process. It is null if libbus refused it.
 pub(crate) struct Site {
