@@ -16,6 +16,7 @@ import delays
 import events
 import reading
 import server
+import servers
 from report import chart, markdown
 from rig import BUILD, Bench, have
 from tracers import lttng_daemon
@@ -24,7 +25,8 @@ PARTS = {'mean': events.mean, 'calls': calls.measure, 'tail': events.tail, 'setu
          'rate': events.rate, 'service': events.service, 'scaling': daemon.scaling,
          'writing': daemon.writing, 'threads': daemon.threads, 'delays': delays.measure,
          'crowds': crowds.measure, 'reading': reading.beside_peers, 'growth': reading.growth,
-         'window': reading.window, 'causes': causes.measure, 'server': server.measure}
+         'window': reading.window, 'causes': causes.measure, 'server': server.measure,
+         'servers': servers.measure}
 
 
 def machine() -> str:

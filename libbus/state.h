@@ -134,6 +134,7 @@ struct tbus_writer {
     uint32_t scopes[TBUS_SCOPE_DEPTH]; /* checksums of the open begins; see emit.c */
 
     struct tbus_ring_state *ring_state;
+    uint32_t thread; /* its number, once it has a ring */
     bool wants_sync;
     uint32_t lost_ends;
     uint32_t lost_begins;
@@ -263,7 +264,7 @@ const ElfW(Nhdr) * tbus_find_note(uintptr_t bias, const ElfW(Phdr) * segment, co
 /* modules.c: asks the kernel, once, for what an event could not. */
 void tbus_note_paths(void);
 
-/* jit.c: enters every name so far into a new table. */
+/* modules.c: enters every name so far into a new table. */
 void tbus_repeat_code_names(void);
 
 /*

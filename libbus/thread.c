@@ -130,6 +130,7 @@ static void settle_in(struct tbus_writer *self, struct tbus_ring_state *ring_sta
     ring_state->interrupted = !exit_key_made;
     atomic_store_explicit(&ring_state->leaving, !exit_key_made, memory_order_relaxed);
     ring_state->thread = atomic_fetch_add(&atomic_load(&tbus_identity_link)->threads, 1) + 1;
+    self->thread = ring_state->thread;
     ring_state->tid = own_tid(tbus_process());
     ring_state->thread_ticks = tbus_read_clock();
     ring_state->thread_written = self->head - ring_state->fillers;
@@ -193,8 +194,10 @@ static int open_thread(const char *name, bool repair)
         if (name)
             take_name(self->ring_state, name);
     }
-    if (repair)
+    if (repair) {
         self->busy = false;
+        self->clock_depth = 0;
+    }
     tbus_region_grow_table(process);
     tbus_setup_end(&setup);
     if (is_new && self->ring)

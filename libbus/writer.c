@@ -47,13 +47,15 @@ struct tbus_writer *tbus_find_writer(void)
 
 enum {
     SLOTS = 2048,
+    RETRY_TICKS = 1 << 26,
     PROBES = 64, /* the slots that one thread may have */
 };
 
 /* A slot is never emptied, but passes to a new thread once its own has ended. */
 static _Atomic pid_t tids[SLOTS];
 static struct slot {
-    void *thread_pointer; /* tells a new thread from an earlier one with the same id */
+    void *thread_pointer;
+    _Atomic uint64_t full_at; /* ticks when a search from here last found no room */
     struct tbus_writer writer;
 } slots[SLOTS];
 
@@ -87,10 +89,21 @@ static struct tbus_writer *reset(struct slot *slot)
     return &slot->writer;
 }
 
+/* An earlier thread may have had this id, and this stack too. Its ring may have passed on since. */
+static bool is_stale(const struct slot *slot)
+{
+    const struct tbus_writer *writer = &slot->writer;
+    return slot->thread_pointer != __builtin_thread_pointer() ||
+           (writer->thread && writer->ring_state->thread != writer->thread);
+}
+
 static struct tbus_writer *claim_slot(pid_t tid)
 {
     if (!in_library && tbus_is_in_executable())
         return writer_in_executable();
+    _Atomic uint64_t *full_at = &slots[(unsigned)tid % SLOTS].full_at;
+    if (tbus_counter() - atomic_load(full_at) < RETRY_TICKS)
+        return &tbus_no_writer;
     long pid = tbus_raw_syscall(SYS_getpid, 0, 0, 0, 0);
     for (unsigned i = 0; i < PROBES; i++) {
         unsigned at = ((unsigned)tid + i) % SLOTS;
@@ -99,6 +112,7 @@ static struct tbus_writer *claim_slot(pid_t tid)
         if (vacant && atomic_compare_exchange_strong(&tids[at], &owner, tid))
             return reset(&slots[at]);
     }
+    atomic_store(full_at, tbus_counter());
     return &tbus_no_writer;
 }
 
@@ -108,10 +122,8 @@ struct tbus_writer *tbus_find_writer(void)
     for (unsigned i = 0; i < PROBES; i++) {
         unsigned at = ((unsigned)tid + i) % SLOTS;
         pid_t owner = atomic_load_explicit(&tids[at], memory_order_relaxed);
-        if (owner == tid && slots[at].thread_pointer == __builtin_thread_pointer())
-            return &slots[at].writer;
         if (owner == tid)
-            return reset(&slots[at]);
+            return is_stale(&slots[at]) ? reset(&slots[at]) : &slots[at].writer;
         if (!owner)
             break;
     }

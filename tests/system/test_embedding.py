@@ -2,6 +2,7 @@
 from collections import Counter
 
 from compiled import compiled
+from faults import FaultTest
 from harness import BUILD, SOURCE, BusTest, sanitizers
 from test_api import STRICT
 
@@ -39,7 +40,7 @@ class WrappedLibc(BusTest):
         self.check(env={'TRACEBUS_CLOCK': 'monotonic'})
 
 
-class Plugins(BusTest):
+class Plugins(FaultTest):
     def reload(self, compiler, package, *flags):
         """Returns the host's count of mappings after it has loaded two builds in turn."""
         builds = [compiled(compiler, PROGRAMS / 'plugin.c', package, '-O0', '-shared', '-fPIC',
@@ -63,6 +64,15 @@ class Plugins(BusTest):
 
     def test_cxx_with_the_shared_libbus(self):
         self.assertGreater(self.reload('g++', 'libbus'), 0)
+
+    def test_a_new_thread_with_an_old_id_keeps_off_the_old_ring(self):
+        plugin = compiled('gcc', PROGRAMS / 'plugin.c', None, '-shared', '-fPIC', *STATIC)
+        host = compiled('gcc', PROGRAMS / 'reused_id.c', None, *sanitizers())
+        self.execute(*self.unshare('--pid', '--fork', '--mount-proc'), host, plugin,
+                     env={'ASAN_OPTIONS': 'detect_leaks=0'})
+        self.drain_once()
+        marks = Counter((e['kind'], e['tid']) for e in self.events('--name', 'plugin.mark'))
+        self.assertEqual(marks, {('mark', 500): 2, ('mark', 2): 20})
 
 
 class Texts(BusTest):
