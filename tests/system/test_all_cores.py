@@ -59,6 +59,9 @@ class AllCores(ComposedTest):
                           ['--name', 'a,call', '--histogram', '*'], ['--name', 'none']):
             self.check_same(*arguments)
         self.check_same('--strict', status=3)
+        for kind, name in ('marks', 'm'), ('flows', 'call'), ('spans', 'b'):
+            alone = parse_json(self.check_same('--format', 'json', '--name', name))
+            self.assertEqual(alone[kind], [row for row in stats[kind] if row['name'] == name])
 
     def test_spans_that_move_between_threads(self):
         for moves in ('300000 1.1 begin job; 300100 1.2 leave job 300000',

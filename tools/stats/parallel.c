@@ -3,6 +3,8 @@
  * share of the threads. Async spans, flows and counters join several threads, so one more pass
  * reads only those, if there are any. The rows are then added up.
  *
+ * Self time needs all nested spans, unless the filter selects none. That is tried first.
+ *
  * The result must equal that of a single pass. Where it might not, the workers give up, and the
  * caller makes that pass: for tasks, scopes that move between threads, context switches, changes of
  * the filter, the sums of --keep-slow, damage, and limits that the threads share.
@@ -39,7 +41,8 @@ struct stats_workers {
     pthread_mutex_t lock;
     struct map owners; /* like `verdicts`, under the lock */
     sem_t news;        /* a worker has finished, or `needs_joining` is set */
-    atomic_bool needs_joining, gives_up;
+    atomic_bool needs_joining, needs_nested, gives_up;
+    bool skips_nested;
     _Atomic size_t finished;
 };
 
@@ -60,6 +63,11 @@ static bool wants_site(void *context, const struct timeline_site *site)
     if (family == TBUS_FAMILY_TASK || family == TBUS_FAMILY_SWITCH || is_filter_site(&site->info) ||
         is_omitted_notice(&site->info))
         all->gives_up = true;
+    if (all->skips_nested && (family == TBUS_FAMILY_NESTED || family == TBUS_FAMILY_BACKDATED)) {
+        if (site->function || input_selects(worker->input, &site->info))
+            all->needs_nested = all->gives_up = true;
+        return false;
+    }
     worker->has_backdated |= family == TBUS_FAMILY_BACKDATED;
     if (joins_threads(site) && !all->needs_joining && !atomic_exchange(&all->needs_joining, true))
         sem_post(&all->news);
@@ -196,26 +204,40 @@ static size_t count_workers(void)
     return count < MOST_WORKERS ? (size_t)count : MOST_WORKERS;
 }
 
-bool stats_collect_in_parallel(struct stats *stats, enum side side, const struct input *input,
-                               bool strict)
+static bool try_workers(struct stats_workers *all, struct stats *stats, enum side side, bool strict)
 {
-    struct stats_workers all = {
-        .input = input, .count = count_workers(), .lock = PTHREAD_MUTEX_INITIALIZER};
-    /* The labels of processes and threads depend on which came first. */
-    if (all.count < 2 || tbus_reader_totals(input_reader(input))->bytes < LEAST_BYTES ||
-        stats_has_id(stats, BY_PROCESS))
-        return false;
-    sem_init(&all.news, 0, 0);
-    run_workers(&all, stats);
-    bool exact = equals_single_pass(&all, stats, strict);
-    for (size_t i = 0; i <= all.count; i++) {
-        struct stats_worker *worker = i < all.count ? &all.workers[i] : &all.joining;
+    pthread_mutex_init(&all->lock, NULL);
+    sem_init(&all->news, 0, 0);
+    run_workers(all, stats);
+    bool exact = equals_single_pass(all, stats, strict);
+    for (size_t i = 0; i <= all->count; i++) {
+        struct stats_worker *worker = i < all->count ? &all->workers[i] : &all->joining;
         if (exact)
             stats_merge(stats, side, &worker->stats);
         stats_free(&worker->stats);
         map_free(&worker->verdicts);
     }
-    map_free(&all.owners);
-    sem_destroy(&all.news);
+    map_free(&all->owners);
+    sem_destroy(&all->news);
+    pthread_mutex_destroy(&all->lock);
     return exact;
+}
+
+bool stats_collect_in_parallel(struct stats *stats, enum side side, const struct input *input,
+                               bool strict)
+{
+    /* The labels of processes and threads depend on which came first. */
+    if (tbus_reader_totals(input_reader(input))->bytes < LEAST_BYTES ||
+        stats_has_id(stats, BY_PROCESS))
+        return false;
+    size_t count = count_workers();
+    if (!input_selects_all(input)) {
+        struct stats_workers all = {.input = input, .count = count, .skips_nested = true};
+        if (try_workers(&all, stats, side, strict))
+            return true;
+        if (!all.needs_nested)
+            return false;
+    }
+    return count > 1 && try_workers(&(struct stats_workers){.input = input, .count = count}, stats,
+                                    side, strict);
 }
