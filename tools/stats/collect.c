@@ -359,9 +359,12 @@ static void add_value(struct row_tally *tally, const struct tbus_event *event)
     long double value = type == TBUS_TYPE_F64   ? (long double)number.f64
                         : type == TBUS_TYPE_I64 ? (long double)number.i64
                                                 : (long double)number.u64;
-    tally->events++;
+    struct value_time at = {event->ts, event->thread->process->id + event->thread->tid};
+    if (tally->events++ == 0 || !is_later(tally->last_at, at)) {
+        tally->last = value;
+        tally->last_at = at;
+    }
     tally->floating |= type == TBUS_TYPE_F64;
-    tally->last = value;
     if (isnan(value))
         return;
     if (tally->values == 0 || value < tally->low)
@@ -370,7 +373,7 @@ static void add_value(struct row_tally *tally, const struct tbus_event *event)
         tally->high = value;
         tally->max_at = event->ts;
     }
-    tally->sum += value;
+    add_to_sum(tally, value);
     tally->values++;
 }
 

@@ -30,7 +30,8 @@ static struct stats_figure measure_mean(enum row_kind kind, const struct row_tal
 {
     const struct distribution *durations = &tally->durations;
     if (kind == ROW_COUNTER && tally->values > 0)
-        return (struct stats_figure){UNIT_FLOATING, tally->sum / tally->values};
+        return (struct stats_figure){UNIT_FLOATING,
+                                     (tally->sum + tally->sum_error) / tally->values};
     if (durations->count > 0)
         return duration_if(true, roundl((long double)durations->sum / durations->count));
     return (struct stats_figure){UNIT_NONE};

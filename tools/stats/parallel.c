@@ -1,6 +1,6 @@
 /*
  * Collects the figures on all cores. Each worker reads the files for itself, and decodes only its
- * share of the threads. Async spans, flows and counters join several threads, so one more pass
+ * share of the threads. Async spans and flows join several threads, so one more pass
  * reads only those, if there are any. The rows are then added up.
  *
  * Self time needs all nested spans, unless the filter selects none. That is tried first.
@@ -49,8 +49,7 @@ struct stats_workers {
 static bool joins_threads(const struct timeline_site *site)
 {
     enum tbus_family family = tbus_kind_traits(site->kind)->family;
-    return family == TBUS_FAMILY_ASYNC || family == TBUS_FAMILY_FLOW ||
-           family == TBUS_FAMILY_COUNTER;
+    return family == TBUS_FAMILY_ASYNC || family == TBUS_FAMILY_FLOW;
 }
 
 static bool wants_site(void *context, const struct timeline_site *site)
@@ -152,7 +151,7 @@ static void prepare(struct stats_worker *worker, struct stats_workers *all,
 
 static void run_workers(struct stats_workers *all, const struct stats *stats)
 {
-    const unsigned joining = 1U << ROW_ASYNC | 1U << ROW_FLOW | 1U << ROW_COUNTER;
+    const unsigned joining = 1U << ROW_ASYNC | 1U << ROW_FLOW;
     size_t started = 0;
     for (; started < all->count; started++) {
         struct stats_worker *worker = &all->workers[started];

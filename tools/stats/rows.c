@@ -1,7 +1,27 @@
 /* The rows as a whole: adding up those of several passes, naming them, and freeing them. */
 #include "tools/stats/stats.h"
 
-/* Counters are read by one pass only, so they need no merging. */
+static void merge_values(struct row_tally *into, const struct row_tally *other)
+{
+    if (is_later(other->last_at, into->last_at)) {
+        into->last = other->last;
+        into->last_at = other->last_at;
+    }
+    into->floating |= other->floating;
+    if (other->values == 0)
+        return;
+    if (into->values == 0 || other->low < into->low)
+        into->low = other->low;
+    if (into->values == 0 || other->high > into->high ||
+        (other->high == into->high && other->max_at < into->max_at)) {
+        into->high = other->high;
+        into->max_at = other->max_at;
+    }
+    add_to_sum(into, other->sum);
+    into->sum_error += other->sum_error;
+    into->values += other->values;
+}
+
 static void merge_tally(struct row_tally *into, const struct row_tally *other)
 {
     if (other->durations.count > 0 && is_new_max(into, other->durations.max, other->max_at))
@@ -16,6 +36,7 @@ static void merge_tally(struct row_tally *into, const struct row_tally *other)
     into->incomplete += other->incomplete;
     into->scheduled += other->scheduled;
     into->events += other->events;
+    merge_values(into, other);
 }
 
 static void merge_run(struct run *into, const struct run *other)

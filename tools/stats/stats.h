@@ -2,6 +2,7 @@
 #ifndef TOOLS_STATS_STATS_H
 #define TOOLS_STATS_STATS_H
 
+#include <math.h>
 #include <xxhash.h>
 
 #include "common/map.h"
@@ -28,6 +29,17 @@ enum row_kind {
     ROW_KINDS
 };
 
+/* When a counter got a value. The thread decides between equal times. */
+struct value_time {
+    int64_t ts;
+    uint64_t thread;
+};
+
+static inline bool is_later(struct value_time a, struct value_time b)
+{
+    return a.ts != b.ts ? a.ts > b.ts : a.thread > b.thread;
+}
+
 /* What one run says of one name. A long double holds any counter's value exactly. */
 struct row_tally {
     struct distribution durations; /* of the complete spans */
@@ -43,6 +55,8 @@ struct row_tally {
     uint64_t events; /* of a counter or mark */
     uint64_t values; /* those that are not NaN */
     long double low, high, sum, last;
+    long double sum_error; /* what rounding took from `sum`, so that the order does not matter */
+    struct value_time last_at;
     bool floating;
     bool has_omitted; /* spans of which only the duration is known */
     const struct run *run;
@@ -67,6 +81,15 @@ static inline bool is_new_max(const struct row_tally *tally, int64_t duration, i
 {
     return tally->durations.count == 0 || duration > tally->durations.max ||
            (duration == tally->durations.max && start < tally->max_at);
+}
+
+/* Knuth's two-sum. */
+static inline void add_to_sum(struct row_tally *tally, long double value)
+{
+    long double sum = tally->sum + value, part = sum - tally->sum;
+    if (isfinite(sum))
+        tally->sum_error += (tally->sum - (sum - part)) + (value - part);
+    tally->sum = sum;
 }
 
 static inline uint64_t hash_text(const char *text, uint64_t seed)
