@@ -50,8 +50,8 @@ def recorded(pid: int, flags: Command, load: Callable[[], float]) -> Figures:
 
 def compare(bench: Bench, name: str, pid: int, span: str, load: Callable[[], float]) -> None:
     """The ways take turns, so that a change in the machine's speed falls on all alike."""
-    ways = {'--causes': [], '--span': ['--no-causes', '--span', span],
-            '--causes --span': ['--span', span]}
+    ways: dict[str, Command] = {'--causes': [], '--span': ['--no-causes', '--span', span],
+                                '--causes --span': ['--span', span]}
     rounds = [{'not recorded': {'requests/s': load(), 'MB/s': 0.0},
                **{way: recorded(pid, flags, load) for way, flags in ways.items()}}
               for _ in range(bench.runs)]
@@ -83,11 +83,11 @@ def postgres(bench: Bench, folder: Path) -> None:
     run([*user, POSTGRES / 'initdb', '--no-sync', '--auth=trust', folder / 'data'])
     with serving([*user, POSTGRES / 'postgres', '-D', folder / 'data', '-k', folder, '-h', ''],
                  [POSTGRES / 'pg_isready', *address]) as pid:
-        run([POSTGRES / 'pgbench', *address, '--initialize'])
+        run([POSTGRES / 'pgbench', *address, '--initialize', 'postgres'])
         compare(bench, 'PostgreSQL SELECT', pid,
                 'postgresql:query__start..query__done,sql=arg0:str', lambda: number_in(
                     r'tps = ([\d.]+)', [POSTGRES / 'pgbench', *address, '--select-only', '-n',
-                                        '-c', 4, '-t', bench.count(15_000)]))
+                                        '-c', 4, '-t', bench.count(15_000), 'postgres']))
 
 
 def measure(bench: Bench, _lttng: object) -> None:

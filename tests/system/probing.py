@@ -24,8 +24,8 @@ def why_no_uprobes():
         return '--span is for x86-64'
     if not Path('/sys/bus/event_source/devices/uprobe').exists():
         return 'this kernel has no uprobes'
-    if subprocess.run(['unshare', '--mount', 'mount', '-t', 'tracefs', 'none',
-                       '/sys/kernel/tracing'], capture_output=True).returncode != 0:
+    if subprocess.run(['unshare', '--mount', 'mount', '-t', 'tracefs', 'none', '/sys/kernel'],
+                      capture_output=True).returncode != 0:
         return 'only root may set uprobes'
     return None
 

@@ -216,7 +216,7 @@ class Attach(SpanTest):
     def definitions(self):
         return set(re.findall(r'tracebus_\w+', self.execute(
             'unshare', '--mount', 'sh', '-c',
-            'mount -t tracefs none /sys/kernel/tracing; cat /sys/kernel/tracing/uprobe_events',
+            'mount -t tracefs none /sys/kernel; cat /sys/kernel/uprobe_events',
         ).stdout))
 
     def test_the_program_is_as_it_was_after_sigkill(self):
