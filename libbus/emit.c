@@ -211,6 +211,8 @@ __attribute__((noinline)) static uint64_t put_event(struct tbus_writer *self,
 {
     enum tbus_kind kind = kind_of(site, shape);
     uint32_t count = likely(!(shape & TBUS_SHAPE_CLOSE)) ? site->field_count : values != NULL;
+    if (!values && (count || texts))
+        __builtin_unreachable();
     uint64_t text_words[TBUS_MAX_WORDS];
     uint32_t blob_size = measure_texts(site, values, texts, text_words);
     uint32_t records = tbus_event_records(count, blob_size);
@@ -228,7 +230,7 @@ __attribute__((noinline)) static uint64_t put_event(struct tbus_writer *self,
     record->tag = tbus_tag(shape, current_cpu(self), (uint16_t)blob_size);
     for (uint32_t i = 0; i < count; i++)
         out[i] = values[i].bits; /* NOLINT(clang-analyzer-core.uninitialized.Assign): one each */
-    if (kind == TBUS_KIND_SPAN)
+    if (kind == TBUS_KIND_SPAN && count >= 2)
         backdate(out, values, ticks);
     copy_texts(out, count, values, texts, text_words);
     self->ring_state->fillers += records - 1;

@@ -82,7 +82,8 @@ static int renew_process(const struct tbus_config *config)
     if (!process)
         pthread_atfork(NULL, NULL, note_fork);
     /* A process has one name, so what a child emitted before it chose its own stays apart. */
-    if (tbus_table() && !process->configured && strcmp(config->name, tbus_program.config.name) != 0)
+    if (process && tbus_table() && !process->configured &&
+        strcmp(config->name, tbus_program.config.name) != 0)
         atomic_store(&atomic_load(&tbus_identity_link)->process, 0);
     if (!process || tbus_table()) {
         process = tbus_map_unforked(sizeof *process);

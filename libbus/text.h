@@ -26,7 +26,8 @@ tbus_text_size(const char *text, size_t most)
         __m128i block = _mm_load_si128((const void *)((uintptr_t)text + size - skip));
         unsigned ends = (unsigned)_mm_movemask_epi8(_mm_cmpeq_epi8(block, _mm_setzero_si128()));
         /* The limit is an end too, so that no decision rests on the bytes beyond it. */
-        ends = ends >> skip | (most - size <= 16 - skip ? 1U << (most - size) : 0);
+        size_t left = most - size;
+        ends = ends >> skip | (left <= 16 && left + skip <= 16 ? 1U << left : 0);
         if (ends)
             return size + (size_t)__builtin_ctz(ends);
     }

@@ -262,18 +262,18 @@ template <typename Place>
 tbus_site tbus_statics_<Place>::site = Place::tbus_made_(&gate, fields.at);
 }
 
-#define TBUS_DEFINE_SITE_(kind, ...)                                               \
-    struct tbus_place_ {                                                           \
-        static constexpr tbus_field_list_<TBUS_COUNT_(__VA_ARGS__)> tbus_fields_() \
-        {                                                                          \
-            return {TBUS_FIELDS_(__VA_ARGS__)};                                    \
-        }                                                                          \
-        static constexpr tbus_site tbus_made_(const uint32_t *tbus_gate_,          \
-                                              const tbus_field *tbus_at_)          \
-        {                                                                          \
-            return TBUS_SITE_MEMBERS_(tbus_gate_, tbus_at_, kind, __VA_ARGS__);    \
-        }                                                                          \
-    };                                                                             \
+#define TBUS_DEFINE_SITE_(kind, ...)                                                        \
+    struct tbus_place_ {                                                                    \
+        static constexpr tbus_field_list_<TBUS_COUNT_(__VA_ARGS__)> tbus_fields_() noexcept \
+        {                                                                                   \
+            return {TBUS_FIELDS_(__VA_ARGS__)};                                             \
+        }                                                                                   \
+        static constexpr tbus_site tbus_made_(const uint32_t *tbus_gate_,                   \
+                                              const tbus_field *tbus_at_) noexcept          \
+        {                                                                                   \
+            return TBUS_SITE_MEMBERS_(tbus_gate_, tbus_at_, kind, __VA_ARGS__);             \
+        }                                                                                   \
+    };                                                                                      \
     tbus_site &tbus_site_ = tbus_statics_<tbus_place_>::site
 #else
 #define TBUS_DEFINE_SITE_(kind, ...)                                           \
