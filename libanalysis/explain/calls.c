@@ -6,6 +6,7 @@
  */
 #include "libanalysis/explain/calls.h"
 
+#include "libanalysis/explain/departure.h"
 #include "libanalysis/explain/visits.h"
 
 enum {
@@ -228,7 +229,7 @@ static bool find_unmarked_call(const struct walk *walk, struct track *holder, co
     int64_t until = time_min(
         stay.to, time_min(span ? span->time.end : stay.to, next ? next->time.start : stay.to));
     *call = (struct call){
-        .type = CALL_FLOW, .done = visit_by_spans(hop, until), .sent = hop->time.start};
+        .type = CALL_FLOW, .done = departure_by_spans(hop, until), .sent = hop->time.start};
     if (!call->done.hop || call->done.at <= hop->time.start)
         return false;
     if (follows_at_once(call->done.overrun, (call->done.at - call->sent) / 5))

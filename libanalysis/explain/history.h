@@ -103,6 +103,11 @@ struct hop {
     struct hop *previous_of_id, *next_of_id; /* whatever their names */
 };
 
+static inline int64_t time_of(const struct hop *hop)
+{
+    return hop->time.start;
+}
+
 struct loss_record {
     struct interval time;
     uint64_t process; /* 0 if it may be any */

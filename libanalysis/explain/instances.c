@@ -4,6 +4,8 @@
 #include <strings.h>
 
 #include "common/glob.h"
+#include "libanalysis/losses.h"
+#include "libanalysis/omitted.h"
 
 enum {
     SORTS = SPAN_FLOW + 1
@@ -29,8 +31,9 @@ struct selector {
     struct span_run *run;
     bool inspects, filters;
     ARRAY(struct name_state) names;
-    struct map groups; /* populations, by their ungrouped one and the value */
-    bool began_at;     /* some instance began exactly at the moment that the query gives */
+    struct map ungrouped; /* populations, by name and type */
+    struct map groups;    /* populations, by name and type, and the value */
+    bool began_at;        /* some instance began exactly at the moment that the query gives */
     int64_t reported;
     uint64_t random;
     int error;
@@ -47,17 +50,24 @@ bool instances_equal(const struct instance *a, const struct instance *b)
            a->thread_number == b->thread_number && a->start == b->start && a->end == b->end;
 }
 
+/* `name` is the pool's. */
+static bool is_wanted(const struct selection_query *query, const char *name)
+{
+    const char *const *only = query->only_names;
+    if (!only)
+        return strcmp(query->names, name) == 0 || tbus_filter_allows(query->names, name);
+    while (*only && *only != name)
+        only++;
+    return *only;
+}
+
 static struct name_state *name_of(struct selector *selector, const struct timeline_site *site)
 {
     struct name_state *name = array_at(&selector->names, site->name_index);
     if (!name->text) {
-        const char *filter = selector->query->names, *text = site->info.name;
-        name->text = intern_bytes(selector->pool, text, strlen(text));
-        const char *const *only = selector->query->only_names;
-        name->wanted = !only && (strcmp(filter, text) == 0 || tbus_filter_allows(filter, text));
-        for (; only && *only; only++)
-            name->wanted |= *only == name->text;
-        name->is_pause = is_pause_name(text);
+        name->text = intern_bytes(selector->pool, site->info.name, strlen(site->info.name));
+        name->wanted = is_wanted(selector->query, name->text);
+        name->is_pause = is_pause_name(name->text);
     }
     return name;
 }
@@ -157,6 +167,16 @@ static struct population *new_population(struct selector *selector, const char *
     return population;
 }
 
+static struct population *ungrouped_population(struct selector *selector, const char *name,
+                                               enum span_type type)
+{
+    struct population *population = map_get(&selector->ungrouped, (uintptr_t)name, type);
+    if (!population)
+        map_put(&selector->ungrouped, (uintptr_t)name, type,
+                population = new_population(selector, name, type));
+    return population;
+}
+
 /* NULL if there are too many. */
 static struct population *population_of(struct selector *selector, struct name_state *name,
                                         const struct span *span)
@@ -166,7 +186,7 @@ static struct population *population_of(struct selector *selector, struct name_s
     const struct tbus_field_value *value = by && span->user ? find_field(span->user, by) : NULL;
     if (!value) {
         if (!name->ungrouped[type])
-            name->ungrouped[type] = new_population(selector, name->text, type);
+            name->ungrouped[type] = ungrouped_population(selector, name->text, type);
         return name->ungrouped[type];
     }
     selector->selection->by_seen = true;
@@ -300,16 +320,34 @@ static void on_closed(void *context, struct span *span, const struct tbus_event 
     }
 }
 
+/* The instances that --keep-slow left out have no fields, so they count only where none is asked.
+ */
+static void add_omitted(struct selector *selector, const struct tbus_event *notice)
+{
+    const struct selection_query *query = selector->query;
+    struct omitted_sum sum;
+    if (query->by || (query->narrows && selector->inspects) ||
+        !omitted_sum_read(&sum, notice, &query->where_begun))
+        return;
+    const char *name = intern_bytes(selector->pool, sum.name, strlen(sum.name));
+    if (is_wanted(query, name))
+        distribution_merge(&ungrouped_population(selector, name, sum.type)->durations,
+                           &sum.durations);
+    distribution_free(&sum.durations);
+}
+
 static void on_event(void *context, const struct tbus_event *event, const struct span *inside)
 {
     struct selector *selector = context;
-    if (selector->inspects && event->kind == TBUS_KIND_MARK)
+    if (event->site->notice)
+        add_omitted(selector, event);
+    else if (selector->inspects && event->kind == TBUS_KIND_MARK)
         tell_enclosing(selector, inside, event);
-    if (event->kind != TBUS_KIND_LOST || event->as.lost.reason == TBUS_LOSS_OMITTED)
+    if (!loses_events(event))
         return;
     if (event->as.lost.reason != TBUS_LOSS_OVERWRITTEN)
         note_lateness(selector, event->ts - event->as.lost.start);
-    if (selector->query->lost && !timeline_loses_evidence(event))
+    if (selector->query->lost)
         selector->query->lost(selector->query->context, event);
 }
 
@@ -366,6 +404,7 @@ int selection_read(struct selection *selection, struct intern_pool *pool, struct
             selection->longest_names[i] = selector.names.items[i].text;
     free(selector.names.items);
     map_free(&selector.groups);
+    map_free(&selector.ungrouped);
     return selector.error;
 }
 

@@ -40,8 +40,8 @@ struct population {
     bool has_group;                /* its instances have the field `by`, with this value: */
     struct tbus_field_value group; /* its text is the pool's */
     struct distribution durations;
-    instance_list sample;   /* a fair one */
-    uint64_t stored;        /* complete instances that are in the trace */
+    instance_list sample; /* a fair one */
+    uint64_t stored; /* complete instances in the trace; `durations` has the omitted ones too */
     struct ranking ranking; /* only if the query ranks each population */
     uint64_t incomplete;
     int64_t unfinished_start, unfinished_duration; /* the longest that has no end */

@@ -6,6 +6,7 @@ analysis_sources += files(
   'calls.c',
   'cause.c',
   'change.c',
+  'departure.c',
   'explanation.c',
   'history.c',
   'instances.c',
@@ -16,6 +17,7 @@ analysis_sources += files(
   'samples.c',
   'schedule.c',
   'tail.c',
+  'tail_causes.c',
   'telling.c',
   'visits.c',
 )

@@ -41,6 +41,7 @@ struct tail {
     int64_t percentile;
     uint64_t with_losses;              /* instances during which events were lost */
     ARRAY(struct tail_cause *) causes; /* the largest first */
+    struct map by_signature;           /* the same, until the pass is over */
     trait_list telling;
     struct breakdown *mean, *middle; /* of the tail, and of instances near the median */
     ARRAY(struct explanation) worst; /* the slowest first */

@@ -1,7 +1,4 @@
-/*
- * A visit is one track's unbroken work on a flow, from a hop to a departure. No event marks the
- * departure, so these functions find it, and say so when they have to guess.
- */
+/* A visit is one track's unbroken work on a flow, from a hop to a departure. */
 #ifndef LIBANALYSIS_EXPLAIN_VISITS_H
 #define LIBANALYSIS_EXPLAIN_VISITS_H
 
@@ -13,8 +10,11 @@ const struct hop *visit_first_hop(const struct walk *walk, const struct hop *las
 /* The begin of the async span, of the flow's id, in which the track of `hop` serves it; or NULL. */
 const struct hop *visit_async_span(const struct hop *hop);
 
-/* The visit of `hop` up to `until`, if a span that was opened for it shows where it ends. */
-struct departure visit_by_spans(const struct hop *hop, int64_t until);
+/* The outermost span round a hop that was opened for its flow: after the flow was sent. Or NULL. */
+const struct span_record *span_opened_for(const struct hop *hop);
+
+/* When the track of `hop` turned to another request, or STILL_OPEN if it had not by `until`. */
+int64_t time_moved_on(const struct hop *hop, int64_t until);
 
 /* Whether typical instances wait for work of the name that the visit of `hop` has. */
 bool visit_is_usually_awaited(const struct walk *walk, const struct hop *hop);

@@ -57,6 +57,10 @@ note_list tail_notes(const struct tail *tail)
         *array_push(&notes) = xasprintf(
             "the tail was cut to its %s slowest; a window such as --last 1m gives a fair share",
             count_text(tail->count).text);
+    if (tail->population->stored < tail->population->durations.count)
+        *array_push(&notes) = xasprintf(
+            "--keep-slow stored %s of all; only those can be explained or set the slow apart",
+            count_text(tail->population->stored).text);
     if (tail->with_losses > 0)
         *array_push(&notes) = xasprintf(
             "events were lost while %s of them ran; a larger --ring-size would have kept more",
