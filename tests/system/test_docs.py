@@ -18,7 +18,7 @@ PRELUDE = '''
 #include <tracebus/bus.h>
 #include <tracebus/reader.h>
 extern const char *name, *table;
-extern uint64_t rows, size;
+extern uint64_t rows, size, key;
 extern void *code;
 extern int worker_tid;
 extern struct job { uint64_t id; } job;
