@@ -32,7 +32,7 @@ def serve(requests: int, env: dict[str, str]) -> None:
 
 def record_and_read(bench: Bench, folder: Path) -> Figures:
     with Recorder(folder / 'idle') as idle:
-        rdtsc = Load([LOAD, 'mean', 'nothing', 1], idle.env).go().result()['rdtsc']
+        rdtsc = Load([LOAD, 'mean', 'nothing', 10**7], idle.env).go().result()['rdtsc']
     trace = folder / 'trace'
     with Recorder(trace, *LOSSLESS) as recorder:
         serve(bench.count(5e4), recorder.env)
