@@ -7,6 +7,7 @@
 #define SHORTEST_WAIT_WHEN_BUSY (4 * MILLISECOND)
 #define SHORTEST_THROTTLING (2 * MILLISECOND)
 #define LONGEST_POLL_INTERVAL (50 * MILLISECOND)
+#define HOLDER_MATTERS (200 * MILLISECOND)
 #define LARGEST_ALLOWANCE (10 * MILLISECOND)
 #define LARGEST_CHARGE                                                        \
     (200 * MICROSECOND) /* more went on opening a file, or on being preempted \
@@ -16,15 +17,23 @@ enum {
     ALLOWED_SHARE = 10
 };
 
-static bool is_busy(const struct looks *looks)
+/* The allowance that is left for it. The second half is only for the threads that matter most. */
+static int64_t allowance_for(const struct looks *looks, const struct kernel_task *task)
 {
-    return looks->allowance < LARGEST_ALLOWANCE / 2;
+    bool matters = task->journal.identity.number || task->id.tid == task->id.pid ||
+                   task->holds_until > looks->allowed_at;
+    return looks->allowance - (matters ? 0 : LARGEST_ALLOWANCE / 2);
+}
+
+static bool is_busy(const struct looks *looks, const struct kernel_task *task)
+{
+    return allowance_for(looks, task) < LARGEST_ALLOWANCE / 4;
 }
 
 static int64_t next_poll(const struct looks *looks, const struct kernel_task *task)
 {
     int64_t idle = task->state == RUN_BLOCKED ? task->polled_at - task->state_since : 0;
-    int64_t interval = is_busy(looks) ? idle / 8 : 0;
+    int64_t interval = is_busy(looks, task) ? idle / 8 : 0;
     return task->polled_at + 1 +
            (interval < LONGEST_POLL_INTERVAL ? interval : LONGEST_POLL_INTERVAL);
 }
@@ -50,7 +59,8 @@ static int64_t next_look(const struct looks *looks, const struct kernel_task *ta
         return INT64_MAX; /* the last look failed */
     if (task->seen.at)
         return waits_next_look(task);
-    int64_t due = task->state_since + (is_busy(looks) ? SHORTEST_WAIT_WHEN_BUSY : SHORTEST_WAIT);
+    int64_t due =
+        task->state_since + (is_busy(looks, task) ? SHORTEST_WAIT_WHEN_BUSY : SHORTEST_WAIT);
     return task->looked_at < due ? due : INT64_MAX;
 }
 
@@ -94,25 +104,45 @@ static struct kernel_task *look_at(struct looks *looks, struct kernel_task *task
     return task;
 }
 
+static void take_due_look(struct looks *looks, struct kernel_task *task, int64_t now)
+{
+    int64_t start = tbus_monotonic_ns();
+    task = look_at(looks, task, now);
+    int64_t taken = tbus_monotonic_ns() - start;
+    looks->allowance -= taken < LARGEST_CHARGE ? taken : LARGEST_CHARGE;
+    schedule(looks, task, now + 1);
+    struct kernel_task *holder = tasks_latest(looks->switches->tasks, task->seen.holder);
+    if (holder && task->state == RUN_BLOCKED && task_is_watched(holder)) {
+        holder->holds_until = now + HOLDER_MATTERS;
+        schedule(looks, holder, now + 1);
+    }
+}
+
+/* Looks do not queue up, or all of them would come too late. A long wait gets more chances. */
+static void put_off(struct looks *looks, struct kernel_task *task, int64_t now)
+{
+    int64_t delay = SHORTEST_WAIT_WHEN_BUSY + (now - task->state_since) / 2;
+    schedule(looks, task, now + (delay < LONGEST_POLL_INTERVAL ? delay : LONGEST_POLL_INTERVAL));
+}
+
 void looks_take(struct looks *looks, int64_t now)
 {
     looks->allowance += (now - looks->allowed_at) / ALLOWED_SHARE;
     looks->allowance = looks->allowance < LARGEST_ALLOWANCE ? looks->allowance : LARGEST_ALLOWANCE;
     looks->allowed_at = now;
-    while (heap_top_key(&looks->due) <= now && looks->allowance > 0) {
+    while (heap_top_key(&looks->due) <= now) {
         struct heap_entry entry = looks->due.items[0];
         heap_pop(&looks->due);
         struct kernel_task *task = tasks_latest(looks->switches->tasks, (pid_t)entry.tie);
         if (!task || task->look_at != entry.key)
             continue;
         task->look_at = 0;
-        if (next_look(looks, task) <= now) {
-            int64_t start = tbus_monotonic_ns();
-            task = look_at(looks, task, now);
-            int64_t taken = tbus_monotonic_ns() - start;
-            looks->allowance -= taken < LARGEST_CHARGE ? taken : LARGEST_CHARGE;
-        }
-        schedule(looks, task, now + 1);
+        if (next_look(looks, task) > now)
+            schedule(looks, task, now + 1);
+        else if (allowance_for(looks, task) > 0)
+            take_due_look(looks, task, now);
+        else
+            put_off(looks, task, now);
     }
 }
 

@@ -3,7 +3,8 @@
  *
  * Looks may take a tenth of a CPU. While they take less, every wait that is under way at a round is
  * looked at, which also samples the short ones. When the allowance runs low, only long waits are,
- * and the /proc tier reads idle threads less often.
+ * and the /proc tier reads idle threads less often. Threads with rings, a process's first thread
+ * and the holders of locks come before the rest.
  */
 #ifndef WRITERD_KERNEL_LOOKS_H
 #define WRITERD_KERNEL_LOOKS_H

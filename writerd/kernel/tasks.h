@@ -81,6 +81,7 @@ struct kernel_task {
     bool was_woken;  /* it is queued after a wake-up, and not after a preemption */
     int64_t look_at; /* when looks.c has it due, or 0 */
     int64_t looked_at;
+    int64_t holds_until; /* another thread has lately been seen waiting for it */
     struct seen_wait seen;
     struct ended_wait ended_wait;
 
