@@ -2,7 +2,7 @@
 from collections import Counter
 
 from faults import FaultTest
-from harness import WRITERD, program, wait_for
+from harness import WRITERD, parse_json, program, wait_for
 
 RARE_SLOW = program('rare_slow')
 RULE = ['--keep-slow', 'request>250ms']
@@ -40,6 +40,11 @@ class KeepSlow(FaultTest):
         self.assertEqual(kinds['end'] + kinds['async_end'] + kinds['span'], stored)
         self.assertTrue(40 < stored < requests / 20, stored)
         self.assertEqual(stored + sum(summary['count'] for summary in summaries), requests)
+        stats = parse_json(self.tracebus('stats', '--format', 'json', '--name', 'request',
+                                         self.dir).stdout)
+        rows = stats['spans'] + stats['async']
+        self.assertEqual([(row['count'], stats['incomplete']) for row in rows],
+                         [(requests, 0)])
         for summary in summaries:
             numbers = list(varints(bytes.fromhex(summary['buckets'])))
             self.assertEqual(sum(numbers[1::2]), summary['count'])

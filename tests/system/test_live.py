@@ -130,6 +130,18 @@ class Collecting(PilotTest):
         self.drain_once()
         self.check_nothing_was_stolen()
 
+    def test_what_a_killed_collect_stored_hides_nothing_from_recovery(self):
+        pilot = self.pilot()
+        self.tell(pilot, 'tick 100')
+        collector = self.start_writerd('--collect')
+        self.tell(pilot, 'tick 10')
+        wait_for(lambda: self.ticks(status=None), 'the collected events')
+        collector.kill()
+        collector.wait()
+        self.tell(pilot, 'tick 5')
+        self.drain_once()
+        self.assertEqual(self.ticks(), list(range(115)))
+
     def test_beside_a_draining_writerd(self):
         daemon = self.start_writerd()
         self.check_window()

@@ -147,6 +147,8 @@ class ShareTest(CrowdTest):
         self.drain_once()
         self.check(emitted)
 
+
+class CgroupTest(CrowdTest):
     def limited_cgroup(self, limit):
         """The prefix of a command that is to run under this limit."""
         own = dict(line.split(':', 2)[1:] for line in Path('/proc/self/cgroup').read_text().split())

@@ -88,11 +88,11 @@ static void restart(struct rig *rig)
     rig->accounted = rig->accounted_at_release;
 }
 
-static struct rig *open_rig(enum tbus_on_full on_full)
+static struct rig *open_sized_rig(enum tbus_on_full on_full, size_t ring_size)
 {
     char name[32];
     snprintf(name, sizeof name, "test-ring-%llx", (unsigned long long)tbus_random_id());
-    struct tbus_options options = {sizeof options, name, .enable = "*", .ring_size = 64 << 10,
+    struct tbus_options options = {sizeof options, name, .enable = "*", .ring_size = ring_size,
                                    .on_full = on_full};
     tbus_close();
     assert_int_equal(tbus_open(&options), 0);
@@ -105,6 +105,11 @@ static struct rig *open_rig(enum tbus_on_full on_full)
     rig->ring = tbus_self.ring;
     restart(rig);
     return rig;
+}
+
+static struct rig *open_rig(enum tbus_on_full on_full)
+{
+    return open_sized_rig(on_full, 64 << 10);
 }
 
 static void close_rig(struct rig *rig)
@@ -156,6 +161,26 @@ static void a_drained_ring_loses_nothing(void **state)
             release(rig);
     }
     assert_int_equal(rig->lost, 0);
+    close_rig(rig);
+}
+
+static void a_ring_grows_beside_its_reader_until_it_is_at_its_capacity(void **state)
+{
+    struct rig *rig = open_sized_rig(TBUS_ON_FULL_DROP, 0);
+    uint64_t seed = 1;
+    /* The reader falls ever further behind, and starts over now and then. */
+    while (atomic_load(&rig->ring->dropped) == 0) {
+        for (uint64_t left = next_random(&seed) % 5000; left > 0; left--)
+            emit(rig);
+        if (next_random(&seed) % 4 == 0 && read_batch(rig))
+            release(rig);
+        if (next_random(&seed) % 16 == 0)
+            restart(rig);
+    }
+    uint64_t held = tbus_ring_records_between(&rig->cursor.map, atomic_load(&rig->ring->oldest),
+                                              cursor_head(&rig->cursor));
+    assert_in_range(held, rig->ring->capacity,
+                    rig->ring->capacity + tbus_chunk_records(rig->ring->capacity));
     close_rig(rig);
 }
 
@@ -229,6 +254,7 @@ int main(void)
         cmocka_unit_test(dropping_accounts_for_every_event),
         cmocka_unit_test(overwriting_accounts_for_every_event),
         cmocka_unit_test(a_drained_ring_loses_nothing),
+        cmocka_unit_test(a_ring_grows_beside_its_reader_until_it_is_at_its_capacity),
         cmocka_unit_test(portable_code_packs_the_same_bytes),
         cmocka_unit_test(dropping_beside_a_reader),
         cmocka_unit_test(overwriting_beside_a_reader),
