@@ -106,9 +106,9 @@ int supervise_command(char *const *argv, pid_t *writerd, bool *started)
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 
     pid_t command = start_command(argv, &original, *writerd);
-    *started = command > 0;
-    if (*started)
+    if (command > 0)
         return wait_for_command(command, writerd, &all);
+    *started = false;
     if (command == -ENOENT) {
         say("cannot run %s: not found; check its name, and put ./ before a program in this folder",
             argv[0]);

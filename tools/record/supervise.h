@@ -11,7 +11,10 @@
  * Ctrl-C cannot end this process before the trace is whole.
  */
 
-/* Runs the command, passing signals on to it. Returns the status that a shell would give. */
+/*
+ * Runs the command, passing signals on to it. Returns the status that a shell would give, and
+ * clears *started if it could not be run.
+ */
 int supervise_command(char *const *argv, pid_t *writerd, bool *started);
 
 /* Returns when the process or writerd ends, a signal asks for it, or any `duration` has passed. */

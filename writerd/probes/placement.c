@@ -134,6 +134,12 @@ void placement_search_process(struct placement *placement, pid_t pid)
 void placement_search_mapped(struct placement *placement, pid_t pid, const char *path,
                              uint64_t inode)
 {
+    /* Reading symbols holds up the reading of hits, so a library is opened only if it may serve. */
+    bool may_serve = !strstr(path, ".so.");
+    for (size_t i = 0; i < placement->spans.count; i++)
+        may_serve |= !placement->spans.items[i].is_placed;
+    if (!may_serve)
+        return;
     struct elf_program program = {0};
     program_add_mapped(&program, pid, path, inode, &placement->searched);
     for (size_t i = 0; i < placement->spans.count && program.files.count > 0; i++) {
@@ -235,6 +241,7 @@ void placement_start(struct placement *placement, const struct settings *setting
         }
         free(points[i].list.items);
     }
+    program_note_known(&program, &placement->searched);
     program_free(&program);
 }
 

@@ -96,6 +96,18 @@ static uint64_t hash_path(const char *path)
     return XXH3_64bits(path, strlen(path));
 }
 
+void program_note_known(const struct elf_program *program, struct map *known)
+{
+    for (size_t i = 0; i < program->files.count; i++) {
+        const struct elf_file *file = program->files.items[i];
+        char *resolved = realpath(file->path, NULL); /* as the kernel will give it */
+        map_put(known, file->inode, hash_path(file->path), known);
+        if (resolved)
+            map_put(known, file->inode, hash_path(resolved), known);
+        free(resolved);
+    }
+}
+
 void program_add_mapped(struct elf_program *program, pid_t pid, const char *path, uint64_t inode,
                         struct map *known)
 {

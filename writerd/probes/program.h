@@ -24,6 +24,8 @@ int program_add_process(struct elf_program *program, pid_t pid, struct map *know
 void program_add_mapped(struct elf_program *program, pid_t pid, const char *path, uint64_t inode,
                         struct map *known);
 
+void program_note_known(const struct elf_program *program, struct map *known);
+
 /* Adds the code of a process and of all its descendants. */
 int program_add_family(struct elf_program *program, pid_t pid);
 
