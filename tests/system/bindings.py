@@ -19,6 +19,11 @@ def sanitizer_runtimes():
             for name in ('libasan.so', 'libubsan.so') if sanitizers()]
 
 
+def with_sanitizers():
+    """The start of a command that loads them first. Neither runtime frees all at its exit."""
+    return ['env', f'LD_PRELOAD={" ".join(sanitizer_runtimes())}', 'ASAN_OPTIONS=detect_leaks=0']
+
+
 @functools.cache
 def python(packages=BUILD / 'bindings' / 'python'):
     """The command that runs the interpreter for which the package was built."""
@@ -27,9 +32,7 @@ def python(packages=BUILD / 'bindings' / 'python'):
     executable, include = subprocess.check_output([program, '-c', ask], text=True).splitlines()
     if not (Path(include) / 'Python.h').exists():
         raise unittest.SkipTest("Python's headers are not installed")
-    return ['env', f'PYTHONPATH={packages}', 'PYTHONDEVMODE=1',
-            f'LD_PRELOAD={" ".join(sanitizer_runtimes())}',
-            'ASAN_OPTIONS=detect_leaks=0', executable, '-B']
+    return [*with_sanitizers(), f'PYTHONPATH={packages}', 'PYTHONDEVMODE=1', executable, '-B']
 
 
 def cargo(*arguments):

@@ -1,14 +1,18 @@
 """The Rust crate, with real tokio, and the example that passes through three languages."""
 import shutil
 
-from bindings import BindingTest, cargo, python, rust_example
+from bindings import BindingTest, cargo, python, rust_example, with_sanitizers
 from compiled import flags_of
 from harness import SOURCE
 
 
+def scenes():
+    return *with_sanitizers(), rust_example('scenes')
+
+
 class Macros(BindingTest):
     def test_events_and_their_fields(self):
-        self.assertEqual(self.record(rust_example('scenes'), 'macros').stdout, 'true\n')
+        self.assertEqual(self.record(*scenes(), 'macros').stdout, 'true\n')
         self.assertEqual(self.story(), [
             ('begin', 'outer', {'rows': -3, 'table': 'üsers', 'ratio': 0.5, 'hit': True}),
             ('begin', 'inner', {'key': '01ff', 'text': 'üsers!', 'empty': ''}),
@@ -23,7 +27,7 @@ class Macros(BindingTest):
 
     def test_without_a_bus_the_program_runs_on(self):
         for scene, output in ('macros', 'false\n'), ('threads', ''):
-            done = self.execute(rust_example('scenes'), scene, env={'TRACEBUS_RING_SIZE': 'much'})
+            done = self.execute(*scenes(), scene, env={'TRACEBUS_RING_SIZE': 'much'})
             self.assertEqual((done.stdout, done.stderr), (output, ''))
 
     def test_the_example_compiles_and_a_span_cannot_be_sent(self):
@@ -32,7 +36,7 @@ class Macros(BindingTest):
 
 class Layer(BindingTest):
     def test_a_span_on_several_threads_is_one_span(self):
-        self.record(rust_example('scenes'), 'threads')
+        self.record(*scenes(), 'threads')
         spans = self.spans('*,-tracing.*')
         self.assertEqual([span['name'] for span in spans],
                          ['moves', 'shared', 'part', 'part', 'never entered'])
@@ -48,7 +52,7 @@ class Layer(BindingTest):
         for scene in 'awaits', 'joins':
             with self.subTest(scene):
                 shutil.rmtree(self.dir, ignore_errors=True)
-                self.record(rust_example('scenes'), scene)
+                self.record(*scenes(), scene)
                 self.assertEqual(sorted(span['fields']['n'] for span in self.spans('request')),
                                  list(range(60)))
                 answer = self.explain('--id', f'{0xabc00 + 20:032x}')
