@@ -208,6 +208,11 @@ static void add_wait(struct kernel_tasks *tasks, struct kernel_task *task,
                      const struct lock_verdict *verdict)
 {
     struct task_label holder = {0};
+    struct proc_stat stat;
+    /* The /proc tier hears of no renaming, and a new thread often names itself at once. */
+    if (verdict->holder && task->polled_at && !verdict->holder->ended &&
+        procfs_stat(&verdict->holder->proc, &stat))
+        tasks_rename(tasks, verdict->holder, stat.name);
     if (verdict->holder)
         holder = tasks_label(tasks, task, verdict->holder);
     char syscall[32] = "";
@@ -259,5 +264,8 @@ int64_t waits_next_look(const struct kernel_task *task)
         return seen->at + MILLISECOND / 2 + age / 8;
     if (seen->kind == WAIT_FILE_LOCK || seen->kind == WAIT_CHILD)
         return seen->at + 2 * MILLISECOND + age / 2;
+    /* It may be joining a thread that the /proc tier has yet to find. */
+    if (seen->kind == WAIT_FUTEX && task->polled_at && age < 50 * MILLISECOND)
+        return seen->at + 5 * MILLISECOND + 2 * age;
     return INT64_MAX;
 }
