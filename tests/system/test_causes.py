@@ -9,6 +9,8 @@ from pathlib import Path
 from harness import BUILD, PATIENCE, SOURCE, sanitizers, wait_for
 from tiers import TierTest, functions, works
 
+ONE_CPU = ['taskset', '-c', min(os.sched_getaffinity(0))]
+
 # For each stall: the kind of wait, its system call, the user's function, and if it has a holder.
 WAITS = {
     'mutex': ('mutex', 'futex', 'cache_get', True),
@@ -204,16 +206,13 @@ class Samples(Causes):
         self.assertEqual(fault['fields']['count'], 256)
 
     def test_a_wait_for_a_cpu_names_its_holder(self):
-        self.execute(*self.user, self.command, 'record', '-o', self.dir, '--', self.switching,
-                     'share')
-        events = self.events('--kernel')
-        victim, _ = find(events, 'work')
-        holders = find(events, 'kernel.cpu_holder', fields={'holder_pid': victim['pid']},
-                       tid=victim['tid'])
-        self.assertTrue(holders)
-        for holder in holders:
+        daemon = self.start_causes()
+        victim, hog = (self.start_stall('compute', through=ONE_CPU) for _ in range(2))
+        self.wait_for_one('the hog', 'kernel.cpu_holder', None,
+                          {'holder': 'stalls', 'holder_tid': hog.pid}, tid=victim.pid)
+        for holder in find(self.finish(daemon, victim, hog), 'kernel.cpu_holder'):
             self.assertLessEqual(holder['fields']['held'], holder['fields']['waited'])
-            self.assertNotEqual(holder['fields']['holder_tid'], victim['tid'])
+            self.assertNotEqual(holder['fields']['holder_tid'], holder['tid'])
 
     def test_dropped_samples_are_counted_and_cost_no_switch(self):
         daemon = self.start_causes('--sample-rate', 10000)
@@ -294,11 +293,10 @@ class PrivilegedTier(Samples, TierTest):
         self.assertEqual(self.verify()['lost'], 0)
 
     def test_a_stranger_is_named_and_nothing_more(self):
-        one_cpu = ['taskset', '-c', min(os.sched_getaffinity(0))]
         daemon = self.start_causes()
-        hog = self.spawn(*one_cpu, shutil.copy('/bin/sh', self.tmp / 'hog'), '-c',
+        hog = self.spawn(*ONE_CPU, shutil.copy('/bin/sh', self.tmp / 'hog'), '-c',
                          'while :; do :; done')
-        process = self.start_stall('compute', through=one_cpu)
+        process = self.start_stall('compute', through=ONE_CPU)
         self.wait_for_one('the hog', 'kernel.cpu_holder', None,
                           {'holder': 'hog', 'holder_tid': hog.pid}, tid=process.pid)
         self.assertEqual({event['pid'] for event in self.finish(daemon, process)}, {0, process.pid})

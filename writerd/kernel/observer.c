@@ -317,18 +317,32 @@ void observer_claim(struct observer *observer, const struct ring_claim *claim)
         pthread_cond_signal(&observer->asked);
 }
 
-void observer_catch_up(struct observer *observer)
+/* Returns false once the thread has not run at all for LONGEST_WAIT. The caller holds the lock. */
+static bool await_answer(struct observer *observer)
 {
-    const struct timespec until = timespec_of(tbus_monotonic_ns() + LONGEST_WAIT);
+    clockid_t clock;
+    pthread_getcpuclockid(observer->thread, &clock);
+    while (observer->rounds_answered != observer->rounds_asked) {
+        int64_t ran = tbus_clock_ns(clock);
+        const struct timespec until = timespec_of(tbus_monotonic_ns() + LONGEST_WAIT);
+        if (pthread_cond_clockwait(&observer->answered, &observer->lock, CLOCK_MONOTONIC, &until) ==
+                ETIMEDOUT &&
+            tbus_clock_ns(clock) == ran)
+            return false;
+    }
+    return true;
+}
+
+bool observer_catch_up(struct observer *observer)
+{
     pthread_mutex_lock(&observer->lock);
-    /* If it has not answered the last request, it is stuck and no use waiting for. */
-    bool is_stuck = observer->rounds_answered != observer->rounds_asked;
+    /* If it has not answered the last request, it is still stuck and no use waiting for. */
+    bool was_stuck = observer->rounds_answered != observer->rounds_asked;
     observer->rounds_asked++;
     pthread_cond_signal(&observer->asked);
-    while (!is_stuck && observer->rounds_answered != observer->rounds_asked)
-        is_stuck = pthread_cond_clockwait(&observer->answered, &observer->lock, CLOCK_MONOTONIC,
-                                          &until) == ETIMEDOUT;
+    bool has_answered = !was_stuck && await_answer(observer);
     pthread_mutex_unlock(&observer->lock);
+    return has_answered;
 }
 
 bool observer_stop(struct observer *observer)

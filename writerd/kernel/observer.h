@@ -44,8 +44,8 @@ bool observer_start(struct observer *observer, struct journal *journal,
 /* Any thread may. */
 void observer_claim(struct observer *observer, const struct ring_claim *claim);
 
-/* Waits until the journal has all that has happened so far, or for a few seconds at most. */
-void observer_catch_up(struct observer *observer);
+/* Waits until the journal has all that has happened so far. False if the thread is stuck. */
+bool observer_catch_up(struct observer *observer);
 
 /* Returns false if the thread is stuck in the kernel, and so still uses all that it was given. */
 bool observer_stop(struct observer *observer);

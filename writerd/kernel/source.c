@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/message.h"
 #include "libcontrol/notes.h"
 #include "writerd/kernel/journal_store.h"
 #include "writerd/kernel/observer.h"
@@ -124,12 +125,24 @@ static struct kernel_note *note_of(const struct producer_set *producers)
     return &notes_of(producers->bus->control)->kernel;
 }
 
+/* This may be the last store, so what the observer has not read counts as lost. */
+static void mark_stuck(struct kernel_source *kernel)
+{
+    static int64_t last_said;
+    int64_t now = tbus_monotonic_ns();
+    say_rarely(&last_said, "reading a watched process has hung, so the latest evidence and probes "
+                           "are missing, and marked as a loss; check for a hung file system");
+    journal_add_loss(&kernel->journal, TRACK_SWITCHES, 1, kernel->stored_until, now);
+    if (kernel->extension)
+        journal_add_loss(&kernel->journal, TRACK_EXTENSION, 1, kernel->stored_until, now);
+}
+
 static void store(struct event_source *source, struct segment_writer *output, bool everything)
 {
     struct kernel_source *kernel = (struct kernel_source *)source;
     const struct settings *settings = kernel->settings;
-    if (kernel->observes && everything)
-        observer_catch_up(&kernel->observer);
+    if (kernel->observes && everything && !observer_catch_up(&kernel->observer))
+        mark_stuck(kernel);
     /* Only now has the last call's data had the time to reach the file. */
     int64_t written = kernel->stored_until;
     kernel->stored_until = journal_store(&kernel->store, output, source->filter, everything);
