@@ -23,8 +23,9 @@ class CampaignTest(BusTest):
         self.assertLessEqual({f'kills in {step}' for step in
                               ('attach', 'publish', 'write', 'release', 'rotate')}, set(steps))
 
-    def test_with_pwrite_and_two_threads(self):
-        self.torture('--stride', 0, '--disk', 'real', '--', '--io', 'pwrite', '--threads', 2)
+    def test_with_pwrite_two_threads_and_causes(self):
+        self.torture('--stride', 0, '--disk', 'real', '--', '--io', 'pwrite', '--threads', 2,
+                     '--causes')
 
 
 class CheckerTest(BusTest):

@@ -140,7 +140,7 @@ static uint64_t count_stored(const char *path)
             errx(1, "damaged: %s at %zu", path, at);
         /* Of the batches that hold events, only writerd's notices end their stream. */
         if (block.type == BLOCK_EVENTS && decode_batch(&block.payload, &batch) && !batch.loss &&
-            !(batch.flags & BATCH_LAST))
+            !(batch.flags & (BATCH_LAST | BATCH_EVIDENCE)))
             stored += batch.to.written - batch.from.written;
     }
     munmap(data, size);
