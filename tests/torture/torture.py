@@ -100,6 +100,14 @@ class Rig:
                 return
         raise Failure('writerd cannot store its backlog')
 
+    def leave_flight_mode(self):
+        """Only a draining writerd that is not run with --once changes the bus's mode."""
+        daemon = subprocess.Popen([*map(str, self.writerd), '--ready-fd', '1'], env=self.env,
+                                  stdout=subprocess.PIPE, stderr=self.log)
+        daemon.stdout.readline()
+        daemon.terminate()
+        daemon.communicate()
+
     def shared_memory(self):
         return list(Path('/dev/shm').glob(f'tracebus.{self.bus}.*'))
 
@@ -333,6 +341,7 @@ def torture(rig, arguments):
         storm.blow(arguments.producer_kills, arguments.writerd_kills)
     finally:
         storm.calm()
+    rig.leave_flight_mode()
     if arguments.stride:
         kill_at_steps(rig, arguments.seed, arguments.stride)
     rig.check()
