@@ -48,7 +48,7 @@ struct input_config {
 struct input;
 
 /* Returns 0, or -errno after `report` has heard why. */
-int input_new(struct input **input, const struct input_config *config);
+int input_new(struct input **result, const struct input_config *config);
 void input_free(struct input *input);
 
 const struct input_config *input_config(const struct input *input);

@@ -108,7 +108,7 @@ struct span_run {
 
 /* spans.c: a thread may end before what it began. Such spans share one copy of it. */
 const struct timeline_thread *thread_copy_hold(struct thread_model *thread);
-void thread_copy_release(const struct timeline_thread *copy);
+void thread_copy_release(const struct timeline_thread *thread);
 
 /* nested.c */
 struct span_stack *stack_new(struct process_model *process, uint64_t task, int64_t edge);

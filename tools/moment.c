@@ -250,7 +250,7 @@ static bool trim(const char *text, char trimmed[LONGEST_TEXT])
 
 bool parse_moment(const char *pasted, struct moment *moment)
 {
-    char text[LONGEST_TEXT];
+    char text[LONGEST_TEXT] = "";
     *moment = (struct moment){.base = MOMENT_WALL, .summer_time = -1};
     if (!trim(pasted, text))
         return false;

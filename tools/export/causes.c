@@ -31,12 +31,14 @@ static uint64_t hash_text(const char *text)
 /* Keeps the instances with the largest keys. */
 static void offer(struct heap *heap, size_t most, int64_t key, const struct instance *instance)
 {
-    if (heap->count == most && key <= heap_top_key(heap))
-        return;
-    if (heap->count == most)
-        free(heap_pop(heap));
-    heap_push(heap, (struct heap_entry){key, (uint64_t)instance->start,
-                                        xmemdup(instance, sizeof *instance)});
+    struct heap_entry entry = {.key = key, .tie = (uint64_t)instance->start};
+    if (heap->count < most) {
+        entry.item = xmemdup(instance, sizeof *instance);
+        heap_push(heap, entry);
+    } else if (key > heap_top_key(heap)) {
+        entry.item = memcpy(heap_top(heap), instance, sizeof *instance);
+        heap_replace_top(heap, entry);
+    }
 }
 
 static void note_instance(void *context, const struct instance *instance)
@@ -53,10 +55,10 @@ static void note_instance(void *context, const struct instance *instance)
 static instance_list choose_slow(struct map *longest)
 {
     struct heap slowest = {0};
-    struct instance *instance;
     map_for_each (entry, longest) {
         struct heap *heap = entry->value;
-        while ((instance = heap_pop(heap))) {
+        for (size_t i = 0; i < heap->count; i++) {
+            struct instance *instance = heap->items[i].item;
             int64_t median = distribution_percentile(&instance->population->durations, 50);
             int64_t excess = instance->duration - median;
             if (instance->duration / SLOW_FACTOR >= median && excess >= SLOW_EXCESS)
@@ -68,9 +70,9 @@ static instance_list choose_slow(struct map *longest)
     }
     map_free(longest);
     instance_list chosen = {0};
-    while ((instance = heap_pop(&slowest))) {
-        *array_push(&chosen) = *instance;
-        free(instance);
+    for (size_t i = 0; i < slowest.count; i++) {
+        *array_push(&chosen) = *(struct instance *)slowest.items[i].item;
+        free(slowest.items[i].item);
     }
     free(slowest.items);
     return chosen;

@@ -93,7 +93,7 @@ static struct otlp_trace_id settle(struct otlp_export *export, const struct span
         own_of(top)->has_parent = false; /* if it had one, that closed in another trace */
         settle_as(export, own_of(top), new_trace(own_of(top)->id));
     }
-    for (; span != top; span = span->parent)
+    for (; span && span != top; span = span->parent)
         settle_as(export, own_of(span), own_of(top)->trace);
     return own_of(top)->trace;
 }
@@ -314,14 +314,15 @@ static void closed(void *context, struct span *span, const struct tbus_event *en
     take_fields(export, span, end);
     if (span->type == SPAN_FLOW && end)
         follow_flow(export, span, end);
-    if (!span->parent || own_of(span->parent)->settled || export->waiting >= MOST_WAITING)
+    struct otlp_span *parent = span->parent ? own_of(span->parent) : NULL;
+    bool waits = parent && !parent->settled && !own->settled && export->waiting < MOST_WAITING;
+    if (!waits)
         settle(export, span);
     complete_body(export, span);
-    if (own->settled) {
+    if (!waits) {
         write_span(export, own, own->trace);
         return;
     }
-    struct otlp_span *parent = own_of(span->parent);
     STAILQ_CONCAT(&parent->waiting, &own->waiting);
     STAILQ_INSERT_TAIL(&parent->waiting, own, next);
     export->waiting++;
