@@ -99,6 +99,14 @@ class Evidence(ComposedTest, ExportTest):
 
 
 class RealWait(ExportTest):
+    def test_a_program_that_a_shell_starts_keeps_its_pid(self):
+        self.require_perfetto()
+        self.record('sh', '-c', 'sleep 0.05; exec "$0" app', program('script'), input='mark here\n')
+        here, = self.events('--name', 'here')
+        picture = self.load(self.export('out.pftrace'))
+        self.assertEqual(picture.one('here').process, 'app')
+        self.assertIn(['app', str(here['pid'])], picture.rows['processes'])
+
     def test_a_sleep_is_off_the_cpu_in_its_span(self):
         self.record(program('script'), 'app', input='sleep 100\nbegin nap\nsleep 300\nend nap\n')
         folded = self.export('off.folded', '--off-cpu', '--name', 'nap').read_text()

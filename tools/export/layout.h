@@ -19,6 +19,7 @@ struct slice_stack {
 struct thread_tracks {
     struct slice_stack slices;
     struct lanes lanes;
+    bool emits;
 };
 
 struct layout {

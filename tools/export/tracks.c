@@ -15,6 +15,9 @@ struct process_tracks {
     struct map counters; /* by name */
     struct lanes lanes;
     bool has_main_thread;
+    bool emits;
+    bool replaced; /* a later process has its track */
+    size_t live_threads;
 };
 
 struct lane {
@@ -54,15 +57,30 @@ static struct viewer_track add_child(struct tracks *tracks, enum track_type type
                      name);
 }
 
+/* The kernel's evidence from before an exec must not cost the traced program its pid. */
+static struct viewer_track track_for_process(struct tracks *tracks, struct process_tracks *own)
+{
+    const struct tbus_process *process = own->process;
+    uint64_t host = XXH3_64bits(process->host, strlen(process->host));
+    struct process_tracks *before = map_get(&tracks->by_pid, host, process->pid);
+    map_put(&tracks->by_pid, host, process->pid, own);
+    bool is_over = before && (before->live_threads == 0 || before->process == tracks->just_left);
+    if (is_over && !before->emits && before->has_main_thread) {
+        before->replaced = true;
+        return before->track;
+    }
+    struct viewer_track track = {TRACK_PROCESS, .pid = claim_id(tracks, process->pid)};
+    return add_track(tracks, track, NULL);
+}
+
 static struct process_tracks *tracks_of(struct tracks *tracks, const struct tbus_process *process)
 {
     struct process_tracks **own =
         array_at(&tracks->processes, ((const struct timeline_process *)process)->index);
     if (!*own) {
-        struct viewer_track track = {TRACK_PROCESS, .pid = claim_id(tracks, process->pid)};
         *own = xcalloc(1, sizeof **own);
         (*own)->process = process;
-        (*own)->track = add_track(tracks, track, NULL);
+        (*own)->track = track_for_process(tracks, *own);
     }
     return *own;
 }
@@ -70,6 +88,11 @@ static struct process_tracks *tracks_of(struct tracks *tracks, const struct tbus
 const struct viewer_track *process_track(struct tracks *tracks, const struct tbus_process *process)
 {
     return &tracks_of(tracks, process)->track;
+}
+
+void tracks_note_emitter(struct tracks *tracks, const struct tbus_process *process)
+{
+    tracks_of(tracks, process)->emits = true;
 }
 
 struct lanes *process_lanes(struct tracks *tracks, const struct tbus_process *process)
@@ -97,6 +120,7 @@ struct viewer_track thread_track(struct tracks *tracks, const struct tbus_thread
         return own->track;
     bool is_main = thread->tid == thread->process->pid && !own->has_main_thread;
     own->has_main_thread |= is_main;
+    own->live_threads++;
     uint32_t tid = is_main ? own->track.pid : claim_id(tracks, thread->tid);
     return add_track(tracks, (struct viewer_track){TRACK_THREAD, .pid = own->track.pid, .tid = tid},
                      NULL);
@@ -117,8 +141,10 @@ static void set_title(struct tracks *tracks, const struct viewer_track *track, c
 void name_thread_track(struct tracks *tracks, const struct viewer_track *track,
                        const struct tbus_thread *thread)
 {
-    if (track->type == TRACK_THREAD)
-        set_title(tracks, track, *thread->name ? thread->name : thread->process->name, thread->tid);
+    if (track->type != TRACK_THREAD)
+        return;
+    tracks_of(tracks, thread->process)->live_threads--;
+    set_title(tracks, track, *thread->name ? thread->name : thread->process->name, thread->tid);
 }
 
 struct viewer_track lane_track(struct tracks *tracks, const struct viewer_track *parent,
@@ -207,7 +233,8 @@ static void finish_process(struct tracks *tracks, struct process_tracks *own, bo
     const struct tbus_process *process = own->process;
     char *name =
         with_host ? xasprintf("%s on %s", process->name, process->host) : xstrdup(process->name);
-    set_title(tracks, &own->track, name, process->pid);
+    if (!own->replaced)
+        set_title(tracks, &own->track, name, process->pid);
     free(name);
     map_for_each (entry, &own->counters)
         free(entry->value);
@@ -224,4 +251,5 @@ void tracks_finish(struct tracks *tracks)
             finish_process(tracks, tracks->processes.items[i], with_host);
     free(tracks->processes.items);
     free(tracks->ids_taken);
+    map_free(&tracks->by_pid);
 }

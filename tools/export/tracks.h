@@ -10,6 +10,8 @@ struct tracks {
     struct viewer *viewer;
     uint64_t last_uuid;
     uint32_t aliases;
+    struct map by_pid;                        /* by host and pid: the latest process */
+    const struct tbus_process *just_left;     /* if the latest change on a CPU was that it left */
     uint8_t *ids_taken;                       /* a bit for each possible pid or tid */
     ARRAY(struct process_tracks *) processes; /* by index */
 };
@@ -23,8 +25,12 @@ const struct viewer_track *process_track(struct tracks *tracks, const struct tbu
 const struct viewer_track *counter_track(struct tracks *tracks, const struct tbus_event *counter);
 struct lanes *process_lanes(struct tracks *tracks, const struct tbus_process *process);
 
+/* The process has an event of its own, and not only the kernel's evidence. */
+void tracks_note_emitter(struct tracks *tracks, const struct tbus_process *process);
+
 /* A new one at each call. Thread 0 gets the track of its process. */
 struct viewer_track thread_track(struct tracks *tracks, const struct tbus_thread *thread);
+/* Call it when the thread ends. */
 void name_thread_track(struct tracks *tracks, const struct viewer_track *track,
                        const struct tbus_thread *thread);
 

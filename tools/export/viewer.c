@@ -21,7 +21,12 @@ struct thread_tracks *layout_thread(struct layout *layout, const struct timeline
 static const struct viewer_track *track_of(struct layout *layout, const struct tbus_event *event)
 {
     layout->now = event->ts;
-    return layout_thread(layout, timeline_thread(event))->slices.tiers.items;
+    struct thread_tracks *own = layout_thread(layout, timeline_thread(event));
+    if (!own->emits && !event->site->evidence) {
+        own->emits = true;
+        tracks_note_emitter(&layout->tracks, event->thread->process);
+    }
+    return own->slices.tiers.items;
 }
 
 static void warn_of_size(struct layout *layout)
@@ -131,6 +136,7 @@ static void draw_cpu_change(void *context, const struct cpu_change *change)
     struct layout *layout = context;
     cpus_draw(&layout->cpus, change,
               layout_thread(layout, change->thread)->slices.tiers.items->tid);
+    layout->tracks.just_left = change->type == CPU_ENTERED ? NULL : change->thread->info.process;
 }
 
 /* It is not known for how long the other task ran, so the CPU's track cannot show it. */
