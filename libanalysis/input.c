@@ -208,7 +208,7 @@ int input_new(struct input **result, const struct input_config *config)
 {
     struct tbus_reader_options options = {
         .size = sizeof options,
-        .report = config->report,
+        .report = config->symbols_only ? NULL : config->report,
         .context = config->context,
         .offsets = config->offsets,
         .offset_count = config->offset_count,

@@ -33,7 +33,8 @@ struct input_config {
     bool pairs;    /* for spans_run(): pass on any name, and begins and ends before the window */
     bool nameless; /* no names are shown, so functions need theirs only for the filter */
     bool copies;   /* the events are copied, and may be paired later */
-    bool embeds;   /* annotations are copied, and are to hold the selected events' symbols */
+    bool symbols_only; /* `report` hears only of missing symbols, as suits a second pass */
+    bool embeds;       /* annotations are copied, and are to hold the selected events' symbols */
 
     /* Either may be NULL. `report` hears of damage, failures and missing symbols, a line each. */
     void (*report)(void *context, const char *message);
