@@ -134,6 +134,19 @@ static bool map_buffers(struct perf *perf)
     return true;
 }
 
+/* The first channel keeps a useful size to the last. Returns false if none can shrink. */
+static bool halve_buffers(struct perf *perf)
+{
+    bool has_shrunk = false;
+    for (size_t channel = 0; channel < PERF_MAX_CHANNELS; channel++) {
+        if (perf->buffer_sizes[channel] > (size_t)(channel ? getpagesize() : SMALLEST_BUFFER)) {
+            perf->buffer_sizes[channel] /= 2;
+            has_shrunk = true;
+        }
+    }
+    return has_shrunk;
+}
+
 int perf_open(struct perf *perf, const size_t sizes[PERF_MAX_CHANNELS], size_t most_descriptors)
 {
     *perf = (struct perf){.cpus = cpus_online(),
@@ -154,10 +167,8 @@ int perf_open(struct perf *perf, const size_t sizes[PERF_MAX_CHANNELS], size_t m
     }
     /* The allowance of locked memory is shared with the user's other programs. */
     while (!map_buffers(perf)) {
-        if (perf->buffer_sizes[0] <= SMALLEST_BUFFER)
+        if (!halve_buffers(perf))
             return -ENOMEM;
-        for (size_t channel = 0; channel < PERF_MAX_CHANNELS; channel++)
-            perf->buffer_sizes[channel] /= 2;
     }
     return 0;
 }
