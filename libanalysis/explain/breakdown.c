@@ -73,8 +73,8 @@ void breakdown_free(struct breakdown *breakdown)
 /* Whether they are the same work, though perhaps done by different threads of a pool. */
 static bool keys_correspond(const struct part_key *a, const struct part_key *b)
 {
-    bool same_program = a->kind != PART_THREAD || b->kind != PART_THREAD ||
-                        a->thread->process_name == b->thread->process_name;
+    bool same_program =
+        !a->thread || !b->thread || a->thread->process_name == b->thread->process_name;
     return same_program && a->kind == b->kind && a->name == b->name && a->place == b->place &&
            a->limit == b->limit && a->holds == b->holds;
 }

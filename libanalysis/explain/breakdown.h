@@ -153,7 +153,7 @@ struct breakdown_request {
 
 /*
  * Reads the trace of `config` once more, whatever its filter, and breaks down all the instances in
- * that one pass. Returns 0 or -errno.
+ * that one pass. Its `report` hears only of missing symbols. Returns 0 or -errno.
  */
 int breakdowns_make(struct intern_pool *pool, const struct input_config *config,
                     const struct breakdown_request *request);

@@ -68,6 +68,7 @@ static struct name_state *name_of(struct selector *selector, const struct timeli
         name->text = intern_bytes(selector->pool, site->info.name, strlen(site->info.name));
         name->wanted = is_wanted(selector->query, name->text);
         name->is_pause = is_pause_name(name->text);
+        selector->selection->names_functions |= site->names_function;
     }
     return name;
 }

@@ -79,6 +79,7 @@ struct selection {
     ARRAY(struct population *) populations;
     uint64_t chosen; /* complete instances that the query chooses */
     bool name_seen, by_seen;
+    bool names_functions; /* so the first pass has already looked for symbols */
     const char *longest_names[SELECTION_SUGGESTIONS]; /* for a user who gave none that exists */
     int64_t lateness; /* the longest time from the start of a loss or pause to its report */
 };

@@ -227,7 +227,7 @@ int breakdowns_make(struct intern_pool *pool, const struct input_config *config,
     struct input_config whole = *config;
     whole.filter = (struct input_filter){0};
     whole.evidence = whole.pairs = true;
-    whole.report = NULL;
+    whole.symbols_only = true;
     whole.progress = NULL;
     struct input *input;
     int error = input_new(&input, &whole);

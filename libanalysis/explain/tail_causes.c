@@ -4,7 +4,6 @@
  */
 #include "libanalysis/explain/tail_causes.h"
 
-#include <math.h>
 #include <xxhash.h>
 
 enum {
@@ -105,31 +104,40 @@ void tail_causes_add(struct tails *tails, struct tail *tail, const struct cause 
     }
 }
 
-/*
- * Without the cause, each hit would be shorter by its excess. The percentile falls by as many ranks
- * as there are hits that would then drop below it.
- */
+/* The share of some durations that are at most `value`. */
+static double share_up_to(const struct distribution *durations, int64_t value)
+{
+    double low = 0, high = 1;
+    while ((high - low) * (double)durations->count > 0.01) {
+        double middle = (low + high) / 2;
+        if (distribution_percentile(durations, 100 * middle) <= value)
+            low = middle;
+        else
+            high = middle;
+    }
+    return high;
+}
+
+/* Without the cause, each hit would be shorter by its excess. This bisects for the percentile. */
 static int64_t percentile_without(const struct tail *tail, const struct tail_cause *cause)
 {
     const struct distribution *durations = &tail->population->durations;
-    double total = (double)durations->count, rank = ceil(total * tail->percent / 100 - 1e-6);
-    uint64_t possible = 0, impossible = (uint64_t)rank;
-    while (possible + 1 < impossible) {
-        uint64_t fall = possible + (impossible - possible) / 2;
-        int64_t value =
-            distribution_percentile(durations, 100 * (rank - (double)fall - 0.5) / total);
-        double dropped = 0;
+    double total = (double)durations->count;
+    int64_t too_low = tail->median - 1, enough = tail->percentile;
+    while (enough - too_low > 1 + enough / 1000) {
+        int64_t value = too_low + (enough - too_low) / 2;
+        double within = total * share_up_to(durations, value);
         for (size_t i = 0; i < cause->hits.count; i++) {
             const struct tail_hit *hit = &cause->hits.items[i];
-            if (hit->duration > value - value / 100 && hit->duration - hit->excess <= value)
-                dropped += hit->weight;
+            if (hit->duration > value && hit->duration - hit->excess <= value)
+                within += hit->weight;
         }
-        if ((double)fall <= dropped)
-            possible = fall;
+        if (within >= total * tail->percent / 100)
+            enough = value;
         else
-            impossible = fall;
+            too_low = value;
     }
-    return distribution_percentile(durations, 100 * (rank - (double)possible - 0.5) / total);
+    return enough;
 }
 
 void tail_cause_free(struct tails *tails, struct tail_cause *cause)

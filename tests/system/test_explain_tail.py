@@ -62,6 +62,12 @@ class TailTest(TailCase):
         truth = self.tail('--tail', '1%')['percentile']
         self.assertAlmostEqual(cause['estimated_percentile_without'], truth, delta=truth / 20)
 
+    def test_the_estimate_counts_the_instances_just_under_the_cut(self):
+        self.compose(requests(500, lambda n, tenant: dict(lock=30_000, parse=200) if n % 40 == 9
+                              else {}))
+        cause, = self.tail('--tail', '2%')['causes']
+        self.assertAlmostEqual(cause['estimated_percentile_without'], 670 * US, delta=50 * US)
+
     def test_a_field_that_sets_the_slow_apart_is_named_and_no_other(self):
         self.compose(requests(5000, lambda n, tenant: {
             'query': 5000 * (n % 25 == 3 and tenant == 'initech' or n % 400 == 9)}))

@@ -193,5 +193,6 @@ class FileTest(ReportCase):
         self.require('eslint', 'tsc')
         folder = SOURCE / 'tools' / 'report'
         env = {'NODE_PATH': '/usr/share/nodejs'}  # where Debian keeps what they need
-        self.execute('eslint', folder / 'report.js', env=env)
-        self.execute('tsc', '--project', folder, env=env)
+        for command in ('eslint', folder / 'report.js'), ('tsc', '--project', folder):
+            done = self.execute(*command, env=env, status=None)
+            self.assertEqual(done.returncode, 0, done.stdout + done.stderr)

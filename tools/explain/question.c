@@ -56,6 +56,11 @@ const struct option_spec instance_options[] = {
     {0},
 };
 
+static void warn_of_symbols(void *context, const char *message)
+{
+    say("%s", message);
+}
+
 void question_read(struct question *question, struct intern_pool *pool)
 {
     /* The filters choose where an instance began. It may end anywhere. */
@@ -81,6 +86,8 @@ void question_read(struct question *question, struct intern_pool *pool)
         die(STATUS_USAGE, "--by %s has more than %s values; choose a field that has few",
             question->query.by, count_text(SELECTION_MAX_POPULATIONS).text);
     question->config = *input_config(input);
+    question->config.context = NULL;
+    question->config.report = question->selection.names_functions ? NULL : warn_of_symbols;
     question->totals = *tbus_reader_totals(input_reader(input));
     question->status = input_close(input);
     if (question->query.by && !question->selection.by_seen && question->selection.chosen > 0)

@@ -50,7 +50,7 @@ function button(className, label, action) {
 
 /** Sets edges and sizes that are fractions of the parent's.
  * @type {(element: HTMLElement, fractions: Object<string, number>, title?: string) => HTMLElement} */
-function place(element, fractions, title) {
+function place(element, fractions, title = '') {
   for (const [side, fraction] of Object.entries(fractions))
     element.style.setProperty(side, `${100 * fraction}%`);
   if (title)
@@ -159,7 +159,8 @@ function openInstance(instance) {
   dialog.showModal();
 }
 
-/** The shortest duration of a row of the heat map. @param {number} row */
+/** The shortest duration of a row of the heat map.
+ * @param {number} row */
 const rowStart = (row) => 2 ** Math.floor(row / ROWS_PER_OCTAVE) * (1 + (row % ROWS_PER_OCTAVE) / ROWS_PER_OCTAVE);
 
 /** The axis of durations, on which each step to the right or up is the same factor.
@@ -237,6 +238,7 @@ function heatMap(section) {
   for (const instance of section.worst) {
     const dot = button('outlier', '', () => openInstance(instance));
     dot.setAttribute('aria-label', instance.sentence);
+    dot.style.zIndex = String(section.worst.length - section.worst.indexOf(instance));
     chart.append(place(dot, {left: Math.max(0, instance.offset) / (report.length || 1),
       bottom: axis.position(instance.time)}, instance.sentence));
   }
