@@ -14,29 +14,28 @@ __attribute__((constructor)) static void open_bus(void)
     tbus_open(NULL);
 }
 
-ssize_t read(int fd, void *buffer, size_t size)
+ssize_t read(int fd, void *buf, size_t nbytes)
 {
-    TBUS_SCOPE("read", TBUS_I64("fd", fd), TBUS_U64("room", size), TBUS_PTR("buffer", buffer));
-    ssize_t got = syscall(SYS_read, fd, buffer, size);
+    TBUS_SCOPE("read", TBUS_I64("fd", fd), TBUS_U64("room", nbytes), TBUS_PTR("buffer", buf));
+    ssize_t got = syscall(SYS_read, fd, buf, nbytes);
     if (got > 0)
-        TBUS_ASYNC_BEGIN(
-            "request", (uint64_t)fd, TBUS_I64("size", got),
-            TBUS_BYTES("start", buffer, got < SHOWN_BYTES ? (size_t)got : SHOWN_BYTES));
+        TBUS_ASYNC_BEGIN("request", (uint64_t)fd, TBUS_I64("size", got),
+                         TBUS_BYTES("start", buf, got < SHOWN_BYTES ? (size_t)got : SHOWN_BYTES));
     return got;
 }
 
-ssize_t write(int fd, const void *buffer, size_t size)
+ssize_t write(int fd, const void *buf, size_t n)
 {
-    TBUS_SCOPE("write", TBUS_I64("fd", fd), TBUS_U64("size", size));
-    ssize_t written = syscall(SYS_write, fd, buffer, size);
+    TBUS_SCOPE("write", TBUS_I64("fd", fd), TBUS_U64("size", n));
+    ssize_t written = syscall(SYS_write, fd, buf, n);
     TBUS_ASYNC_END("request", (uint64_t)fd);
     return written;
 }
 
-int epoll_wait(int fd, struct epoll_event *events, int room, int timeout)
+int epoll_wait(int epfd, struct epoll_event *events, int maxevents, int timeout)
 {
     TBUS_SCOPE("wait", TBUS_I64("timeout", timeout));
-    int ready = epoll_pwait(fd, events, room, timeout, NULL);
+    int ready = epoll_pwait(epfd, events, maxevents, timeout, NULL);
     TBUS_COUNTER("ready", ready);
     return ready;
 }
