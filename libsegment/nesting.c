@@ -1,5 +1,6 @@
 #include "libsegment/nesting.h"
 
+#include "common/heap.h"
 #include "libsegment/varint.h"
 
 enum {
@@ -92,6 +93,25 @@ bool nestings_add_block(struct nestings *nestings, struct decoder in, void *segm
         }
     }
     return !in.failed;
+}
+
+void nestings_chain(struct nestings *nestings, const struct nestings *parts, size_t count)
+{
+    struct heap by_place = {0};
+    for (size_t i = 0; i < count; i++) {
+        map_for_each (entry, &parts[i].by_stream) {
+            const struct stream_nesting *part = entry->value;
+            heap_push(&by_place, (struct heap_entry){(int64_t)part->from, part->to, entry->value});
+        }
+    }
+    for (const struct stream_nesting *part; (part = heap_pop(&by_place));) {
+        struct stream_nesting next = *part;
+        memset(&next.open, 0, sizeof next.open);
+        struct stream_nesting *nesting = extend(nestings, &next);
+        for (size_t i = 0; nesting && i < part->open.count; i++)
+            open_spans(nestings, nesting, part->open.items[i]);
+    }
+    free(by_place.items);
 }
 
 static void encode_nesting(struct buffer *out, const struct stream_nesting *nesting)

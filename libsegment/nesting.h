@@ -38,6 +38,12 @@ void nestings_add_batch(struct nestings *nestings, const struct batch *batch, vo
 /* Adds what a BLOCK_NESTING sums up. False if it is malformed. */
 bool nestings_add_block(struct nestings *nestings, struct decoder in, void *segment);
 
+/*
+ * Adds what several segments do, in each stream's own order. That need not be the order of their
+ * times, since a batch that is stored late makes its segment start early.
+ */
+void nestings_chain(struct nestings *nestings, const struct nestings *parts, size_t count);
+
 /* Appends BLOCK_NESTING blocks, of at most nestings_encoded_size() bytes in all. */
 void nestings_encode(const struct nestings *nestings, struct buffer *out);
 size_t nestings_encoded_size(const struct nestings *nestings);

@@ -110,7 +110,7 @@ static enum cursor_zone zone_of(const struct pending_batch *found, int64_t floor
     period = catalog_reader_period(found->catalog, (struct period){time_max(period.first, floor),
                                                                    time_max(period.last, floor)});
     if (period.last + TIME_SLACK < reading->window_from)
-        return period.last < reading->from ? ZONE_LONG_BEFORE : ZONE_BEFORE;
+        return period.last < reading->recent_from ? ZONE_LONG_BEFORE : ZONE_BEFORE;
     if (period.first - TIME_SLACK > reading->window_to)
         return ZONE_AFTER;
     bool within = period.first - TIME_SLACK >= reading->window_from &&

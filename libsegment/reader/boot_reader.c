@@ -123,7 +123,7 @@ static void admit(struct boot_reader *boot, struct catalog *catalog, const struc
     if (is_hidden(boot->reading, &batch) ||
         (recalled && (batch.loss || on_reader_clock.last >= boot->reading->from)))
         return;
-    bool wanted = segment_wants(catalog->segment, on_reader_clock);
+    bool wanted = reading_wants(boot->reading, on_reader_clock);
     bool skipped = !wanted && !recalled && !reaches_window(catalog, &batch, batch_reach(&batch));
     struct pending_batch *found = pending_batch_new(catalog, &batch, skipped ? NULL : &body);
     found->outside = !wanted || boot->reading->selection.shares > 0;
@@ -137,7 +137,7 @@ static void admit(struct boot_reader *boot, struct catalog *catalog, const struc
 /* Whether every batch header must be read, because the outline is absent or does not say enough. */
 static bool needs_every_extent(const struct catalog *catalog)
 {
-    if (!catalog->has_outline || catalog->segment->replayed)
+    if (!catalog->has_outline)
         return true;
     struct decoder in = catalog_outline(catalog);
     for (struct batch run; in.at != in.end && decode_batch_header(&in, &run);)

@@ -80,7 +80,7 @@ static void add_batches(struct nestings *nestings, struct segment *segment)
 static void add_segment(struct nestings *nestings, struct segment *segment)
 {
     struct period period = segment_period(segment);
-    if (period.first >= segment->reading->from || segment->replayed)
+    if (period.first >= segment->reading->from)
         return;
     if (!is_history(segment->reading, period) || !add_summary(nestings, segment))
         add_batches(nestings, segment);
@@ -118,35 +118,33 @@ static bool holds_unnested_spans(struct segment *segment)
     return unnested;
 }
 
-/* Takes one boot's segments, in the order of their starts. */
 static void look_back_in_boot(struct segment **segments, size_t count)
 {
-    const struct reading *reading = segments[0]->reading;
-    size_t first = 0;
-    while (first < count && (segment_period(segments[first]).first >= reading->from ||
-                             !holds_unnested_spans(segments[first])))
-        first++;
-
-    struct nestings nestings = {0};
-    for (size_t i = 0; i < count; i++) {
-        struct period period = segment_period(segments[i]);
-        segments[i]->replayed = first < count && period.first < reading->from &&
-                                (i >= first || !is_history(reading, period));
-        add_segment(&nestings, segments[i]);
-    }
-    recall(segment_boot(segments[0]), &nestings);
-    nestings_free(&nestings);
+    struct nestings *parts = xcalloc(count, sizeof *parts), all = {0};
+    for (size_t i = 0; i < count; i++)
+        add_segment(&parts[i], segments[i]);
+    nestings_chain(&all, parts, count);
+    recall(segment_boot(segments[0]), &all);
+    for (size_t i = 0; i < count; i++)
+        nestings_free(&parts[i]);
+    free(parts);
+    nestings_free(&all);
 }
 
 void look_back(struct inventory *inventory)
 {
     struct reading *reading = inventory->walk.reading;
-    reading->from = replay_limit(inventory, reading->from, -TIME_LIMIT);
+    reading->from = reading->recent_from = replay_limit(inventory, reading->from, -TIME_LIMIT);
     if (reading->to < reading->totals.last)
         reading->to = replay_limit(inventory, reading->to, TIME_LIMIT);
 
     /* The segments are sorted by boot, and then by time. */
     struct segment **segments = inventory->segments.items;
+    for (size_t i = 0; i < inventory->segments.count; i++) {
+        int64_t start = segment_period(segments[i]).first;
+        if (start < reading->from && holds_unnested_spans(segments[i]))
+            reading->from = start;
+    }
     for (size_t i = 0, start = 0; i < inventory->segments.count; i++) {
         if (i + 1 == inventory->segments.count || segments[i + 1]->origin != segments[i]->origin) {
             look_back_in_boot(segments + start, i + 1 - start);

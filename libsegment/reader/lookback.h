@@ -5,7 +5,7 @@
  * is older, the segments' nesting summaries name the few batches whose begins are still open.
  *
  * Depth tells nothing of async spans, flows, tasks and named ends. From the first segment that has
- * any of those, the begins and ends of every segment are decoded: the segments are "replayed".
+ * any of those, the begins and ends of every segment are decoded.
  */
 #ifndef LIBSEGMENT_READER_LOOKBACK_H
 #define LIBSEGMENT_READER_LOOKBACK_H

@@ -148,7 +148,8 @@ static bool is_wanted_outside(const struct tbus_reader *reader, struct batch_cur
     if (cursor->found->recalled)
         return batch_cursor_is_at_open_begin(cursor);
     return reader->reading.wants_open_spans &&
-           (site_bears_on_open_spans(timeline_site(event), event->ts >= reader->reading.from) ||
+           (site_bears_on_open_spans(timeline_site(event),
+                                     event->ts >= reader->reading.recent_from) ||
             cursor->at->event.lost_ends || cursor->at->event.lost_begins);
 }
 

@@ -15,7 +15,6 @@ struct segment {
     bool gone;
     bool has_old_trailer; /* that of version 1, with no outline */
     bool unsealed;        /* its name says so, and no footer has been seen */
-    bool replayed; /* its events before the window are decoded, for the spans that they open */
     uint32_t complaints;
 
     uint64_t start;   /* of its blocks */
@@ -52,13 +51,6 @@ void segment_damage(struct segment *segment, uint64_t offset, uint64_t blocks, c
 /* The time that it covers, on the reader's clock. */
 struct period segment_period(const struct segment *segment);
 struct period segment_shown_period(const struct segment *segment);
-
-/* Whether what it holds of this time, on the reader's clock, is to be decoded. */
-static inline bool segment_wants(const struct segment *segment, struct period period)
-{
-    return reading_wants(segment->reading, period) ||
-           (segment->replayed && period.last < segment->reading->from);
-}
 
 void segment_close_descriptor(struct segment *segment);
 void segment_free(struct segment *segment);

@@ -312,7 +312,7 @@ static bool is_wanted(const struct stream_step *step)
     const struct batch *batch = &step->found->batch;
     const struct timeline_selection *selection = &catalog->segment->reading->selection;
     if (batch->loss &&
-        !segment_wants(catalog->segment, catalog_reader_period(catalog, step->bounds)))
+        !reading_wants(catalog->segment->reading, catalog_reader_period(catalog, step->bounds)))
         return false;
     return !selection->thread ||
            selection->thread(selection->context, &catalog_process(catalog, batch->source)->process,

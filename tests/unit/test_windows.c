@@ -269,6 +269,24 @@ static void named_ends_and_tasks_are_found_however_old(void **state)
     assert_null(tbus_reader_next(reader));
 }
 
+/* The third segment starts first, because it holds a batch that was stored late. */
+static void store_a_batch_late(struct fabric *fabric, struct batch *batches, int step)
+{
+    uint32_t shape = step == 1 ? fabric_shape(TBUS_KIND_BEGIN) : MARK;
+    fabric_event(fabric, &batches[0], TICKS(STEP_TIME(step)), shape, (uint64_t)step);
+    if (step == 120)
+        fabric_event(fabric, &batches[1], TICKS(SECOND / 2), MARK, 0);
+}
+
+static void a_batch_that_is_stored_late_hides_no_open_span(void **state)
+{
+    struct scratch *scratch = *state;
+    record_long_trace(scratch->fabric, store_a_batch_late);
+    struct tbus_reader *reader = read_middle(scratch);
+    assert_int_equal(first_field(tbus_reader_next(reader)), 1);
+    assert_null(tbus_reader_next(reader));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -278,6 +296,7 @@ int main(void)
         scratch_test(switches_that_were_not_kept_are_not_put_down_to_the_kernel),
         scratch_test(async_spans_and_flows_are_found_however_old),
         scratch_test(a_back_dated_span_is_found_however_late),
+        scratch_test(a_batch_that_is_stored_late_hides_no_open_span),
         scratch_test(named_ends_and_tasks_are_found_however_old),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
