@@ -20,9 +20,10 @@ static void add_site(struct journal *journal, struct site_definition site)
     *array_push(&journal->sites) = site;
 }
 
-void journal_start(struct journal *journal, const struct settings *settings)
+void journal_start(struct journal *journal, const struct settings *settings, bool keeps_history)
 {
     journal->settings = settings;
+    journal->keeps_history = keeps_history;
     journal->run = tbus_random_id();
     pthread_mutex_init(&journal->lock, NULL);
     pthread_mutex_init(&journal->storing, NULL);
@@ -123,7 +124,7 @@ static void make_room(struct journal *journal, struct journal_thread *thread,
     size_t count = log->entries.count;
     /* Any process may turn out to be traced, but those that are watched come first. */
     size_t most_bytes = thread->process->identity.watched ? MOST_BYTES : MOST_BYTES / 4;
-    size_t most = journal->settings->flight ? MOST_IN_HISTORY : MOST_WAITING;
+    size_t most = journal->keeps_history ? MOST_IN_HISTORY : MOST_WAITING;
     if (count >= most || (count >= ALWAYS_HELD && journal->bytes > most_bytes))
         journal_pass(journal, log, count / 4);
 }
@@ -233,7 +234,7 @@ bool journal_trim(struct journal *journal, struct journal_thread *thread, int64_
     bool has_something = false;
     pthread_mutex_lock(&journal->lock);
     /* A flight recorder reads its rings only for a snapshot, so any thread may yet be claimed. */
-    bool is_history = journal->settings->flight && thread->process->identity.watched;
+    bool is_history = journal->keeps_history && thread->process->identity.watched;
     for (enum journal_track track = 0; track < TRACK_COUNT; track++) {
         struct journal_log *log = &thread->logs[track];
         if (!is_history && !journal_wants(journal, thread, track)) {

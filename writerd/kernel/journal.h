@@ -103,7 +103,8 @@ struct journal_losses {
 
 struct journal {
     const struct settings *settings;
-    uint64_t run; /* tells this writerd's streams from those of any other */
+    bool keeps_history; /* events stay after they are stored, for the next snapshot */
+    uint64_t run;       /* tells this writerd's streams from those of any other */
     ARRAY(struct site_definition) sites;
     pthread_mutex_t lock;
     pthread_mutex_t storing; /* threads and processes are removed only under this */
@@ -119,7 +120,7 @@ struct journal {
     bool switch_losses_are_evidence;
 };
 
-void journal_start(struct journal *journal, const struct settings *settings);
+void journal_start(struct journal *journal, const struct settings *settings, bool keeps_history);
 
 void journal_add_thread(struct journal *journal, struct journal_thread *thread,
                         struct journal_process *process, const struct thread_identity *identity);

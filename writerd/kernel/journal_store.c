@@ -166,7 +166,7 @@ static void store_until(struct journal_store *store, struct journal_thread *thre
     struct journal_log *log = &thread->logs[track];
     while (store_next(store, thread, track, until))
         continue;
-    if (!store->journal->settings->flight && log->stored > log->passed)
+    if (!store->journal->keeps_history && log->stored > log->passed)
         journal_pass(store->journal, log, log->stored - log->passed);
 }
 

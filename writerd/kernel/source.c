@@ -19,7 +19,7 @@ struct kernel_source {
     struct producer_set *producers;
     uint64_t pid_namespace;
     struct kernel_extension *extension;
-    bool observes, has_polled;
+    bool owns_bus, observes, has_polled;
     int64_t stored_until;
     struct journal journal;
     struct journal_store store;
@@ -146,7 +146,7 @@ static void store(struct event_source *source, struct segment_writer *output, bo
     /* Only now has the last call's data had the time to reach the file. */
     int64_t written = kernel->stored_until;
     kernel->stored_until = journal_store(&kernel->store, output, source->filter, everything);
-    if (!settings_consume(settings) || output->error)
+    if (!kernel->owns_bus || kernel->journal.keeps_history || output->error)
         return;
     bool has_switches = kernel->observes && (settings->sched || settings->causes);
     atomic_store(&note_of(kernel->producers)->stored_until, has_switches ? written : 0);
@@ -174,7 +174,8 @@ struct event_source *kernel_source_start(const struct settings *settings,
                                          struct producer_set *producers)
 {
     struct kernel_note *note = note_of(producers);
-    int64_t gap_since = settings->collect ? 0 : atomic_load(&note->stored_until);
+    bool owns_bus = !settings->collect, keeps_history = settings->flight;
+    int64_t gap_since = owns_bus ? atomic_load(&note->stored_until) : 0;
     struct kernel_extension *extension = settings->probes;
     bool observes = !settings->once && (settings->sched || settings->causes || extension);
     if (!observes && !gap_since)
@@ -186,10 +187,11 @@ struct event_source *kernel_source_start(const struct settings *settings,
                                            .rewind = rewind_journal,
                                            .stop = stop};
     kernel->settings = settings;
+    kernel->owns_bus = owns_bus;
     kernel->producers = producers;
     kernel->pid_namespace = procfs_pid_namespace(getpid());
     kernel->extension = extension;
-    journal_start(&kernel->journal, settings);
+    journal_start(&kernel->journal, settings, keeps_history);
     journal_store_start(&kernel->store, &kernel->journal);
     kernel->observes = observes && observer_start(&kernel->observer, &kernel->journal, extension,
                                                   producers->most / 2);

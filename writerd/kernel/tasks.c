@@ -269,7 +269,7 @@ void tasks_tidy(struct kernel_tasks *tasks, int64_t now)
     if (now >= tasks->probe_at)
         tasks->probe_at = now + PROBE_INTERVAL;
     /* In a flight recorder the living come first: the older half of the ended goes next time. */
-    if (tasks->journal->settings->flight &&
+    if (tasks->journal->keeps_history &&
         (ended > MOST_ENDED_IN_HISTORY || journal_is_crowded(tasks->journal)))
         tasks->forgotten_until = first_end / 2 + now / 2;
 }
