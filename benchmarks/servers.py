@@ -16,6 +16,8 @@ from rig import (COLLECTOR_CPU, PRODUCER_CPU, TRACEBUS, Bench, Command, Figures,
 TITLE = 'Servers under record --attach'
 POSTGRES = max(Path('/usr/lib/postgresql').glob('*/bin'), default=Path('/nowhere'))
 
+Load = Callable[[], tuple[int, float]]  # makes requests, and returns their number and rate
+
 
 @contextmanager
 def serving(command: Command, is_ready: Command) -> Iterator[int]:
@@ -33,7 +35,21 @@ def serving(command: Command, is_ready: Command) -> Iterator[int]:
         server.wait()
 
 
-def recorded(pid: int, flags: Command, load: Callable[[], float]) -> Figures:
+def cpu_of_family(pid: int) -> float:
+    """Seconds, with those of the children that have ended."""
+    fields = Path(f'/proc/{pid}/stat').read_text().rpartition(') ')[2].split()
+    return sum(map(int, fields[11:15])) / os.sysconf('SC_CLK_TCK')
+
+
+def loaded(pid: int, load: Load) -> Figures:
+    """The rate may be the clients' limit, so the server's own time for a request is given too."""
+    before = cpu_of_family(pid)
+    requests, rate = load()
+    time.sleep(0.1)  # for the server to collect its children
+    return {'requests/s': rate, 'server µs': (cpu_of_family(pid) - before) / requests * 1e6}
+
+
+def recorded(pid: int, flags: Command, load: Load) -> Figures:
     with scratch() as folder, subprocess.Popen(
             words([TRACEBUS, 'record', '-o', folder, '--attach', pid, *flags], COLLECTOR_CPU),
             stderr=subprocess.PIPE, text=True) as record:
@@ -41,18 +57,18 @@ def recorded(pid: int, flags: Command, load: Callable[[], float]) -> Figures:
         if not any('recording process' in line for line in record.stderr):
             raise SystemExit('bench: record could not attach')
         start = time.perf_counter()
-        rate = load()
+        figures = loaded(pid, load)
         seconds = time.perf_counter() - start
         record.terminate()
         record.communicate()
-        return {'requests/s': rate, 'MB/s': size_of(folder) / seconds / 1e6}
+        return {**figures, 'MB/s': size_of(folder) / seconds / 1e6}
 
 
-def compare(bench: Bench, name: str, pid: int, span: str, load: Callable[[], float]) -> None:
+def compare(bench: Bench, name: str, pid: int, span: str, load: Load) -> None:
     """The ways take turns, so that a change in the machine's speed falls on all alike."""
     ways: dict[str, Command] = {'--causes': [], '--span': ['--no-causes', '--span', span],
                                 '--causes --span': ['--span', span]}
-    rounds = [{'not recorded': {'requests/s': load(), 'MB/s': 0.0},
+    rounds = [{'not recorded': {**loaded(pid, load), 'MB/s': 0.0},
                **{way: recorded(pid, flags, load) for way, flags in ways.items()}}
               for _ in range(bench.runs)]
     for way in rounds[0]:
@@ -71,9 +87,10 @@ def redis(bench: Bench, folder: Path) -> None:
     socket = folder / 'redis.sock'
     with serving(['redis-server', '--port', 0, '--unixsocket', socket, '--save', ''],
                  ['redis-cli', '-s', socket, 'ping']) as pid:
-        compare(bench, 'Redis GET', pid, 'processCommand', lambda: number_in(
-            r'([\d.]+) requests per second',
-            ['redis-benchmark', '-s', socket, '-q', '-t', 'get', '-n', bench.count(500_000)]))
+        count = bench.count(500_000)
+        command = ['redis-benchmark', '-s', socket, '-q', '-t', 'get', '-n', count]
+        compare(bench, 'Redis GET', pid, 'processCommand',
+                lambda: (count, number_in(r'([\d.]+) requests per second', command)))
 
 
 def postgres(bench: Bench, folder: Path) -> None:
@@ -84,10 +101,11 @@ def postgres(bench: Bench, folder: Path) -> None:
     with serving([*user, POSTGRES / 'postgres', '-D', folder / 'data', '-k', folder, '-h', ''],
                  [POSTGRES / 'pg_isready', *address]) as pid:
         run([POSTGRES / 'pgbench', *address, '--initialize', 'postgres'])
+        count = bench.count(15_000)
+        command = [POSTGRES / 'pgbench', *address, '-S', '-n', '-c', 4, '-t', count, 'postgres']
         compare(bench, 'PostgreSQL SELECT', pid,
-                'postgresql:query__start..query__done,sql=arg0:str', lambda: number_in(
-                    r'tps = ([\d.]+)', [POSTGRES / 'pgbench', *address, '--select-only', '-n',
-                                        '-c', 4, '-t', bench.count(15_000), 'postgres']))
+                'postgresql:query__start..query__done,sql=arg0:str',
+                lambda: (4 * count, number_in(r'tps = ([\d.]+)', command)))
 
 
 def measure(bench: Bench, _lttng: object) -> None:

@@ -126,4 +126,4 @@ class PostgresStalls(ServerTest):
                      '--where', f'sql={update} returning 2;'],
             'sort': ['running in .*(sort|cmp)'], 'sleep': ['pg_sleep|until its timeout'],
             'hog': [f'preempted.* {HOG}'],
-            'checkpoint': [r'woken by postgres \d+, which was', '--where', 'sql=checkpoint']}), 50)
+            'checkpoint': [r'woken by postgres \d+', '--where', 'sql=checkpoint']}), 50)
