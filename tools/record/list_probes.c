@@ -5,10 +5,10 @@
 #include "common/message.h"
 #include "common/options.h"
 #include "libsymbols/demangle.h"
+#include "libsymbols/probes/lookup.h"
 #include "tools/commands.h"
 #include "tools/output.h"
 #include "tools/record/programs.h"
-#include "writerd/probes/lookup.h"
 
 struct probe_listing {
     const char *names;

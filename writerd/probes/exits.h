@@ -2,7 +2,7 @@
 #ifndef WRITERD_PROBES_EXITS_H
 #define WRITERD_PROBES_EXITS_H
 
-#include "writerd/probes/program.h"
+#include "libsymbols/probes/program.h"
 #include "writerd/probes/spec.h"
 
 enum probe_role {

@@ -1,8 +1,8 @@
 # `tracebus probes` uses these too.
 probe_lookup_sources = files(
-  'elf_file.c',
-  'lookup.c',
-  'program.c',
+  '../../libsymbols/probes/elf_file.c',
+  '../../libsymbols/probes/lookup.c',
+  '../../libsymbols/probes/program.c',
 )
 
 writerd_sources += probe_lookup_sources + files(

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "writerd/probes/lookup.h"
+#include "libsymbols/probes/lookup.h"
 
 static const char *resolve_copy(struct probe_points *points, const struct span_spec *spec,
                                 const struct elf_program *program, struct found_function function,

@@ -1,4 +1,4 @@
-#include "writerd/probes/elf_file.h"
+#include "libsymbols/probes/elf_file.h"
 
 #include <dwarf.h>
 #include <elfutils/libdwelf.h>

@@ -1,8 +1,8 @@
 /* Finds functions by the names that people write, and suggests names for those it cannot find. */
-#ifndef WRITERD_PROBES_LOOKUP_H
-#define WRITERD_PROBES_LOOKUP_H
+#ifndef LIBSYMBOLS_PROBES_LOOKUP_H
+#define LIBSYMBOLS_PROBES_LOOKUP_H
 
-#include "writerd/probes/program.h"
+#include "libsymbols/probes/program.h"
 
 struct found_function {
     const struct elf_file *file;

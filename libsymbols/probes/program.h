@@ -1,9 +1,9 @@
 /* The ELF files in which to look for probes: some programs, and the libraries that they load. */
-#ifndef WRITERD_PROBES_PROGRAM_H
-#define WRITERD_PROBES_PROGRAM_H
+#ifndef LIBSYMBOLS_PROBES_PROGRAM_H
+#define LIBSYMBOLS_PROBES_PROGRAM_H
 
 #include "common/map.h"
-#include "writerd/probes/elf_file.h"
+#include "libsymbols/probes/elf_file.h"
 
 /* Empty when zeroed. No file is in it twice. */
 struct elf_program {

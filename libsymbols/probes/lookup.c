@@ -3,7 +3,7 @@
  * and no ABI tags, and split into a qualified name and its parameters. Whatever the user left out,
  * be it parameters, template arguments or leading scopes, is left out of the symbol too.
  */
-#include "writerd/probes/lookup.h"
+#include "libsymbols/probes/lookup.h"
 
 #include <ctype.h>
 #include <string.h>

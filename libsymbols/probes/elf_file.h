@@ -1,6 +1,6 @@
 /* What probing needs to know of one ELF file: its symbols, its code and its USDT notes. */
-#ifndef WRITERD_PROBES_ELF_FILE_H
-#define WRITERD_PROBES_ELF_FILE_H
+#ifndef LIBSYMBOLS_PROBES_ELF_FILE_H
+#define LIBSYMBOLS_PROBES_ELF_FILE_H
 
 #include <gelf.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "writerd/probes/program.h"
+#include "libsymbols/probes/program.h"
 
 #include <errno.h>
 #include <fcntl.h>
