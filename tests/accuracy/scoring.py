@@ -85,10 +85,16 @@ def gives_count(sentence, count):
     return re.search(rf'(?<![\d.]){count}(?!\d)', without_times)
 
 
+def kind_of(cause):
+    """To be blocked on another thread says nothing yet, so then the end of the chain counts."""
+    chain = cause.get('chain') if cause.get('kind') == 'blocked' else None
+    return (chain[-1] if chain else cause).get('kind')
+
+
 def judge_claim(truth, sentence, causes, with_kernel):
     said, listed = words(sentence), words(causes)
     wanted = truth.wanted(with_kernel)
-    if (said | listed) & truth.bystanders or causes[0].get('kind') in truth.false_kinds:
+    if (said | listed) & truth.bystanders or kind_of(causes[0]) in truth.false_kinds:
         return WRONG
     if said & wanted and listed & wanted:
         whole = all(re.search(detail, sentence) for detail in truth.details) and \
