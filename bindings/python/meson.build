@@ -15,3 +15,9 @@ endif
 
 python_sources = files('call.c', 'module.c', 'span.c', 'thread.c')
 subdir('tracebus')
+
+# span_cost.py compiles this itself. The target tells clang-tidy and editors how.
+static_library('python-yardstick', meson.project_source_root() / 'benchmarks/python/empty.c',
+  dependencies: python_headers,
+  build_by_default: false,
+)
