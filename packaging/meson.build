@@ -14,7 +14,8 @@ manuals = {
 if with_tools
   manuals += {
     'tracebus.1': ['record, read and explain traces',
-      ['commands', 'stats', 'explain', 'export', 'live', 'probes', 'servers', 'symbols']],
+      ['commands', 'stats', 'spans', 'explain', 'tail', 'report', 'export', 'live', 'probes',
+       'servers', 'symbols']],
     'writerd.1': ['drain a trace bus into segments',
       ['writerd', 'flight', 'keep-slow', 'causes', 'scheduler', 'memory', 'service']],
     'libbus-reader.3': ['read tracebus segments as one timeline', ['reader']],

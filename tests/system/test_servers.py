@@ -127,3 +127,7 @@ class PostgresStalls(ServerTest):
             'sort': ['running in .*(sort|cmp)'], 'sleep': ['pg_sleep|until its timeout'],
             'hog': [f'preempted.* {HOG}'],
             'checkpoint': [r'woken by postgres \d+', '--where', 'sql=checkpoint']}), 50)
+        told = self.tracebus('explain', '--name', 'query', '--where', f'sql={update} returning 2;',
+                             self.dir).stdout
+        self.assertIn('ProcSleep', told)
+        self.assertIn('sql="select pg_sleep(0.5);"', told)
