@@ -73,12 +73,6 @@ extern const struct option_spec writerd_options[];
 /* Fills in the defaults, and exits with a message if a value is out of bounds. */
 void settings_complete(struct settings *settings);
 
-/* Whether what is stored leaves the rings. */
-static inline bool settings_consume(const struct settings *settings)
-{
-    return !settings->flight && !settings->collect;
-}
-
 /* Whether it runs as a service, and not for one job that somebody waits for. */
 static inline bool settings_stay(const struct settings *settings)
 {
