@@ -3,10 +3,13 @@
  * of its thread. Where the kernel recorded who held a lock or ended a wait, it goes on to divide
  * the wait by what that thread did meanwhile.
  */
+#include "common/glob.h"
 #include "libanalysis/explain/walk.h"
 
 enum {
-    SHORTEST_WAIT_FOLLOWED = 50000 /* nanoseconds */
+    SHORTEST_WAIT_FOLLOWED = 50000, /* nanoseconds */
+    LONGEST_WAIT_ESTIMATED = 2000000,
+    SAMPLES_SEARCHED = 8,
 };
 
 bool walk_is_caller(const struct walk *walk, const struct track *track)
@@ -73,6 +76,38 @@ static bool waker_matters(const struct state_record *state)
            wait != WAIT_TIMER && state->time.end - state->time.start >= SHORTEST_WAIT_FOLLOWED;
 }
 
+static bool is_in_sync_call(const struct sample_record *sample)
+{
+    const char *syscall = sample->place->syscall;
+    return syscall && tbus_filter_allows("fsync,fdatasync,sync_file_range,msync,syncfs", syscall);
+}
+
+static const char *function_of(const struct sample_record *sample)
+{
+    return sample ? own_function(sample->place->stack) : NULL;
+}
+
+/*
+ * A brief wait has no stack. If the samples on both sides of it are in one function, and a sample
+ * nearby shows that function syncing a file, the wait is estimated to be in that call.
+ */
+static const struct code_place *place_from_samples(struct track *thread,
+                                                   const struct state_record *state)
+{
+    const struct sample_record *before = intervals_last_before(&thread->samples, state->time.start);
+    const char *function = function_of(before);
+    if (!function ||
+        function != function_of(intervals_first_from(&thread->samples, state->time.end)) ||
+        state->time.end - state->time.start > LONGEST_WAIT_ESTIMATED)
+        return NULL;
+    for (int seen = 0; seen < SAMPLES_SEARCHED && function_of(before) == function; seen++) {
+        if (is_in_sync_call(before))
+            return before->place;
+        before = intervals_previous(&thread->samples, &before->time);
+    }
+    return NULL;
+}
+
 static void account_blocked(struct walk *walk, struct part *parent, struct track *thread,
                             const struct state_record *state, int64_t from, int64_t to)
 {
@@ -84,7 +119,9 @@ static void account_blocked(struct walk *walk, struct part *parent, struct track
         .timed_out =
             state->ended_by == WAKER_TIMER && state->place && state->place->wait != WAIT_TIMER,
     };
-    if (!key.thread && waker_matters(state))
+    if (!key.place)
+        key.place = place_from_samples(thread, state);
+    if (!key.thread && key.place == state->place && waker_matters(state))
         key.thread = state->waker;
     struct track *other = key.thread ? history_find_thread(walk->history, key.thread) : NULL;
     bool circular = other && (other == thread || walk_is_caller(walk, other));

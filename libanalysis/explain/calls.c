@@ -167,6 +167,7 @@ static bool find_flow_call(const struct walk *walk, const struct hop *reply, int
                            struct call *call)
 {
     call->done = visit_answering(walk, reply->previous, reply->track, reply->time.start);
+    call->unmarked = reply == walk->root_end;
     const struct hop *taken = reply->next;
     if (!call->done.hop && reply->phase == HOP_END && taken && taken->track != reply->track) {
         call->type = CALL_UNTAKEN;
@@ -228,8 +229,10 @@ static bool find_unmarked_call(const struct walk *walk, struct track *holder, co
     const struct span_record *next = span_from(holder, hop->time.start);
     int64_t until = time_min(
         stay.to, time_min(span ? span->time.end : stay.to, next ? next->time.start : stay.to));
-    *call = (struct call){
-        .type = CALL_FLOW, .done = departure_by_spans(hop, until), .sent = hop->time.start};
+    *call = (struct call){.type = CALL_FLOW,
+                          .done = departure_by_spans(hop, until),
+                          .unmarked = true,
+                          .sent = hop->time.start};
     if (!call->done.hop || call->done.at <= hop->time.start)
         return false;
     if (follows_at_once(call->done.overrun, (call->done.at - call->sent) / 5))
@@ -263,7 +266,8 @@ static void find_unmarked_calls(const struct walk *walk, const struct hop *held,
 static int64_t rank_of(const struct call *call)
 {
     int64_t trip = call->done.at - call->sent;
-    bool weak = call->done.overrun > 0 || call->done.doubt || call->type == CALL_ASYNC;
+    bool weak =
+        call->unmarked || call->done.overrun > 0 || call->done.doubt || call->type == CALL_ASYNC;
     return call->done.at - (weak ? HAND_OVER_TIME + trip / 20 : 0);
 }
 

@@ -13,6 +13,7 @@ enum call_type {
 struct call {
     enum call_type type;
     struct departure done;
+    bool unmarked; /* the flow has no hop that stands for the answer to this very call */
     int64_t sent;
     int64_t waiting_at; /* a moment at which the caller was waiting for it */
 };

@@ -118,6 +118,12 @@ class SampleTest(ShapeTest):
         self.assertRegex(first['function'], '10$')
         self.assert_has(second, kind='preempted', by=None)
 
+    def test_brief_waits_between_samples_in_fsync_are_estimated_to_be_there(self):
+        syncs = ''.join(f'?{t} 1 kernel.sample 0x10 100000 syscall fsync -; ?{t + 90} 1 out 0;'
+                        f'?{t + 990} 1 in 0;' for t in range(100, STALL + 100, 1000))
+        summary = self.slowest(RUNS + syncs)['summary']
+        self.assertRegex(summary, r': [\d.]+ ms blocked in fsync from \S*10 \(estimated from')
+
     def test_time_in_the_kernel_has_its_system_call(self):
         self.check(RUNS + self.samples('0x10 1000000 syscall getrandom -'), callee='getrandom')
 

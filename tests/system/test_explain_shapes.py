@@ -177,6 +177,13 @@ class CallTest(ShapeTest):
                       2000+d 1 end read; 2001+d 1 end request;''' +
                    self.shard('2.1', '{n}', 'audit', 10, '1990+d'), span='read', without=['audit'])
 
+    def test_a_call_outranks_work_of_the_same_id_that_ends_with_it(self):
+        self.check('''0 1 flow_begin request {n}; 1 1 flow_begin rpc {other}
+                      1000+d 1 flow_end rpc {other}; 1001+d 1 flow_end request {n};''' +
+                   self.shard('2.1', '{other}', 'query', 10, '950+d') +
+                   self.shard('3.1', '{n}', 'audit', 5, '980+d').replace('rpc', 'request'),
+                   span='query', without=['audit'])
+
     def test_work_that_never_answers_is_at_best_a_guess(self):
         instance = self.check('0 1 begin request; 1 1 flow_begin rpc {n}; 2001+d 1 end request;' +
                               self.shard('2.1', '{n}', 'job', 10, '1990+d'), span='job', guess=True)

@@ -115,6 +115,8 @@ static void add_wait(char **text, const struct cause_link *link)
     enum evidence_wait wait = link->place ? link->place->wait : WAIT_OTHER;
     text_add(text, " %s", waits[wait].words);
     add_code(text, waits[wait].names_call ? link->callee : NULL, link->function);
+    if (link->place && link->place->mode == MODE_SYSCALL)
+        text_add(text, " (estimated from the samples between many brief waits)");
     if (link->part->key.timed_out)
         text_add(text, " until its timeout");
 }
