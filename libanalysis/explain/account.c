@@ -82,6 +82,16 @@ static bool is_in_sync_call(const struct sample_record *sample)
     return syscall && tbus_filter_allows("fsync,fdatasync,sync_file_range,msync,syncfs", syscall);
 }
 
+/* Steps past the samples that an interrupt took. */
+static const struct sample_record *
+with_stack(struct track *thread, const struct sample_record *sample,
+           void *(*step)(struct interval_list *list, const struct interval *interval))
+{
+    for (int seen = 0; sample && !sample->place->stack && seen < SAMPLES_SEARCHED; seen++)
+        sample = step(&thread->samples, &sample->time);
+    return sample;
+}
+
 static const char *function_of(const struct sample_record *sample)
 {
     return sample ? own_function(sample->place->stack) : NULL;
@@ -94,16 +104,19 @@ static const char *function_of(const struct sample_record *sample)
 static const struct code_place *place_from_samples(struct track *thread,
                                                    const struct state_record *state)
 {
-    const struct sample_record *before = intervals_last_before(&thread->samples, state->time.start);
+    const struct sample_record *before = with_stack(
+        thread, intervals_last_before(&thread->samples, state->time.start), intervals_previous);
+    const struct sample_record *after =
+        with_stack(thread, intervals_first_from(&thread->samples, state->time.end), intervals_next);
     const char *function = function_of(before);
-    if (!function ||
-        function != function_of(intervals_first_from(&thread->samples, state->time.end)) ||
+    if (!function || function != function_of(after) ||
         state->time.end - state->time.start > LONGEST_WAIT_ESTIMATED)
         return NULL;
     for (int seen = 0; seen < SAMPLES_SEARCHED && function_of(before) == function; seen++) {
         if (is_in_sync_call(before))
             return before->place;
-        before = intervals_previous(&thread->samples, &before->time);
+        before = with_stack(thread, intervals_previous(&thread->samples, &before->time),
+                            intervals_previous);
     }
     return NULL;
 }

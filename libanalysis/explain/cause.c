@@ -9,6 +9,10 @@
 
 #include "libanalysis/explain/samples.h"
 
+enum {
+    CLASSES_WEIGHED = 5
+};
+
 /* Equal for time that is comparable. */
 struct cause_class {
     uint64_t what, where;
@@ -232,6 +236,34 @@ static bool has_one_rival(const piece_list *pieces)
     return found;
 }
 
+/*
+ * A function that makes many system calls runs and waits by turns, so no class may have most of the
+ * time. If the function has, this returns the place of its wait among the sums, and else SIZE_MAX.
+ */
+static size_t busy_function_wait(const piece_list *pieces, const class_sum_list *sums,
+                                 int64_t whole, bool compares)
+{
+    const char *function = NULL;
+    size_t wait = SIZE_MAX, classes = 0;
+    int64_t excess = 0;
+    for (size_t i = 0; i < sums->count && i < CLASSES_WEIGHED; i++) {
+        const struct class_sum *sum = &sums->items[i];
+        whole -= sum->class.what == PART_PREEMPTED && i > 0 ? sum->excess : 0;
+        struct cause alone = {.link_count = CAUSE_MAX_LINKS - 1}; /* room for one link */
+        add_links(&alone, pieces, sum->class, compares);
+        const struct cause_link *link = cause_last_link(&alone);
+        if (!link->function || link->other || (function && link->function != function))
+            continue;
+        function = link->function;
+        excess += sum->excess;
+        classes++;
+        wait = wait == SIZE_MAX && link->kind == PART_BLOCKED ? i : wait;
+    }
+    bool is_most = classes > 1 && excess > whole / 2;
+    return is_most && sums->items[wait == SIZE_MAX ? 0 : wait].excess > excess / 5 ? wait
+                                                                                   : SIZE_MAX;
+}
+
 /* Adds the class that has most of `whole` among some pieces. Frees them. */
 static bool add_prevailing_links(struct cause *cause, piece_list pieces, int64_t whole,
                                  bool compares)
@@ -241,7 +273,9 @@ static bool add_prevailing_links(struct cause *cause, piece_list pieces, int64_t
     int64_t excess = sums.count > 0 ? sums.items[best].excess : 0;
     if (sums.count > 1 && sums.items[!best].class.what == PART_PREEMPTED && !has_one_rival(&pieces))
         excess += sums.items[!best].excess;
-    bool found = excess > 0 && excess > whole / 2;
+    size_t wait = busy_function_wait(&pieces, &sums, whole, compares);
+    bool found = wait != SIZE_MAX || (excess > 0 && excess > whole / 2);
+    best = wait != SIZE_MAX ? wait : best;
     if (found)
         add_links(cause, &pieces, sums.items[best].class, compares);
     free(sums.items);

@@ -96,7 +96,7 @@ static void name_code(struct cause_link *link, const part_list *samples, int64_t
             if (stack->frames[depth].is_own)
                 count(stack->frames[depth].named ? &functions : &addresses,
                       (uintptr_t)stack->frames[depth].function, sample, depth, compares);
-        count(&modes, place->mode + 1, sample, 0, compares);
+        count(&modes, place->mode + 1, sample, place->mode == MODE_INTERRUPT, compares);
     }
     const char *address = (const char *)winner(&addresses, whole);
     link->function = (const char *)winner(&functions, whole);
@@ -118,12 +118,18 @@ void samples_describe(struct cause_link *link, const part_list *running, bool co
     part_list samples = {0};
     int64_t whole = link->time - (compares ? link->typical : 0), most = 0;
     int64_t unsampled = gather_samples(running, compares, &samples);
+    int64_t interrupted = 0;
     for (size_t i = 0; i < samples.count; i++) {
+        if (samples.items[i]->key.place->mode == MODE_INTERRUPT)
+            interrupted += excess_of(samples.items[i], compares);
         link->samples += samples.items[i]->count;
         link->faults += samples.items[i]->faults;
     }
     link->mode = MODE_USER;
     link->unsampled = is_most(unsampled, whole);
+    /* Interrupts have no stack. Unless they took nearly all of it, the rest of the time decides. */
+    if (interrupted > 0 && interrupted < whole - whole / 4)
+        whole -= interrupted;
     if (link->samples + link->faults >= FEWEST_SAMPLES)
         name_code(link, &samples, whole, compares);
     for (size_t i = 0; i < samples.count && (link->function || link->callee); i++) {

@@ -124,6 +124,18 @@ class SampleTest(ShapeTest):
         summary = self.slowest(RUNS + syncs)['summary']
         self.assertRegex(summary, r': [\d.]+ ms blocked in fsync from \S*10 \(estimated from')
 
+    def test_a_holder_that_runs_and_waits_by_turns_is_in_one_function(self):
+        turns = ''.join(f'?{t} 2 in 1; ?{t + 1} 2 kernel.sample 0x20 400000 syscall fsync -;'
+                        f'?{t + 400} 2 out 1; ?{t + 800} 2 kernel.wakeup disk 0 0 -;'
+                        for t in range(5, STALL, 1000))
+        instance = self.check(RUNS + blocks('1', '0x10 mutex futex - - 8 1 102 janitor') + turns)
+        self.assertRegex(instance['summary'], r'held by .*, which was blocked in fsync from \S*20')
+
+    def test_interrupts_do_not_hide_the_function(self):
+        self.check(RUNS + self.samples('0x10 1000000 syscall fsync -',
+                                       '0x20 1000000 interrupt - -'),
+                   callee='fsync', without=['0x20'])
+
     def test_time_in_the_kernel_has_its_system_call(self):
         self.check(RUNS + self.samples('0x10 1000000 syscall getrandom -'), callee='getrandom')
 
