@@ -150,7 +150,7 @@ static bool seems_to_await(const struct walk *walk, struct track *track, struct 
     call->done.doubt = DOUBT_NO_REPLY;
     return !(view.long_block && view.block->waker) && active < call->sent + view.trip / 4 &&
            !view.ran && call->done.overrun == 0 && !waited_for_other(&view, false) &&
-           !view.in_child && follows_at_once(view.gap, view.trip / 2);
+           !view.in_child && follows_at_once(view.gap, 2 * view.trip);
 }
 
 /* The latest hop of a flow on the track of `hop` and before `before`, or NULL. */

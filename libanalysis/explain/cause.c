@@ -495,6 +495,13 @@ void diagnose(struct diagnosis *diagnosis, const struct breakdown *breakdown, bo
         bool has_second = stretched || (sums.count > 1 && sums.items[1].excess >= delay / 4);
         size_t leader = stretched && !has_one_rival(&pieces);
         bool spread = !has_second && sums.items[0].excess < delay / 2;
+        size_t second = !leader, wait = busy_function_wait(&pieces, &sums, delay, compares);
+        if (wait != SIZE_MAX && wait != leader) {
+            second = leader;
+            leader = wait;
+            has_second = true;
+        }
+        spread &= wait == SIZE_MAX;
         diagnosis->cause_count = 1;
         if (!(compares && find_repeats(first, breakdown, delay)) &&
             !(spread &&
@@ -502,7 +509,8 @@ void diagnose(struct diagnosis *diagnosis, const struct breakdown *breakdown, bo
             diagnosis->diffuse = spread;
             diagnosis->cause_count += has_second;
             for (size_t i = 0; i < diagnosis->cause_count; i++)
-                add_links(&diagnosis->causes[i], &pieces, sums.items[i ^ leader].class, compares);
+                add_links(&diagnosis->causes[i], &pieces, sums.items[i ? second : leader].class,
+                          compares);
         }
     }
     for (size_t i = 0; i < diagnosis->cause_count; i++)

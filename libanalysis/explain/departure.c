@@ -113,6 +113,13 @@ static void look_for_later_work(struct departure *departure, const struct destin
             departure->at = span.end;
             return;
         }
+        /* The sender went straight on to one long span, and the receiver was slow to wake. */
+        if (!held_up && span.start >= done && follows_at_once(span.start - done, whole) &&
+            span.end - span.start > whole / 4) {
+            departure->at = span.end;
+            departure->doubt = DOUBT_HAND_OVER;
+            return;
+        }
     }
     if (moved_on < to->ts)
         return;

@@ -227,7 +227,7 @@ class HandOverTest(ExplainTest):
             shutil.rmtree(self.dir, ignore_errors=True)
             instance = self.perform(name, *((who, lines.format(delay=delay))
                                             for who, lines in turns))
-            if instance['dur'] < 1.2 * delay * MS:
+            if instance['dur'] < 1.08 * delay * MS:
                 break
         return instance
 
