@@ -225,7 +225,8 @@ class Attach(SpanTest):
         self.assertEqual(self.ask(server, 1), '1 1')
         writerd, = children_of(recording.pid)
         self.bus = re.search('--bus=([^\0]*)', Path(f'/proc/{writerd}/cmdline').read_text())[1]
-        locks = ''.join(path.read_text() for path in Path(f'/proc/{writerd}/fdinfo').iterdir())
+        locks = self.execute('grep', '-rhs', 'OFDLCK', f'/proc/{writerd}/fdinfo',
+                             status=None).stdout  # descriptors come and go meanwhile
         own = {f'tracebus_{int(byte):x}' for byte in re.findall(r'OFDLCK.* (\d+)\n', locks)}
         self.assertTrue(own & self.definitions())
         recording.send_signal(signal.SIGSTOP)

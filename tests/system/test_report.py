@@ -194,5 +194,5 @@ class FileTest(ReportCase):
         folder = SOURCE / 'tools' / 'report'
         env = {'NODE_PATH': '/usr/share/nodejs'}  # where Debian keeps what they need
         for command in ('eslint', folder / 'report.js'), ('tsc', '--project', folder):
-            done = self.execute(*command, env=env, status=None)
+            done = self.execute(*command, env=env, status=None, cwd=folder)
             self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
