@@ -262,6 +262,15 @@ class ProcTier(Causes, TierTest):
 class PerfTier(Samples, TierTest):
     tier = 'perf'
 
+    def test_a_poll_that_lasts_its_timeout_was_ended_by_the_timer(self):
+        daemon = self.start_causes()
+        processes = self.start_waits(['timeout', 'poll'])
+        self.wait_for_one('a timeout', 'kernel.wakeup', fields={'source': 'timer'},
+                          tid=processes['timeout'].own_pid)
+        events = self.finish(daemon, *processes.values())
+        self.assertEqual(find(events, 'kernel.wakeup', fields={'source': 'timer'},
+                              tid=processes['poll'].own_pid), [])
+
 
 class PrivilegedTier(Samples, TierTest):
     tier = 'privileged'

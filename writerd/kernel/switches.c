@@ -1,5 +1,10 @@
 #include "writerd/kernel/switches.h"
 
+#include <sys/param.h>
+
+#define TIMER_LEAD (100 * MICROSECOND)
+#define TIMER_LATENCY (500 * MICROSECOND)
+
 enum {
     TURNS_KEPT = 1 << 15,  /* of each CPU */
     TURNS_SEARCHED = 4096, /* for one wait */
@@ -128,6 +133,14 @@ void switches_add_wakeup(struct journal *journal, struct kernel_task *task, int6
                     value_number((uint64_t)waker->tid), value_text(waker->name)});
 }
 
+/* With no record of the wake-up, a poll that lasted as long as its timeout was ended by it. */
+static bool has_timed_out(const struct ended_wait *ended, int64_t woken_at)
+{
+    int64_t timeout = ended->seen.timeout, late = woken_at - ended->since - timeout;
+    /* The timer starts just before the switch, and the kernel adds up to 0.5 % of slack. */
+    return timeout > 0 && late > -TIMER_LEAD && late < TIMER_LATENCY + timeout / 200;
+}
+
 void switches_divide_wait(struct switches *switches, struct kernel_task *task)
 {
     struct ended_wait ended = task->ended_wait;
@@ -144,9 +157,12 @@ void switches_divide_wait(struct switches *switches, struct kernel_task *task)
     }
     if (ended.seen.runnable_at && ended.seen.runnable_at < woken_at)
         woken_at = ended.seen.runnable_at;
-    if (ended.until - woken_at < LONG_QUEUE_WAIT)
+    woken_at = MIN(woken_at, ended.until - 1);
+    bool timed_out = has_timed_out(&ended, woken_at);
+    if (!timed_out && ended.until - woken_at < LONG_QUEUE_WAIT)
         return;
-    switches_add_wakeup(switches->tasks->journal, task, woken_at, WAKER_UNKNOWN, NULL);
+    switches_add_wakeup(switches->tasks->journal, task, woken_at,
+                        timed_out ? WAKER_TIMER : WAKER_UNKNOWN, NULL);
     explain_queue_wait(
         switches, task,
         &(struct queue_wait){.since = woken_at, .until = ended.until, .cpu = ended.cpu});
@@ -162,8 +178,11 @@ void switches_in(struct switches *switches, struct kernel_task *task, int64_t ti
     if (task->state == RUN_QUEUED || task->state == RUN_BLOCKED)
         task->off_cpu += time - task->state_since;
     if (task->state == RUN_BLOCKED && (task->seen.at || task->seen.runnable_at))
-        task->ended_wait = (struct ended_wait){
-            .until = time, .seen = task->seen, .off_cpu = task->off_cpu, .cpu = cpu};
+        task->ended_wait = (struct ended_wait){.since = task->state_since,
+                                               .until = time,
+                                               .seen = task->seen,
+                                               .off_cpu = task->off_cpu,
+                                               .cpu = cpu};
     task->state = RUN_ON_CPU;
     task->state_since = time;
     task->cpu = cpu;

@@ -9,6 +9,11 @@
 #name, SYS_##name, WAIT_##kind, OPERAND_##operand \
     }
 
+#define POLL_CALL(name, operand, form, argument)                                  \
+    {                                                                             \
+#name, SYS_##name, WAIT_POLL, OPERAND_##operand, TIMEOUT_##form, argument \
+    }
+
 static const struct blocking_syscall calls[] = {
     CALL(read, DISK, DESCRIPTOR),
     CALL(write, DISK, DESCRIPTOR),
@@ -59,10 +64,10 @@ static const struct blocking_syscall calls[] = {
     CALL(semtimedop, SEMAPHORE, OTHER),
     CALL(nanosleep, TIMER, OTHER),
     CALL(clock_nanosleep, TIMER, OTHER),
-    CALL(ppoll, POLL, POLL_SET),
-    CALL(pselect6, POLL, SET_SIZE),
-    CALL(epoll_pwait, POLL, OTHER),
-    CALL(epoll_pwait2, POLL, OTHER),
+    POLL_CALL(ppoll, POLL_SET, TIMESPEC, 2),
+    POLL_CALL(pselect6, SET_SIZE, TIMESPEC, 4),
+    POLL_CALL(epoll_pwait, OTHER, MILLISECONDS, 3),
+    POLL_CALL(epoll_pwait2, OTHER, TIMESPEC, 3),
     CALL(io_uring_enter, POLL, OTHER),
     CALL(io_getevents, POLL, OTHER),
     CALL(flock, FILE_LOCK, DESCRIPTOR),
@@ -101,9 +106,9 @@ static const struct blocking_syscall calls[] = {
     CALL(unlink, DISK, OTHER),
     CALL(mkdir, DISK, OTHER),
     CALL(rmdir, DISK, OTHER),
-    CALL(poll, POLL, POLL_SET),
-    CALL(select, POLL, SET_SIZE),
-    CALL(epoll_wait, POLL, OTHER),
+    POLL_CALL(poll, POLL_SET, MILLISECONDS, 2),
+    POLL_CALL(select, SET_SIZE, TIMEVAL, 4),
+    POLL_CALL(epoll_wait, OTHER, MILLISECONDS, 3),
     CALL(pause, SIGNAL, OTHER),
     CALL(vfork, OTHER, OTHER),
 #endif

@@ -14,12 +14,21 @@ enum syscall_operand {
     OPERAND_ID_TYPE, /* of waitid() */
 };
 
+enum timeout_form {
+    TIMEOUT_NONE,
+    TIMEOUT_MILLISECONDS,
+    TIMEOUT_TIMESPEC, /* this and the next are pointers */
+    TIMEOUT_TIMEVAL,
+};
+
 struct blocking_syscall {
     const char *name;
     long number;
     /* WAIT_DISK holds only in an uninterruptible sleep, and if the descriptor does not say more. */
     enum evidence_wait kind;
     enum syscall_operand operand;
+    enum timeout_form timeout;
+    int timeout_argument;
 };
 
 /* Or NULL. */

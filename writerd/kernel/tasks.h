@@ -49,11 +49,13 @@ struct seen_wait {
     enum evidence_wait kind;
     pid_t holder;
     int64_t queued;      /* the thread's counter of time waited for a CPU */
+    int64_t timeout;     /* of a poll; 0 if it has none */
     int64_t runnable_at; /* a look found that it had been woken; or 0 */
 };
 
 /* A wait that ended with no record of its wake-up, to be divided by the thread's counters. */
 struct ended_wait {
+    int64_t since;
     int64_t until; /* 0 if there is none */
     struct seen_wait seen;
     int64_t off_cpu;

@@ -29,6 +29,7 @@ struct wait_look {
     char kernel_function[64];
     char file[PATH_MAX];
     uint32_t futex[FUTEX_WORDS];
+    int64_t timeout;
     struct stack_copy copy;
     uint8_t stack[STACK_COPY];
 };
@@ -55,6 +56,23 @@ static int descriptor_of(const struct wait_look *look, pid_t tid)
     return look->known->operand == OPERAND_DESCRIPTOR ? (int)arguments[0] : only.fd;
 }
 
+/* In nanoseconds; 0 if the call has none, or one that is too long to matter. */
+static int64_t timeout_of(const struct wait_look *look, pid_t tid)
+{
+    if (!look->known || look->known->timeout == TIMEOUT_NONE)
+        return 0;
+    uint64_t argument = look->call.arguments[look->known->timeout_argument];
+    if (look->known->timeout == TIMEOUT_MILLISECONDS)
+        return (int)argument > 0 ? (int)argument * MILLISECOND : 0;
+    uint64_t parts[2] = {0};
+    if (argument)
+        procfs_read_memory(tid, argument, parts, sizeof parts);
+    if (parts[0] > INT_MAX || parts[1] >= SECOND)
+        return 0;
+    int64_t unit = look->known->timeout == TIMEOUT_TIMEVAL ? MICROSECOND : 1;
+    return (int64_t)parts[0] * SECOND + (int64_t)parts[1] * unit;
+}
+
 static void read_operands(struct wait_look *look, pid_t tid)
 {
     int descriptor = look->known ? descriptor_of(look, tid) : -1;
@@ -62,6 +80,7 @@ static void read_operands(struct wait_look *look, pid_t tid)
                                   : readlink(procfs_path(tid, "fd/%d", descriptor).text, look->file,
                                              sizeof look->file - 1);
     look->file[size > 0 ? size : 0] = '\0';
+    look->timeout = timeout_of(look, tid);
     memset(look->futex, 0, sizeof look->futex);
     if (look->call.number == SYS_futex)
         procfs_read_memory(tid, look->call.arguments[0], look->futex, sizeof look->futex);
@@ -251,8 +270,11 @@ bool waits_look(struct kernel_tasks *tasks, struct kernel_task *task)
     pid_t holder = verdict.holder ? verdict.holder->id.tid : 0;
     if (!task->seen.at || task->seen.holder != holder || task->seen.kind != verdict.kind)
         add_wait(tasks, task, &look, &stack, &verdict);
-    task->seen = (struct seen_wait){
-        .at = look.time, .kind = verdict.kind, .holder = holder, .queued = look.counters.queued};
+    task->seen = (struct seen_wait){.at = look.time,
+                                    .kind = verdict.kind,
+                                    .holder = holder,
+                                    .queued = look.counters.queued,
+                                    .timeout = look.timeout};
     return true;
 }
 
