@@ -176,8 +176,8 @@ static const char *why_empty(const struct recording *recording)
                "and that the compiler did not inline the function";
     if (recording->attach)
         return NULL;
-    return "recorded no events; check that the command calls tbus_open() and has its events "
-           "enabled, or add --span";
+    return "recorded no events; check that the command calls tbus_open(), has its events "
+           "enabled and is not linked statically with an earlier libbus, or add --span";
 }
 
 int record_main(int argc, char **argv)
