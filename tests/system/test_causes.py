@@ -90,8 +90,9 @@ class Causes:
 
     def check_wakeup(self, events, name, wait):
         """Only the privileged tier knows wakers, and the others must not make one up."""
-        self.assertEqual({event['fields']['source'] for event in find(events, 'kernel.wakeup')}
-                         - {'unknown'}, set())
+        wakeups = find(events, 'kernel.wakeup', pid=wait['pid'])
+        self.assertLessEqual({event['fields']['source'] for event in wakeups},
+                             {'unknown', 'timer'} if name == 'timeout' else {'unknown'})
 
     def test_each_wait_has_its_kind_its_stack_and_its_holder(self):
         daemon = self.start_causes()

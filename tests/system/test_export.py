@@ -305,9 +305,14 @@ class Perfetto(ViewerChecks, ExportTest):
             # Beyond those, only what came before a thread's first switch and after its last.
             self.assertLessEqual(len(shown - expected), 3 * len(switches))
         self.assertEqual(picture.rows['priorities'], [['120']])
-        self.assertEqual([(mark.ts, mark.args['by']) for mark in picture.all('tracebus.preempted')],
-                         [(event['ts'], event['fields']['by']) for event in events
-                          if event.get('preempted') and event.get('fields')])
+
+        def preemptions(events):
+            return {(event['ts'], event['fields']['by']) for event in events
+                    if event.get('preempted') and event.get('fields')}
+        # The export also has the kernel's evidence, from before and after a thread's own events.
+        marks = {(mark.ts, mark.args['by']) for mark in picture.all('tracebus.preempted')}
+        self.assertLessEqual(preemptions(events), marks)
+        self.assertLessEqual(marks, preemptions(self.events('--kernel')))
         self.assertEqual({nap.thread for nap in picture.all('nap')}, {'first', 'second'})
 
 

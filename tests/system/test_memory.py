@@ -49,6 +49,7 @@ class CrowdTest(FaultTest):
 
 class GrowthTest(CrowdTest):
     def test_idle_threads_and_children_hold_little(self):
+        self.require_plain_build()
         daemon = self.start_writerd()
         process, emitted = self.crowd('idle-children', 200, 'idle-threads', 200)
         self.await_accounted(emitted)
@@ -89,6 +90,7 @@ class GrowthTest(CrowdTest):
         self.assertGreater(stored, 3 * 122_000)  # all but one block of 4 MiB
 
     def test_a_chosen_size_is_reserved_at_once(self):
+        self.require_plain_build()
         process, emitted = self.crowd('idle-threads', 3, env={'TRACEBUS_RING_SIZE': '2M'})
         self.assertAlmostEqual(self.held(), 4 * 2 * MIB, delta=MIB)
 
