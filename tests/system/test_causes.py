@@ -303,6 +303,7 @@ class PrivilegedTier(Samples, TierTest):
         self.assertEqual(self.verify()['lost'], 0)
 
     def test_a_stranger_is_named_and_nothing_more(self):
+        self.env['ASAN_OPTIONS'] += ':detect_leaks=0'  # the check for leaks is a child process
         daemon = self.start_causes()
         hog = self.spawn(*ONE_CPU, shutil.copy('/bin/sh', self.tmp / 'hog'), '-c',
                          'while :; do :; done')

@@ -8,7 +8,7 @@ import struct
 
 from faults import (HAZARDS, REGION_RING_COUNT, REGION_TABLE_SIZE, RING_HEAD, RING_RECORDS, TABLE,
                     FaultTest, first_ring, peek, poke)
-from harness import PATIENCE, program, wait_for
+from harness import PATIENCE, program, sanitizers, wait_for
 
 SCALE = int(os.environ.get('TEST_SCALE', 1))  # of the crowds; see docs/reliability.md
 
@@ -235,6 +235,8 @@ class ShortageTest(FaultTest):
         self.assertEqual(self.check(40, None)[-1]['kind'], 'lost')
 
     def test_a_leftover_that_a_flight_recorder_trimmed_is_counted(self):
+        if sanitizers():
+            self.skipTest("a sanitizer's own data takes room in the table of sites")
         inside, root = self.private_mounts('mount -t tmpfs -o size=16m tmpfs /dev/shm')
         daemon = self.start_writerd('--flight', '--ring-size', '1M', prefix=inside)
         self.hazard('count', 1000, prefix=inside)

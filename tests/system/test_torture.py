@@ -10,7 +10,7 @@ class CampaignTest(BusTest):
     def torture(self, *arguments):
         done = self.execute(sys.executable, SOURCE / 'tests/torture/torture.py', '--seed', 1,
                             '--producer-kills', 60, '--writerd-kills', 10, *arguments,
-                            env={'TMPDIR': str(self.tmp)})
+                            env={'TMPDIR': str(self.tmp), 'TRACEBUS_BUILD': str(BUILD)})
         counts = parse_json(done.stdout[done.stdout.index('{'):])
         self.assertGreater(counts['stored'], 0)
         return counts

@@ -228,9 +228,8 @@ static void add_wait(struct kernel_tasks *tasks, struct kernel_task *task,
 {
     struct task_label holder = {0};
     struct proc_stat stat;
-    /* The /proc tier hears of no renaming, and a new thread often names itself at once. */
-    if (verdict->holder && task->polled_at && !verdict->holder->ended &&
-        procfs_stat(&verdict->holder->proc, &stat))
+    /* A new thread often names itself at once, which perf reports late and /proc not at all. */
+    if (verdict->holder && !verdict->holder->ended && procfs_stat(&verdict->holder->proc, &stat))
         tasks_rename(tasks, verdict->holder, stat.name);
     if (verdict->holder)
         holder = tasks_label(tasks, task, verdict->holder);
