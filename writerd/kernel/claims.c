@@ -36,6 +36,14 @@ static struct kernel_task *find_first_thread(struct watching *watching,
     return first ? first : latest;
 }
 
+/* /proc forgets a task before we have read perf's record of its end. */
+static bool has_gone(const struct kernel_task *task)
+{
+    struct proc_status status;
+    return task->ended || !procfs_status(task->id.tid, &status) || status.pid != task->id.pid ||
+           status.own_tid == 0;
+}
+
 /* /proc cannot translate its id, or not yet. But only one task was where its event was. */
 static struct kernel_task *find_runner(struct watching *watching, const struct ring_claim *claim)
 {
@@ -46,7 +54,7 @@ static struct kernel_task *find_runner(struct watching *watching, const struct r
         return NULL;
     tasks_identify(watching->tasks, task);
     const struct thread_identity *identity = &task->journal.identity;
-    bool is_untranslated = task->ended && !identity->number && identity->tid == (uint32_t)id.tid;
+    bool is_untranslated = !identity->number && identity->tid == (uint32_t)id.tid && has_gone(task);
     return identity->tid == claim->own_tid || is_untranslated ? task : NULL;
 }
 

@@ -137,7 +137,7 @@ void tasks_identify(struct kernel_tasks *tasks, struct kernel_task *task)
         identify_process(tasks, task->process, &status);
     if (!task->journal.identity.name[0])
         tasks_rename(tasks, task, status.name);
-    if (!status.nested)
+    if (!status.nested || status.own_tid == 0)
         return;
     struct thread_identity identity = task->journal.identity;
     identity.tid = (uint32_t)status.own_tid;
