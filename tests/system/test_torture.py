@@ -1,7 +1,7 @@
 """A short run of the torture campaign, and proof that its checker can fail."""
 import sys
 
-from harness import BUILD, SOURCE, BusTest, parse_json
+from harness import BUILD, SOURCE, BusTest, parse_json, sanitizers
 
 TOOLS = BUILD / 'tests' / 'torture'
 
@@ -17,6 +17,8 @@ class CampaignTest(BusTest):
 
     def test_with_named_steps(self):
         self.require('nm')
+        if sanitizers():
+            self.skipTest("stepping through a sanitizer's instructions takes minutes")
         steps = [key for key in self.torture('--stride', 25) if key.startswith('kills in ')]
         if not steps:
             self.skipTest('ptrace is refused here')
