@@ -50,10 +50,10 @@ static unsigned choice_at(const struct tbus_event *event, size_t field, const ch
 }
 
 /* The three fields pid, tid and name, from `field` on. */
-static struct kernel_task task_at(const struct tbus_event *event, size_t field)
+static struct named_task task_at(const struct tbus_event *event, size_t field)
 {
-    struct kernel_task task = {.pid = (uint32_t)number_at(event, field),
-                               .tid = (uint32_t)number_at(event, field + 1)};
+    struct named_task task = {.pid = (uint32_t)number_at(event, field),
+                              .tid = (uint32_t)number_at(event, field + 1)};
     copy_text(task.name, sizeof task.name, event, field + 2);
     return task;
 }

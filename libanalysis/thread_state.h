@@ -19,7 +19,7 @@ enum thread_state {
 };
 
 /* A thread as the kernel names it. It may belong to any process. All zero if there is none. */
-struct kernel_task {
+struct named_task {
     uint32_t pid, tid;
     char name[16];
 };
@@ -38,7 +38,7 @@ struct thread_wait {
 struct cpu_wait {
     int64_t waited;
     struct cpu_holder {
-        struct kernel_task task;
+        struct named_task task;
         int64_t held;
     } holders[3]; /* the longest first */
     size_t holder_count;
@@ -57,17 +57,17 @@ struct thread_interval {
 
     /* THREAD_BLOCKED */
     const struct thread_wait *wait; /* NULL if none was recorded */
-    struct kernel_task holder;      /* of the lock */
+    struct named_task holder;       /* of the lock */
     bool woken; /* a recorded wake-up ends the state. If not, it includes the wait for a CPU */
     enum evidence_waker woken_by;
-    struct kernel_task waker;
+    struct named_task waker;
 
     /* THREAD_LOST */
     bool events_lost; /* or else only switches were, and the spans still hold */
 
     /* THREAD_RUNNABLE */
-    bool preempted;              /* or else it had been woken */
-    struct kernel_task ran_next; /* took the CPU from it, which does not show who then kept it */
+    bool preempted;             /* or else it had been woken */
+    struct named_task ran_next; /* took the CPU from it, which does not show who then kept it */
     const struct cpu_wait *cpu_wait; /* NULL if none was recorded */
 };
 

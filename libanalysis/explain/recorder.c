@@ -227,7 +227,7 @@ static void record_run(struct recorder *recorder, struct recorded_thread *record
 }
 
 static const struct thread_ref *task_ref(struct recorder *recorder, const struct track *near,
-                                         const struct kernel_task *task)
+                                         const struct named_task *task)
 {
     if (!task->pid && !task->tid && !task->name[0])
         return NULL;

@@ -44,7 +44,7 @@ static void add_time(struct layout *layout, const char *name, int64_t nanosecond
 }
 
 static void add_task(struct layout *layout, const char *name, const char *tid_name,
-                     const struct kernel_task *task)
+                     const struct named_task *task)
 {
     add_text(layout, name, task->name);
     if (task->tid)
