@@ -117,7 +117,8 @@ static void take_name(struct tbus_ring_state *ring_state, const char *name)
                               TBUS_KERNEL_NAME_SIZE - 1) != 0;
         name = is_own ? ring_state->kernel_name : tbus_program.config.name;
     }
-    strncpy(ring_state->name, name, sizeof ring_state->name - 1);
+    memset(ring_state->name, 0, sizeof ring_state->name);
+    memcpy(ring_state->name, name, strnlen(name, sizeof ring_state->name - 1));
 }
 
 static void settle_in(struct tbus_writer *self, struct tbus_ring_state *ring_state,
