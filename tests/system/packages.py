@@ -41,7 +41,8 @@ class Packages(InstalledTest):
             cwd=source, env=self.without_libraries())
         run('meson', 'install', '-C', 'build', cwd=source)
         self.assertFalse((prefix / 'bin').exists())
-        self.env.update(PKG_CONFIG_PATH=f'{prefix}/lib/pkgconfig', LD_LIBRARY_PATH=f'{prefix}/lib')
+        self.env.update(PKG_CONFIG_PATH=f'{prefix}/lib/pkgconfig', LD_LIBRARY_PATH=f'{prefix}/lib',
+                        CMAKE_PREFIX_PATH=str(prefix))
         cmake, meson = recipe('install', 'cmake_minimum'), recipe('install', "project('hello'")
         for suffix, cmake_name, meson_name in ('c', 'C', 'c'), ('cc', 'CXX', 'cpp'):
             folder = self.project({'CMakeLists.txt': cmake.replace(' C)', f' {cmake_name})'),

@@ -282,7 +282,8 @@ class Perfetto(ViewerChecks, ExportTest):
         if not may_watch_itself():
             self.skipTest('this kernel refuses perf_event_open')
         self.record(EXHIBITS, 'shifts', flags=['--sched'])
-        events = self.events()
+        # The export also has the switches that are only evidence, as those of a thread's start are.
+        events = self.events('--kernel')
         switches = defaultdict(list)
         for event in events:
             if event['kind'].startswith('switch'):
@@ -305,14 +306,9 @@ class Perfetto(ViewerChecks, ExportTest):
             # Beyond those, only what came before a thread's first switch and after its last.
             self.assertLessEqual(len(shown - expected), 3 * len(switches))
         self.assertEqual(picture.rows['priorities'], [['120']])
-
-        def preemptions(events):
-            return {(event['ts'], event['fields']['by']) for event in events
-                    if event.get('preempted') and event.get('fields')}
-        # The export also has the kernel's evidence, from before and after a thread's own events.
-        marks = {(mark.ts, mark.args['by']) for mark in picture.all('tracebus.preempted')}
-        self.assertLessEqual(preemptions(events), marks)
-        self.assertLessEqual(marks, preemptions(self.events('--kernel')))
+        self.assertEqual([(mark.ts, mark.args['by']) for mark in picture.all('tracebus.preempted')],
+                         [(event['ts'], event['fields']['by']) for event in events
+                          if event.get('preempted') and event.get('fields')])
         self.assertEqual({nap.thread for nap in picture.all('nap')}, {'first', 'second'})
 
 
