@@ -35,7 +35,17 @@ class Packages(InstalledTest):
     def without_libraries(self):
         return {**self.env, 'PKG_CONFIG_LIBDIR': str(self.tmp), 'CMAKE': 'false'}
 
-    def test_libbus_alone_under_a_prefix_serves_cmake_and_meson(self):
+    def check_rust_user(self, crate):
+        folder = self.project({
+            'Cargo.toml': '[package]\nname = "user"\nversion = "0.1.0"\nedition = "2021"\n'
+                          '[dependencies]\n'
+                          f'tracebus = {{ path = "{crate}", default-features = false }}\n',
+            'src/main.rs': 'fn main() { tracebus::open().unwrap(); tracebus::mark!("rust"); }'})
+        run('cargo', '--config', crate / 'debian.toml', 'build', cwd=folder, env=self.env)
+        self.record(folder / 'target/debug/user')
+        self.assertEqual([event['name'] for event in self.events()], ['rust'])
+
+    def test_libbus_alone_under_a_prefix_serves_cmake_meson_and_cargo(self):
         source, prefix = self.unpack(), self.tmp / 'prefix'
         run('meson', 'setup', 'build', '-Dtools=disabled', f'--prefix={prefix}', '--libdir=lib',
             cwd=source, env=self.without_libraries())
@@ -51,6 +61,7 @@ class Packages(InstalledTest):
                 cwd=folder, env=self.env)
             for build in 'ab':
                 self.check_hello(TRACEBUS, folder / build / 'hello', shared=True)
+        self.check_rust_user(source / 'bindings/rust')
         run('ninja', '-C', 'build', 'uninstall', cwd=source)
         self.assertEqual([path for path in prefix.rglob('*') if not path.is_dir()], [])
 
