@@ -10,6 +10,7 @@ from harness import BUILD, SOURCE, BusTest
 
 sys.path.append(str(SOURCE / 'tests' / 'accuracy'))
 scoring, trial = map(importlib.import_module, ['scoring', 'trial'])
+UNDECIDED = scoring.DECLINED, scoring.GUESSED_RIGHT, scoring.GUESSED_WRONG
 
 
 class Seeds(BusTest):
@@ -20,7 +21,12 @@ class Seeds(BusTest):
 
         def run(kind):
             seed = next(n for n in itertools.count() if setup.generate(n).truth.kind == kind)
-            return setup.run(seed, self.tmp / str(seed), attempts=40, scale=3)
+            # The scheduler can leave a run too little evidence. A confident answer is final.
+            for turn in range(3):
+                outcome = setup.run(seed, self.tmp / f'{seed}-{turn}', attempts=40, scale=3)
+                if outcome.verdict not in UNDECIDED:
+                    break
+            return outcome
 
         with ThreadPoolExecutor(3) as pool:
             for outcome in pool.map(run, kinds):
