@@ -8,7 +8,8 @@ import json
 import re
 import sys
 
-CASE = re.compile(r'^(ok|not ok)\b[ \d]*(?:- )?(.*?)(?: *# SKIP *(.*))?$', re.MULTILINE)
+CASE = re.compile(r'^(ok|not ok)\b[ \d]*(?:- )?(.*?)(?: *# SKIP *(.*))?$((?:\n#.*)*)',
+                  re.MULTILINE)
 
 
 def cases(program):
@@ -16,10 +17,10 @@ def cases(program):
     name, result = program['name'], program['result']
     verdicts = set()
     for match in CASE.finditer(program.get('stdout', '')):
-        status, case, reason = match.groups()
+        status, case, reason, details = match.groups()
         verdict = 'skipped' if reason is not None else 'passed' if status == 'ok' else 'failed'
         verdicts.add(verdict)
-        yield verdict, case or name, reason
+        yield verdict, case or name, details if verdict == 'failed' else reason
     if result not in ('OK', 'SKIP'):
         if 'failed' not in verdicts:
             yield 'failed', name, result.lower()
