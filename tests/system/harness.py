@@ -58,6 +58,9 @@ class BusTest(unittest.TestCase):
     """Each test has the bus `self.bus`, the folder `self.tmp`, and `self.dir` for segments."""
 
     maxDiff = 4000
+    # The kernel's evidence differs from run to run: a stray sample can add a thread or a warning.
+    # So record() leaves it out, unless a class or a call asks for it.
+    causes = False
 
     def setUp(self):
         self.bus = f'test-{secrets.token_hex(6)}'
@@ -130,6 +133,8 @@ class BusTest(unittest.TestCase):
 
     def record(self, *command, flags=(), **options):
         """Records a command into `self.dir`."""
+        if not self.causes and '--causes' not in flags:
+            flags = ['--no-causes', *flags]
         return self.tracebus('record', '-o', self.dir, *flags, '--', *command, **options)
 
     def events(self, *arguments, path=None, **options):

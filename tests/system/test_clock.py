@@ -37,7 +37,7 @@ class Clock(BusTest):
     def test_across_segments_and_in_each_alone(self):
         for _ in self.each_source():
             self.record(CLOCKED, 'bracket', 300, 1000,
-                        flags=['--segment-size', '4K', '--ring-size', '32K', '--no-causes'])
+                        flags=['--segment-size', '4K', '--ring-size', '32K'])
             segments = self.segments()
             self.assertGreater(len(segments), 3)
             self.assert_bracketed(300)

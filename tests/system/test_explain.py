@@ -14,9 +14,7 @@ DELAY = 200 * MS
 
 
 class ExplainTest(Explaining, ScriptedTest):
-    def play(self, lines):
-        """Back-dated spans lie where the thread slept, so its real states would only confuse."""
-        super().play(lines, flags=['--no-causes'])
+    """Back-dated spans lie where the thread slept, so these traces must not hold its states."""
 
 
 class PlantedTest(ExplainTest):
@@ -25,7 +23,7 @@ class PlantedTest(ExplainTest):
     waits = runs = 'own'
 
     def plant(self, cause):
-        self.record(PLANTED, cause, flags=['--no-causes'], env={'TRACEBUS_CLOCK': 'auto'})
+        self.record(PLANTED, cause, env={'TRACEBUS_CLOCK': 'auto'})
 
     def victim(self, name='request'):
         return next(instance for instance in self.explain(name, '--worst', 100)

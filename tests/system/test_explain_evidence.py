@@ -152,6 +152,8 @@ class SampleTest(ShapeTest):
 
 
 class DemoTest(ShapeTest):
+    causes = True
+
     def test_the_demo_is_slow_in_a_function_that_has_no_span(self):
         self.record(BUILD / 'examples' / 'demo')
         instances = self.explain('request', '--worst', 50)

@@ -88,7 +88,7 @@ class ExportTest(BusTest):
         return Picture(self.execute(TOOLS / 'perfetto-sql', path, *queries).stdout)
 
     def record_gallery(self):
-        self.record(EXHIBITS, 'gallery', flags=['--no-causes'])
+        self.record(EXHIBITS, 'gallery')
 
     def record_loss(self):
         """Returns how many events were lost, in the middle of the span `flood`."""

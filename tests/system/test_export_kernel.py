@@ -99,6 +99,8 @@ class Evidence(ComposedTest, ExportTest):
 
 
 class RealWait(ExportTest):
+    causes = True
+
     def test_a_program_that_a_shell_starts_keeps_its_pid(self):
         self.require_perfetto()
         self.record('sh', '-c', 'sleep 0.05; exec "$0" app', program('script'), input='mark here\n')

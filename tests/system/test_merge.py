@@ -90,7 +90,7 @@ class Merge(BusTest):
         self.assertEqual([path.read_text() for path in theirs], ['mine', 'mine'])
 
     def test_segments_keep_to_their_size(self):
-        self.record(program('api'), 'count', 30000, flags=['--ring-size', '32K', '--no-causes'])
+        self.record(program('api'), 'count', 30000, flags=['--ring-size', '32K'])
         self.merge('--segment-size', '32K', self.dir)
         sizes = [path.stat().st_size for path in self.out.iterdir()]
         self.assertGreater(len(sizes), 2)

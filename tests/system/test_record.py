@@ -41,6 +41,8 @@ def state_of(pid):
 
 
 class RecordTest(BusTest):
+    causes = True
+
     def start_recording(self, *command, **options):
         options = {'stderr': subprocess.PIPE, 'preexec_fn': default_signals, **options}
         return self.spawn(TRACEBUS, 'record', '-o', self.dir, '--', *command, **options)

@@ -116,8 +116,7 @@ class Files(BusTest):
 
 class Plugins(BusTest):
     def test_plugins_that_take_turns_at_one_address(self):
-        places = self.record(calls(), 'plugins', 500, plugin('first'), plugin('other'),
-                             flags=['--no-causes']).stdout
+        places = self.record(calls(), 'plugins', 500, plugin('first'), plugin('other')).stdout
         self.assertEqual(len(set(places.split())), 1)
         rounds = ' '.join(['entry{first} entry{other}'] * 500)
         self.assertEqual(call_tree(self.events()), f'main{{plugins{{{rounds}}}}}')
