@@ -1,4 +1,8 @@
-"""Measures the timeline's error, and what --sched costs. docs/time.md has the method."""
+"""Measures the timeline's error, and what --sched costs.
+
+Each mark is emitted between two calls of clock_gettime, and its time is compared with theirs. One
+program also runs under both tracebus and perf, whose times for the same switches are compared.
+"""
 import argparse
 import json
 import os

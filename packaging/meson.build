@@ -8,14 +8,14 @@ subdir('cmake')
 # Each with its summary, and the pages of docs/ that it is made from.
 manuals = {
   'libbus.3': ['emit events onto a shared-memory trace bus',
-    ['api', 'stacks', 'functions', 'runtimes', 'python', 'rust']],
+    ['api', 'functions', 'languages']],
 }
 
 if with_tools
   manuals += {
     'tracebus.1': ['record, read and explain traces',
-      ['commands', 'stats', 'spans', 'explain', 'tail', 'report', 'export', 'live', 'probes',
-       'servers', 'symbols']],
+      ['commands', 'explain', 'tail', 'report', 'stats', 'export', 'live', 'probes',
+       'troubleshooting']],
     'writerd.1': ['drain a trace bus into segments',
       ['writerd', 'flight', 'keep-slow', 'causes', 'scheduler', 'memory', 'service']],
     'libbus-reader.3': ['read tracebus segments as one timeline', ['reader']],

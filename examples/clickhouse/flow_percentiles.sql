@@ -1,5 +1,7 @@
 -- As percentiles.sql, for flows and async spans. Read it from the inside out. An id means one span
 -- within a name and a scope: everywhere for a flow, and its process for an async span.
+-- It sorts all its input in memory, so give it a window of time. Unlike `tracebus stats`, it does
+-- not notice missing segments or changes of the filter.
 SELECT if(scope = '', 'flow', 'async') AS type, name, count() AS spans,
        sum(greatest(closer.1 - opener.1, 0) AS dur) AS total, min(dur) AS shortest,
        quantileExact(0.499999999999)(dur) AS p50,

@@ -3,7 +3,12 @@
 
 Loads segments, or folders of them, into the tables of schema.sql: in any order, any number of
 times. CLICKHOUSE_URL names the server's HTTP interface; CLICKHOUSE_USER and CLICKHOUSE_PASSWORD
-are optional. docs/clickhouse.md has the recipe.
+are optional. docs/fleet.md has the recipe.
+
+Status 0 means that the shards have the rows, so the segments may be deleted. Damage is reported,
+and the rest is loaded. A span across segments counts once all of them are loaded, and only complete
+spans count. The loader follows each thread alone: it leaves out a scope that ends on another thread
+and knows nothing of tasks. It applies no --offset, and is far slower than writerd.
 """
 import bisect
 import http.client

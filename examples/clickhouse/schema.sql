@@ -1,4 +1,15 @@
--- Run this on every server of a cluster named `tracebus`. docs/clickhouse.md has the columns.
+-- Run this on every server of a cluster named `tracebus`. docs/fleet.md has the recipe.
+--
+-- The columns hold what `tracebus dump --format jsonl --sequence` gives, except for these:
+--   ts, time            the wall clock, in nanoseconds and as a DateTime; for a span, its start
+--   fields, end_fields  JSON objects, of the event or begin and of the end
+--   dur                 nanoseconds on the monotonic clock
+--   cpu                 -1 if it is unknown; other absent values are 0 or empty
+--   lost                a loss's count; add these up with losses.sql, as snapshots may overlap
+--   details             any other keys, and a counter's exact value, as a JSON object
+--
+-- Nothing expires or is replicated: use DROP PARTITION or a TTL, also on runs_local, which the
+-- loader reads back. After a change in the number of shards, loading a row again may double it.
 --
 -- A row's sorting key is its identity, and its stream picks the shard, so copies of a row meet and
 -- replace each other. Times and function names can differ between copies, and are in no key.

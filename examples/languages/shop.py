@@ -1,6 +1,14 @@
 """One request through Python, C++ and Rust: shop.py PRICING STORE [python|c++|rust].
 
-The last argument says which of the three is slow, once. docs/python.md shows how to run this.
+The last argument says which of the three is slow, once. To run it from a built checkout:
+
+    export PKG_CONFIG_PATH=$PWD/build/meson-uninstalled PYTHONPATH=build/bindings/python
+    c++ -o pricing examples/languages/pricing.cpp -Iinclude build/libbus/libbus.a
+    cargo --config bindings/rust/debian.toml build --manifest-path bindings/rust/Cargo.toml \\
+        --example store
+    build/tools/tracebus record -o trace -- python3 examples/languages/shop.py \\
+        ./pricing bindings/rust/target/debug/examples/store rust
+    build/tools/tracebus explain --name request trace
 """
 import asyncio
 import secrets

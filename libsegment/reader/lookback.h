@@ -6,6 +6,10 @@
  *
  * Depth tells nothing of async spans, flows, tasks and named ends. From the first segment that has
  * any of those, the begins and ends of every segment are decoded.
+ *
+ * Older nested spans pair by depth, not by name. After a longjmp out of a span, or an end whose
+ * begin was disabled, a span too many or too few may therefore be found. The search stops at
+ * missing events, and at snapshots that overlap in part.
  */
 #ifndef LIBSEGMENT_READER_LOOKBACK_H
 #define LIBSEGMENT_READER_LOOKBACK_H

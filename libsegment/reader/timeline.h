@@ -140,7 +140,7 @@ void timeline_on_thread_end(struct tbus_reader *reader,
 /*
  * Also yields what pairing needs to know the spans that cover the window: begins, ends, tasks and
  * losses with ts < from, the latest switches and evidence, and back-dated spans with ts > to. Call
- * it after tbus_reader_window(). docs/reader.md says what each sort of span costs to find.
+ * it after tbus_reader_window(). lookback.h says what each sort of span costs to find.
  */
 void timeline_include_open_spans(struct tbus_reader *reader);
 

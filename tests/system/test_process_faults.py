@@ -10,7 +10,7 @@ from faults import (HAZARDS, REGION_RING_COUNT, REGION_TABLE_SIZE, RING_HEAD, RI
                     FaultTest, first_ring, peek, poke)
 from harness import PATIENCE, program, sanitizers, wait_for
 
-SCALE = int(os.environ.get('TEST_SCALE', 1))  # of the crowds; see docs/reliability.md
+SCALE = int(os.environ.get('TEST_SCALE', 1))  # multiplies the numbers of threads and processes
 
 
 def distinct(events, key):

@@ -231,7 +231,7 @@ class SetUp(BindingTest):
 
     def test_the_example_of_the_manual_runs_and_has_the_right_types(self):
         self.require('mypy')
-        code = recipe('python', 'def lookup')
+        code = recipe('languages', 'def lookup')
         self.record_python(code)
         self.assertEqual([span['name'] for span in self.spans('*,-python.gc')],
                          ['request', 'db.query'])

@@ -1,5 +1,10 @@
 """Kills producers and writerd, at random and at every named step, then checks every event.
 
+Meanwhile rings grow, processes fork, segments rotate, the disk fills, writerd is stopped, and
+snapshots and collects come and go. Through ptrace it then kills at each system call of every step,
+and at each instruction of publishing and releasing. Each event must be whole, in order and stored
+once, each loss must be exact, and no shared memory may be left.
+
 The seed fixes each choice. The instants also depend on the scheduler, so a replay is close but not
 identical; the kills at named steps replay exactly. Options after -- go to writerd.
 """

@@ -6,6 +6,10 @@
  * at or above the CFA of open calls, those have been left without a return: by longjmp(), by an
  * exception or by a switch of stacks. When that happened is unknown, so they end as cut short.
  *
+ * A skipped call is noticed late, at worst when the caller of setjmp() returns, in three cases: in
+ * code without .eh_frame, when the next call comes through the same function pointer call, and
+ * after a jump from an alternate stack that lies above the thread's own.
+ *
  * A signal handler may run its own hooks between any two instructions of these. The fences keep
  * the stack consistent for it, and cost nothing.
  */
