@@ -107,6 +107,8 @@ class Install(InstalledTest):
         theirs = set().union(*(options(tracebus, 'help', command) for command in commands))
         self.assertEqual(missing(writerd, 'writerd.1'), set())
         self.assertEqual(missing(theirs - writerd, 'tracebus.1'), set())
+        shown = re.findall(r'tracebus\s+(\w+)', self.manual('tracebus.1'))
+        self.assertEqual(set(commands) - set(shown), set())
         self.assertIn('TBUS_SCOPE', self.manual('libbus.3'))
         self.assertIn('tbus_reader_next', self.manual('libbus-reader.3'))
         self.assertIn('XXH3', self.manual('tracebus-segment.5'))
