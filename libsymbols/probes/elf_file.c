@@ -7,6 +7,7 @@
 
 enum {
     NT_STAPSDT = 3,
+    DWARF_RBP = 6,
     DWARF_RSP = 7,
 };
 
@@ -242,15 +243,25 @@ const char *elf_file_import_at(const struct elf_file *file, uint64_t slot)
     return NULL;
 }
 
-bool elf_file_is_frameless_at(const struct elf_file *file, uint64_t address)
+bool elf_file_return_slot(const struct elf_file *file, uint64_t address, struct return_slot *slot)
 {
     Dwarf_Frame *frame;
     if (!file->frames || dwarf_cfi_addrframe(file->frames, address, &frame) != 0)
         return false;
     Dwarf_Op *rule;
     size_t count;
-    bool frameless = dwarf_frame_cfa(frame, &rule, &count) == 0 && count == 1 &&
-                     rule->atom == DW_OP_bregx && rule->number == DWARF_RSP && rule->number2 == 8;
+    bool is_known = dwarf_frame_cfa(frame, &rule, &count) == 0 && count == 1 &&
+                    rule->atom == DW_OP_bregx &&
+                    (rule->number == DWARF_RSP || rule->number == DWARF_RBP);
+    if (is_known)
+        *slot = (struct return_slot){.from_frame_pointer = rule->number == DWARF_RBP,
+                                     .offset = (int)(rule->number2 - sizeof(uint64_t))};
     free(frame);
-    return frameless;
+    return is_known;
+}
+
+bool elf_file_is_frameless_at(const struct elf_file *file, uint64_t address)
+{
+    struct return_slot slot;
+    return elf_file_return_slot(file, address, &slot) && !slot.from_frame_pointer && !slot.offset;
 }

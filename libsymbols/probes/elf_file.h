@@ -59,7 +59,16 @@ bool elf_file_function_at(const struct elf_file *file, uint64_t address, uint64_
 /* The symbol whose address the loader stores in this slot of the GOT, or NULL. */
 const char *elf_file_import_at(const struct elf_file *file, uint64_t slot);
 
-/* Whether the unwind tables say that the return address is on top of the stack there. */
+/* Where a call's return address lies. When zeroed, that is on top of the stack. */
+struct return_slot {
+    bool from_frame_pointer; /* else from the stack pointer */
+    int offset;
+};
+
+/* False if the unwind tables do not say where it is at this address. */
+bool elf_file_return_slot(const struct elf_file *file, uint64_t address, struct return_slot *slot);
+
+/* Whether they say that the return address is on top of the stack there. */
 bool elf_file_is_frameless_at(const struct elf_file *file, uint64_t address);
 
 static inline bool elf_symbol_is_function(const struct elf_symbol *symbol)

@@ -244,32 +244,3 @@ bool program_uses(const struct elf_program *program, const char *const *symbols)
                 return true;
     return false;
 }
-
-bool program_needs_return_addresses(const struct elf_program *program)
-{
-    /* The unwinder's, and those of the common libraries for coroutines. */
-    static const char *const symbols[] = {"__cxa_begin_catch",
-                                          "_Unwind_RaiseException",
-                                          "objc_begin_catch",
-                                          "swapcontext",
-                                          "makecontext",
-                                          "jump_fcontext",
-                                          "co_switch",
-                                          "coctx_swap",
-                                          "coro_transfer",
-                                          "_mco_switch",
-                                          "acosw",
-                                          "_st_md_cxt_restore",
-                                          "coroutine_transfer",
-                                          "qemu_coroutine_switch",
-                                          "PyInit__greenlet",
-                                          "hs_init",
-                                          "caml_startup",
-                                          NULL};
-    for (size_t i = 0; i < program->files.count; i++) {
-        const struct elf_file *file = program->files.items[i];
-        if (file->is_executable && elf_file_has_section(file, ".gcc_except_table"))
-            return true;
-    }
-    return program_uses(program, symbols);
-}

@@ -34,10 +34,4 @@ void program_free(struct elf_program *program);
 /* Whether any file of it has, or imports, one of the symbols in a list that ends with NULL. */
 bool program_uses(const struct elf_program *program, const char *const *symbols);
 
-/*
- * Whether it may catch an exception or switch stacks. Either needs the return addresses that the
- * kernel's return probes replace.
- */
-bool program_needs_return_addresses(const struct elf_program *program);
-
 #endif

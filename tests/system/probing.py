@@ -14,6 +14,10 @@ def plain(*flags, compiler='gcc'):
     return compiled(compiler, PROBED / 'plain.c', None, '-pthread', *flags)
 
 
+def exits(*flags, compiler='gcc'):
+    return compiled(compiler, PROBED / 'exits.c', None, *flags)
+
+
 def throwing(*flags, compiler='g++'):
     return compiled(compiler, PROBED / 'throwing.cc', None, *flags)
 

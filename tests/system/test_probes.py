@@ -8,7 +8,7 @@ from pathlib import Path
 
 from compiled import compiled
 from harness import BUILD, PATIENCE, TRACEBUS, WRITERD, BusTest, parse_json, program, wait_for
-from probing import PROBED, ProbeTest, outline, plain, throwing
+from probing import PROBED, ProbeTest, exits, outline, plain, throwing
 
 ORDER = 'order=shop:order__start..order__done'
 
@@ -111,8 +111,35 @@ class Unwinding(SpanTest):
     def test_coroutines_return_to_their_own_callers(self):
         self.assertEqual(outline(self.probe(['yield'], throwing(), 'fibers')), 'yield{!} yield{}')
 
-    def test_a_jump_to_anywhere_is_refused(self):
-        self.assertRegex(self.refusal('dispatch', throwing(), 'throw'), 'exceptions.*its caller')
+    def test_stacks_that_are_switched_by_hand(self):
+        self.assertEqual(outline(self.probe(['suspend'], exits(), 'fibers')),
+                         'suspend{!} suspend{}')
+
+    def test_a_late_plugin_throws_through_a_c_program(self):
+        self.env['PLUGIN'] = str(compiled('g++', PROBED / 'thrower.cc', None, '-shared', '-fPIC'))
+        self.assertEqual(outline(self.probe(['relay'], exits(), 'plugin')),
+                         'relay{} relay{!} relay{}')
+
+    def test_tail_calls_are_whole_or_flagged(self):
+        events = self.probe(['dispatch', 'delegate', 'dispatch_too', 'release'], exits(), 'tails')
+        self.assertEqual(outline(events),
+                         'dispatch{} delegate{} dispatch_too{} dispatch_too{!} release{}')
+        for name in 'dispatch', 'delegate':
+            self.assertGreaterEqual(self.duration(events, name), 20e6)
+        self.assertEqual(re.findall(r'(\w+) (?:can end|ends) in a jump', self.said),
+                         ['dispatch_too', 'release'])
+
+    def test_ends_are_seen_at_branches_but_not_in_loops(self):
+        events = self.probe(['choose', 'inner', 'count_down'], exits(), 'branches', 'show')
+        self.assertEqual(outline(events), 'choose{} choose{} choose{inner{}} '
+                                          'choose{inner{} inner{}} count_down{}')
+
+    def test_a_result_is_read_only_once_it_is_set(self):
+        events = self.probe(['choose,ret'], exits(), 'branches')
+        self.assertEqual([e['fields'] for e in events if e['kind'] == 'end'], 4 * [{'ret': 7}])
+
+    def test_a_jump_to_anywhere_from_anywhere_is_refused(self):
+        self.assertRegex(self.refusal('dispatch', throwing(), 'throw'), 'a jump.*its caller')
 
     def test_go_is_refused(self):
         self.require('go')

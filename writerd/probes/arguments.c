@@ -9,6 +9,14 @@
 #include <stdio.h>
 #include <string.h>
 
+/* What every hit starts with. The last three are constants of its point. */
+struct hit_head {
+    uint64_t base, return_address;
+    uint32_t flags;
+    int32_t offset; /* of the return address from `base` */
+    uint8_t condition, is_stepped;
+} __attribute__((packed));
+
 struct fetch_text {
     char text[48]; /* empty if the kernel cannot fetch it */
 };
@@ -150,7 +158,11 @@ int arguments_choose(struct probe_arguments *chosen, const struct span_spec *spe
 
 char *arguments_fetch_text(const struct probe_arguments *chosen, const struct probe_point *point)
 {
-    char *text = xstrdup("sp=%sp:x64 top=+0(%sp):x64");
+    const char *base = point->slot.from_frame_pointer ? "%bp" : "%sp";
+    char *text = xasprintf("base=%s:x64 to=%+d(%s):x64 eflags=%%flags:x32 offset=\\%d:s32 "
+                           "condition=\\%u:u8 stepped=\\%d:u8",
+                           base, point->slot.offset, base, point->slot.offset, point->condition,
+                           point->is_stepped);
     for (uint32_t i = 0; i < chosen->count && text; i++) {
         struct fetch_text fetch = fetch_argument(point, chosen->arguments[i].number,
                                                  &(enum tbus_type){0}, &(unsigned){0});
@@ -193,11 +205,15 @@ static uint64_t add_string(struct probe_values *values, uint64_t pointer, const 
 bool arguments_read(const struct probe_arguments *chosen, const uint8_t *raw, size_t size,
                     struct probe_values *values)
 {
-    size_t at = 2 * sizeof(uint64_t);
+    struct hit_head head;
+    size_t at = sizeof head;
     if (size < at)
         return false;
-    memcpy(&values->stack_pointer, raw, sizeof(uint64_t));
-    memcpy(&values->top_of_stack, raw + sizeof(uint64_t), sizeof(uint64_t));
+    memcpy(&head, raw, sizeof head);
+    values->stack_pointer = head.base + (uint64_t)(int64_t)head.offset;
+    values->return_address = head.return_address;
+    values->is_stepped = head.is_stepped;
+    values->meets_condition = condition_holds(head.condition, head.flags);
     values->blob_size = 0;
     for (uint32_t i = 0; i < chosen->count; i++) {
         enum tbus_type type = chosen->fields[i].type;

@@ -3,8 +3,7 @@
 #define WRITERD_PROBES_ARGUMENTS_H
 
 #include "common/kinds.h"
-#include "writerd/probes/exits.h"
-#include "writerd/probes/spec.h"
+#include "writerd/probes/points.h"
 
 enum {
     PROBE_STRING_SIZE = 512, /* the most that the kernel copies as one array */
@@ -24,7 +23,9 @@ struct probe_arguments {
 
 /* What the kernel fetched at one hit. */
 struct probe_values {
-    uint64_t stack_pointer, top_of_stack;
+    uint64_t stack_pointer, return_address; /* for a function, as they were at its entry */
+    bool is_stepped;
+    bool meets_condition;
     uint64_t words[SPEC_MAX_FIELDS];
     uint32_t blob_size;
     char blob[SPEC_MAX_STRINGS * PROBE_STRING_SIZE];
@@ -37,10 +38,11 @@ struct probe_values {
 int arguments_choose(struct probe_arguments *chosen, const struct span_spec *spec,
                      enum span_side side, const struct probe_points *points);
 
-/* The arguments of a line in uprobe_events, of which the first is named "sp"; or NULL. Free it. */
+/* The arguments of a line in uprobe_events, of which the first is named "base"; or NULL. Free it.
+ */
 char *arguments_fetch_text(const struct probe_arguments *chosen, const struct probe_point *point);
 
-/* `raw` starts at "sp". False if it is too short. */
+/* `raw` starts at "base". False if it is too short. */
 bool arguments_read(const struct probe_arguments *chosen, const uint8_t *raw, size_t size,
                     struct probe_values *values);
 

@@ -1,8 +1,9 @@
 /*
- * A call is known by the stack pointer at its entry, and only an exit with the same one ends it.
- * An exit with no such call is another caller's, or that of a call that began before we looked,
- * and is ignored. A hit further up the stack shows that longjmp() or an exception has left the
- * call, which then ends as cut short: incomplete, and never of a wrong length.
+ * A call is known by the stack pointer at its entry and by its return address, and only an exit
+ * with the same two ends it. An exit with no such call is another caller's, or that of a call that
+ * began before we looked, and is ignored. A hit further up the stack shows that longjmp() or an
+ * exception has left the call, which then ends as cut short: incomplete, and never of a wrong
+ * length.
  *
  * Two USDT probes may lie in different functions, so an end closes the innermost begin of its span.
  * A second begin nests in the first only if it is deeper on the stack, and else cuts the first
@@ -15,6 +16,7 @@
 struct open_call {
     uint32_t first_site;
     bool is_usdt;
+    bool has_escaped;
     uint64_t stack_pointer, return_address;
     int64_t began;
 };
@@ -55,13 +57,19 @@ void calls_abandon(struct open_calls *calls, const struct probe_hit *hit, struct
     cut_short(calls, 0, hit, observer);
 }
 
+static bool is_on_stack(const struct open_call *call, const struct probe_values *now)
+{
+    return call->stack_pointer == now->stack_pointer ? call->return_address == now->return_address
+                                                     : call->stack_pointer > now->stack_pointer;
+}
+
 /* The depth of the outermost call that the stack no longer has, or else the number of spans. */
-static size_t first_dead(const struct open_calls *calls, uint64_t stack_pointer)
+static size_t first_dead(const struct open_calls *calls, const struct probe_values *now)
 {
     size_t depth = calls->stack.count;
     for (size_t i = depth; i-- > 0;) {
         const struct open_call *call = &calls->stack.items[i];
-        if (!call->is_usdt && call->stack_pointer >= stack_pointer)
+        if (!call->is_usdt && is_on_stack(call, now))
             break;
         depth = call->is_usdt ? depth : i;
     }
@@ -82,7 +90,7 @@ static void begin_call(struct open_calls *calls, const struct probe_hit *hit,
     const struct probe_values *values = &hit->values;
     for (const struct open_call *last; (last = innermost_of_span(calls, hit->first_site)) &&
                                        last->stack_pointer <= values->stack_pointer;) {
-        if (hit->role == PROBE_REENTRY)
+        if (hit->role == PROBE_REENTRY && !last->has_escaped)
             return;
         cut_short(calls, (size_t)(last - calls->stack.items), hit, observer);
     }
@@ -91,7 +99,7 @@ static void begin_call(struct open_calls *calls, const struct probe_hit *hit,
     *array_push(&calls->stack) = (struct open_call){.first_site = hit->first_site,
                                                     .is_usdt = hit->is_usdt,
                                                     .stack_pointer = values->stack_pointer,
-                                                    .return_address = values->top_of_stack,
+                                                    .return_address = values->return_address,
                                                     .began = hit->time};
     emit_with_fields(hit, observer);
 }
@@ -114,21 +122,19 @@ static void end_call(struct open_calls *calls, struct open_call *call, const str
 
 void calls_take(struct open_calls *calls, const struct probe_hit *hit, struct observer *observer)
 {
-    /* A return probe fires after the return address has been popped. */
-    uint64_t stack_pointer =
-        hit->values.stack_pointer - (hit->role == PROBE_RETURN ? sizeof(uint64_t) : 0);
-    cut_short(calls, first_dead(calls, stack_pointer), hit, observer);
+    cut_short(calls, first_dead(calls, &hit->values), hit, observer);
     if (probe_side(hit->role) == SIDE_BEGIN) {
         begin_call(calls, hit, observer);
         return;
     }
     struct open_call *call = innermost_of_span(calls, hit->first_site);
-    if (!call || (!hit->is_usdt && call->stack_pointer != stack_pointer))
+    if (!call || (!hit->is_usdt && call->stack_pointer != hit->values.stack_pointer))
         return;
-    bool is_another_call =
-        hit->role == PROBE_END && !hit->is_usdt && call->return_address != hit->values.top_of_stack;
-    if (hit->role == PROBE_ESCAPE || is_another_call)
+    /* After an escape, the code that has the other probes may have been called afresh. */
+    if (call->has_escaped && hit->role == PROBE_END)
         cut_short(calls, (size_t)(call - calls->stack.items), hit, observer);
+    else if (hit->role == PROBE_ESCAPE)
+        call->has_escaped = true;
     else
         end_call(calls, call, hit, observer);
 }

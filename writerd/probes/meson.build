@@ -7,8 +7,11 @@ probe_lookup_sources = files(
 
 writerd_sources += probe_lookup_sources + files(
   'arguments.c',
+  'callers.c',
   'calls.c',
+  'epilogue.c',
   'exits.c',
+  'instructions.c',
   'placement.c',
   'probes.c',
   'resolve.c',

@@ -63,11 +63,26 @@ static int define_role(struct placement *placement, struct probed_span *span,
     int error = has_points ? uprobes_describe(&placement->uprobes, number, &tracepoint.event) : 0;
     if (has_points && !error)
         *array_push(&placement->tracepoints) = tracepoint;
-    if (has_points && role == PROBE_ESCAPE)
-        say("some calls of %s end in a jump that cannot be followed safely, and will be "
-            "incomplete; its caller may serve better",
-            span->spec.function);
     return error;
+}
+
+static void report_tail_calls(const struct span_spec *spec, const struct probe_points *points)
+{
+    const char *left_out = NULL;
+    bool escapes = false;
+    for (size_t i = 0; i < points->list.count; i++) {
+        const struct probe_point *point = &points->list.items[i];
+        escapes |= point->role == PROBE_ESCAPE;
+        left_out = left_out ? left_out : point->left_out;
+    }
+    if (escapes)
+        say("%s can end in a jump that cannot be followed, so some calls may be incomplete; its "
+            "caller may serve better",
+            spec->function);
+    if (left_out)
+        say("where %s ends in a jump to %s, its span ends at that jump; a probe beyond would slow "
+            "every call of %s",
+            spec->function, left_out, left_out);
 }
 
 /* Returns NULL or a message. */
@@ -82,6 +97,8 @@ static char *define_points(struct placement *placement, struct probed_span *span
                               "why",
                               points->list.items[0].file->path, strerror(-error));
     }
+    if (!fault)
+        report_tail_calls(&span->spec, points);
     return fault;
 }
 
@@ -106,10 +123,10 @@ static void drop_known(struct probed_span *span, struct probe_points *points)
 
 /* Returns whether the span has new probes. */
 static bool place_while_running(struct placement *placement, struct probed_span *span,
-                                const struct elf_program *program, bool is_whole)
+                                const struct elf_program *program)
 {
     struct probe_points points = {0};
-    char *fault = resolve_span(&points, &span->spec, program, is_whole);
+    char *fault = resolve_span(&points, &span->spec, program);
     drop_known(span, &points);
     bool is_new = points.list.count > 0;
     if (!fault && is_new)
@@ -127,7 +144,7 @@ void placement_search_process(struct placement *placement, pid_t pid)
     struct elf_program program = {0};
     program_add_process(&program, pid, &placement->searched);
     for (size_t i = 0; i < placement->spans.count; i++)
-        place_while_running(placement, &placement->spans.items[i], &program, true);
+        place_while_running(placement, &placement->spans.items[i], &program);
     program_free(&program);
 }
 
@@ -146,7 +163,7 @@ void placement_search_mapped(struct placement *placement, pid_t pid, const char 
         struct probed_span *span = &placement->spans.items[i];
         /* A library's function of the same name is not the one that was found and meant. */
         bool is_wanted = !span->is_placed || program.files.items[0]->is_executable;
-        if (is_wanted && place_while_running(placement, span, &program, false))
+        if (is_wanted && place_while_running(placement, span, &program))
             say("found %s in %s only as that ran, so its first spans may be missing; to have them "
                 "all, add --span-in %s",
                 span->spec.name, path, path);
@@ -208,7 +225,7 @@ static struct probe_points resolve_at_start(const struct span_spec *spec,
                                             const struct elf_program *program, bool is_running)
 {
     struct probe_points points = {0};
-    char *fault = resolve_span(&points, spec, program, true);
+    char *fault = resolve_span(&points, spec, program);
     bool may_come = false;
     if (!fault && points.list.count == 0 && program->files.count > 0)
         fault = resolve_describe_absence(spec, program, &may_come);

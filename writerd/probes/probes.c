@@ -26,7 +26,7 @@
 #define COST_WINDOW (250 * MILLISECOND)
 #define COST_TO_REPORT (5 * MILLISECOND)
 #define TRAP_COST 1000
-#define STEP_COST 5000 /* the kernel single-steps a ret instruction */
+#define STEP_COST 5000 /* of an instruction that the kernel does not emulate */
 
 enum {
     HIT_BUFFER_SIZE = 8 << 20,
@@ -87,20 +87,29 @@ static void follow_thread(struct probes *probes, struct task_id task)
     complain(probes, task.pid, perf_add(&probes->perf, &watch));
 }
 
-/* Ends come first, so that no begin is seen whose end could not be. */
+static void open_tracepoint(struct probes *probes, struct task_id task, size_t index)
+{
+    const struct perf_watch watch = {
+        .attributes = {.type = PERF_TYPE_TRACEPOINT,
+                       .config = (uint64_t)probes->placement.tracepoints.items[index].event.id,
+                       .sample_period = 1,
+                       .sample_type = PERF_SAMPLE_RAW},
+        .tid = task.tid,
+        .channel = HIT_CHANNEL,
+        .tag = (uint32_t)index};
+    complain(probes, task.pid, perf_add(&probes->perf, &watch));
+}
+
+/*
+ * Ends come first, so that no begin is seen whose end could not be. And of the probes on one
+ * instruction, the kernel fires the newest first.
+ */
 static void probe_thread(struct probes *probes, struct task_id task, size_t first_tracepoint)
 {
-    for (size_t i = probes->placement.tracepoints.count; i-- > first_tracepoint;) {
-        const struct perf_watch watch = {
-            .attributes = {.type = PERF_TYPE_TRACEPOINT,
-                           .config = (uint64_t)probes->placement.tracepoints.items[i].event.id,
-                           .sample_period = 1,
-                           .sample_type = PERF_SAMPLE_RAW},
-            .tid = task.tid,
-            .channel = HIT_CHANNEL,
-            .tag = (uint32_t)i};
-        complain(probes, task.pid, perf_add(&probes->perf, &watch));
-    }
+    for (enum probe_role role = PROBE_ROLES; role-- > 0;)
+        for (size_t i = probes->placement.tracepoints.count; i-- > first_tracepoint;)
+            if (probes->placement.tracepoints.items[i].role == role)
+                open_tracepoint(probes, task, i);
 }
 
 static void hold_probes(struct probes *probes, pid_t pid, struct probed_process *process)
@@ -214,7 +223,7 @@ static void count_cost(struct probed_span *span, const struct probe_hit *hit)
         span->counted_hits = 0;
     }
     span->counted_hits++;
-    span->counted_cost += hit->role == PROBE_END && !hit->is_usdt ? STEP_COST : TRAP_COST;
+    span->counted_cost += hit->values.is_stepped ? STEP_COST : TRAP_COST;
     if (span->has_warned || span->counted_cost < COST_TO_REPORT)
         return;
     span->has_warned = true;
@@ -269,7 +278,8 @@ static void take_hit(struct probes *probes, const struct perf_record *record)
         calls_abandon(&thread->calls, &hit, probes->observer);
     thread->losses = probes->losses;
     count_cost(span, &hit);
-    calls_take(&thread->calls, &hit, probes->observer);
+    if (hit.values.meets_condition)
+        calls_take(&thread->calls, &hit, probes->observer);
 }
 
 static void take_record(void *context, const struct perf_record *record)

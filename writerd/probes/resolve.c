@@ -5,26 +5,24 @@
 #include "libsymbols/probes/lookup.h"
 
 static const char *resolve_copy(struct probe_points *points, const struct span_spec *spec,
-                                const struct elf_program *program, struct found_function function,
-                                bool may_unwind)
+                                const struct elf_program *program, struct found_function function)
 {
     const char *name = function.symbol->name;
     if (spec->has_fields &&
         (strstr(name, ".isra.") || strstr(name, ".constprop.") || strstr(name, ".part.")))
         return "the compiler made a copy of it with other arguments; leave the fields out";
-    return exits_find(points, program, function.file, function.symbol, may_unwind);
+    return exits_find(points, spec, program, function.file, function.symbol);
 }
 
 static char *resolve_function(struct probe_points *points, const struct span_spec *spec,
-                              const struct elf_program *program, bool is_whole)
+                              const struct elf_program *program)
 {
     struct found_functions found;
     char *choice = lookup_function(program, spec->function, &found);
     char *fault =
         choice ? xasprintf("'%s' may mean %s; give the full name", spec->function, choice) : NULL;
-    bool may_unwind = !is_whole || program_needs_return_addresses(program);
     for (size_t i = 0; i < found.list.count && !fault; i++) {
-        const char *refusal = resolve_copy(points, spec, program, found.list.items[i], may_unwind);
+        const char *refusal = resolve_copy(points, spec, program, found.list.items[i]);
         if (refusal)
             fault = xasprintf("cannot probe %s in %s: %s", spec->function,
                               found.list.items[i].file->path, refusal);
@@ -59,10 +57,10 @@ static bool add_usdt(struct probe_points *points, const struct elf_program *prog
 }
 
 char *resolve_span(struct probe_points *points, const struct span_spec *spec,
-                   const struct elf_program *program, bool is_whole)
+                   const struct elf_program *program)
 {
     if (spec->function)
-        return resolve_function(points, spec, program, is_whole);
+        return resolve_function(points, spec, program);
     if (!add_usdt(points, program, spec->probes[SIDE_BEGIN], PROBE_BEGIN) ||
         !add_usdt(points, program, spec->probes[SIDE_END], PROBE_END))
         points->list.count = 0;

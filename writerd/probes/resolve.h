@@ -5,11 +5,11 @@
 #include "writerd/probes/exits.h"
 
 /*
- * Adds the span's points, or none if the program lacks its names. Unless `is_whole`, the program
- * has more files than are known. Returns NULL, or why it cannot be probed, which the caller frees.
+ * Adds the span's points, or none if the program lacks its names. Returns NULL, or why it cannot
+ * be probed, which the caller frees.
  */
 char *resolve_span(struct probe_points *points, const struct span_spec *spec,
-                   const struct elf_program *program, bool is_whole);
+                   const struct elf_program *program);
 
 /*
  * Says which name the program lacks, and what the user may have meant. The caller frees it.

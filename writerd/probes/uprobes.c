@@ -81,18 +81,17 @@ int uprobes_define(struct uprobes *uprobes, uint32_t number, const struct probe_
                  elf_file_offset(point->file, point->usdt->semaphore));
     /* By its descriptor, since the file may be deleted, in a container, or have a space in its
      * path. */
-    return write_line(uprobes,
-                      xasprintf("%c:" EVENT_FORMAT " /proc/self/fd/%d:%#" PRIx64 "%s %s\n",
-                                point->role == PROBE_RETURN ? 'r' : 'p', uprobes->owner, number,
-                                point->file->fd, elf_file_offset(point->file, point->address),
-                                semaphore, arguments));
+    return write_line(uprobes, xasprintf("p:" EVENT_FORMAT " /proc/self/fd/%d:%#" PRIx64 "%s %s\n",
+                                         uprobes->owner, number, point->file->fd,
+                                         elf_file_offset(point->file, point->address), semaphore,
+                                         arguments));
 }
 
 int uprobes_describe(const struct uprobes *uprobes, uint32_t number, struct uprobe_event *event)
 {
     char *name = xasprintf(EVENT_FORMAT, uprobes->owner, number);
     int id = tracefs_event_id(uprobes->tracefs, name);
-    int offset = id < 0 ? id : tracefs_field_offset(uprobes->tracefs, name, "sp");
+    int offset = id < 0 ? id : tracefs_field_offset(uprobes->tracefs, name, "base");
     free(name);
     *event = (struct uprobe_event){.id = id, .offset = (size_t)offset};
     return offset < 0 ? offset : 0;

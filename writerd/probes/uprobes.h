@@ -5,7 +5,7 @@
 #ifndef WRITERD_PROBES_UPROBES_H
 #define WRITERD_PROBES_UPROBES_H
 
-#include "writerd/probes/exits.h"
+#include "writerd/probes/points.h"
 
 struct uprobes {
     int tracefs;
@@ -16,7 +16,7 @@ struct uprobes {
 /* One tracepoint, which any number of points may fire. */
 struct uprobe_event {
     int id;
-    size_t offset; /* of the argument "sp" in its records */
+    size_t offset; /* of the argument "base" in its records */
 };
 
 /* Also deletes the definitions that a killed writerd left. Returns 0 or -errno. */

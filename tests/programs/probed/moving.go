@@ -1,4 +1,4 @@
-// Go moves a goroutine's stack as it grows, which a return probe does not survive.
+// Go moves a goroutine's stack as it grows, so no call can be known by its stack pointer.
 package main
 
 //go:noinline

@@ -132,6 +132,8 @@ static void *answer_requests(void *pipes)
 static void serve(void)
 {
     static int thread_pipes[4], child_pipes[4];
+    static char code[32];
+    memcpy(code, (void *)handle, sizeof code);
     pthread_t thread;
     if (pipe(child_pipes) || pipe(child_pipes + 2))
         exit(1);
@@ -157,7 +159,7 @@ static void serve(void)
         wait(NULL);
         order("tea", 1, 1);
         /* Whether the code has a breakpoint, and the semaphore. */
-        printf("%d %d\n", *(volatile unsigned char *)handle == 0xcc,
+        printf("%d %d\n", memcmp(code, (void *)handle, sizeof code) != 0,
                shop_order__start_semaphore > 0);
         fflush(stdout);
     }
