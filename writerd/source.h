@@ -13,10 +13,17 @@ struct time_range {
     int64_t from, to; /* CLOCK_MONOTONIC */
 };
 
-/* Of the events up to `until`, only those within a range are wanted. Later ones must wait. */
+/* A time in which a thread's events are wanted. */
+struct thread_range {
+    uint32_t pid, tid; /* as the process sees them; a tid of 0 stands for every thread of all */
+    struct time_range time;
+    bool starts_running; /* the thread emitted an event at its start */
+};
+
+/* Of the events up to `until`, only those that bear on a range are wanted. Later ones must wait. */
 struct time_filter {
     int64_t until;
-    const struct time_range *ranges; /* sorted and disjoint */
+    const struct thread_range *ranges; /* in any order; each stays for a second after its end */
     size_t count;
 };
 

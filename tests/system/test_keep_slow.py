@@ -1,8 +1,10 @@
 """writerd --keep-slow stores slow requests whole, and accounts for all that it leaves out."""
 from collections import Counter
 
+from explaining import Explaining
 from faults import FaultTest
 from harness import WRITERD, parse_json, program, wait_for
+from tiers import may_watch_itself
 
 RARE_SLOW = program('rare_slow')
 RULE = ['--keep-slow', 'request>250ms']
@@ -133,3 +135,40 @@ class KeepSlow(FaultTest):
     def test_it_is_a_mode_of_its_own(self):
         self.assertIn('leave out --flight',
                       self.execute(WRITERD, '--dir', self.dir, *RULE, '--flight', status=2).stderr)
+
+
+class KeepSlowWithCauses(Explaining, FaultTest):
+    def setUp(self):
+        super().setUp()
+        if not may_watch_itself():
+            self.skipTest('this machine refuses perf_event_open')
+
+    def explain_slow_one(self, style):
+        def is_recorded_whole():
+            """The kernel drops records if the host stalls writerd."""
+            for segment in self.segments():
+                segment.unlink()
+            self.record(RARE_SLOW, 10_000, style, flags=RULE)
+            return not any(e.get('reason') == 'kernel' or e.get('name') == 'kernel.gap'
+                           for e in self.events('--kernel'))
+        wait_for(is_recorded_whole, 'a recording without a gap')
+        slow, = self.explain('request')
+        self.assertNotIn('lost', ' '.join(slow['notes']))
+        self.assertGreater(self.time_in(slow, kind='blocked'), slow['dur'] / 2)
+        return slow
+
+    def test_the_holder_has_its_evidence_and_a_bystander_has_not(self):
+        slow = self.explain_slow_one('scope')
+        self.assertRegex(slow['summary'], 'mutex .* held by .* sleeping .* tidy_up')
+        events = self.events('--kernel')
+        bystander, = {e['tid'] for e in events if e['kind'] == 'lost' and e['tid'] != e['pid']
+                      and e['reason'] == 'omitted' and e['count'] > 10_000}
+        switches = [e for e in events if e['tid'] == bystander and e['kind'] == 'switch_out'
+                    and not e['preempted']]
+        self.assertLess(len(switches), 100)  # of 200, nearly all during the slow request
+        self.assertEqual({e['reason'] for e in events if e['kind'] == 'lost'}, {'omitted'})
+
+    def test_evidence_follows_a_request_wherever_it_goes(self):
+        for style in 'flow', 'task', 'span':
+            with self.subTest(style):
+                self.assertRegex(self.explain_slow_one(style)['summary'], 'sleeping .* work')

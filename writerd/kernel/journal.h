@@ -47,7 +47,7 @@ struct journal_log {
     int64_t first_time, last_passed_time;
     int64_t first_unstored_time; /* of those that were passed */
     bool end_stored;
-    bool wants_next; /* a range of the time filter lies between the last event and the next */
+    uint64_t omitted; /* of the unreported ones that were passed, those that a filter left out */
 
     /* What its stream was begun with. If these change, a new stream begins. */
     uint64_t source;

@@ -1,9 +1,13 @@
 #include "writerd/kernel/journal_store.h"
 
 #include "shm/shm.h"
+#include "writerd/kernel/journal_filter.h"
 
 /* The process "(kernel)" has a stream of losses for each track, beside its thread's streams. */
 #define FIRST_LOSS_STREAM (UINT32_C(1) << 16)
+
+/* Filtered events are late in any case, and fewer batches take fewer bytes. */
+#define FILTER_INTERVAL (500 * MILLISECOND)
 
 void journal_store_start(struct journal_store *store, struct journal *journal)
 {
@@ -139,6 +143,9 @@ static bool store_next(struct journal_store *store, struct journal_thread *threa
         batch = start_batch(thread, log, flags,
                             log->stored ? log->first_unstored_time : log->first_time);
         batch.loss = track == TRACK_EXTENSION ? TBUS_LOSS_OVERWRITTEN : TBUS_LOSS_UNKEPT;
+        if (flags & BATCH_EVIDENCE && log->omitted == log->passed - log->stored)
+            batch.loss = TBUS_LOSS_OMITTED;
+        log->omitted = 0;
         batch.last_ticks = (uint64_t)log->last_passed_time;
         batch.to.written = log->passed;
     } else if (log->stored < total) {
@@ -170,65 +177,31 @@ static void store_until(struct journal_store *store, struct journal_thread *thre
         journal_pass(store->journal, log, log->stored - log->passed);
 }
 
-static bool any_range_meets(const struct time_filter *filter, int64_t from, int64_t to)
+/* What it stores stays in the log, until the filter lets it go. */
+static void store_for_filter(void *store, struct journal_thread *thread, enum journal_track track,
+                             int64_t until)
 {
-    size_t low = 0, high = filter->count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (filter->ranges[middle].to >= from)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return low < filter->count && filter->ranges[low].from <= to;
+    const struct journal_log *log = &thread->logs[track];
+    while (log->passed + log->entries.count > 0 && store_next(store, thread, track, until))
+        continue;
 }
 
-/* The events on either side of a range count too, as they give the thread's state at its edges. */
-static bool is_wanted(const struct time_filter *filter, const struct journal_log *log, size_t index)
+static void store_filtered(struct journal_store *store, int64_t horizon, bool everything)
 {
-    const struct journal_entry *entry = &log->entries.items[index];
-    int64_t before = index > 0 ? entry[-1].time : log->last_passed_time;
-    int64_t after = index + 1 < log->entries.count ? entry[1].time : INT64_MAX;
-    return (index == 0 && log->wants_next) ||
-           any_range_meets(filter, before ? before : entry->time, after);
-}
-
-static void store_filtered(struct journal_store *store, struct journal_thread *thread,
-                           enum journal_track track, int64_t until)
-{
-    struct journal_log *log = &thread->logs[track];
-    bool has_ended = thread->identity.ended_at && thread->identity.ended_at <= until;
-    for (;;) {
-        const struct journal_entry *entries = log->entries.items;
-        size_t first = 0, count = log->entries.count;
-        while (first < count && entries[first].time <= until &&
-               !is_wanted(store->filter, log, first))
-            first++;
-        size_t end = first;
-        while (end < count && entries[end].time <= until && is_wanted(store->filter, log, end))
-            end++;
-        if (end == first) {
-            /* The last one may yet turn out to come just before a range. */
-            journal_pass(store->journal, log, has_ended || first == 0 ? first : first - 1);
-            break;
-        }
-        int64_t last_time = entries[end - 1].time;
-        journal_pass(store->journal, log, first);
-        log->wants_next = false;
-        store_until(store, thread, track, last_time);
-    }
-    log->wants_next |= log->passed > 0 && log->stored == log->passed &&
-                       any_range_meets(store->filter, log->last_passed_time, until);
-    if (has_ended && log->most_stored > 0)
-        store_until(store, thread, track, until);
-    log->end_stored |= has_ended;
+    struct time_range time = {store->filtered_until,
+                              store->filter->until < horizon ? store->filter->until : horizon};
+    if (!everything && time.to - time.from < FILTER_INTERVAL)
+        return;
+    journal_filter(store->journal, store->filter, time,
+                   (struct journal_sink){.store = store_for_filter, .context = store});
+    store->filtered_until = time.to;
 }
 
 static void store_thread(struct journal_store *store, struct journal_thread *thread,
                          int64_t horizon, bool everything)
 {
     struct journal *journal = store->journal;
-    const struct time_filter *filter = thread == &journal->kernel_thread ? NULL : store->filter;
+    bool filter = store->filter && thread != &journal->kernel_thread;
     /* A filter lags as long, and does not repeat its ranges. */
     bool may_be_claimed = !everything && !thread->identity.number && !filter;
     if (may_be_claimed && thread->added_at > horizon - JOURNAL_PATIENCE)
@@ -239,9 +212,7 @@ static void store_thread(struct journal_store *store, struct journal_thread *thr
             continue;
         /* When it gets a ring, its switches of the second before are the user's too. */
         bool lags = may_be_claimed && track == TRACK_SWITCHES && journal->settings->sched;
-        if (filter && track != TRACK_EXTENSION)
-            store_filtered(store, thread, track, filter->until < horizon ? filter->until : horizon);
-        else
+        if (!filter || track == TRACK_EXTENSION)
             store_until(store, thread, track, lags ? horizon - JOURNAL_PATIENCE : horizon);
     }
 }
@@ -277,11 +248,13 @@ int64_t journal_store(struct journal_store *store, struct segment_writer *output
     int64_t horizon = journal->horizon;
     for (size_t i = 0, count = journal->threads.count; i < count; i++)
         store_thread(store, journal->threads.items[i], horizon, everything);
+    if (filter)
+        store_filtered(store, horizon, everything);
     for (enum journal_track track = 0; track < TRACK_COUNT; track++)
         store_losses(store, track);
     pthread_mutex_unlock(&journal->lock);
     pthread_mutex_unlock(&journal->storing);
-    return filter && filter->until < horizon ? filter->until : horizon;
+    return filter ? store->filtered_until : horizon;
 }
 
 void journal_rewind(struct journal *journal)

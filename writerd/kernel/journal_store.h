@@ -10,6 +10,7 @@ struct journal_store {
     struct journal *journal;
     struct segment_writer *output;
     const struct time_filter *filter;
+    int64_t filtered_until;
     ZSTD_CCtx *zstd; /* NULL for no compression */
     struct buffer block;
     struct packer packer;

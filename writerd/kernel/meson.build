@@ -7,6 +7,7 @@ writerd_sources += files(
   'frame_rule.c',
   'image.c',
   'journal.c',
+  'journal_filter.c',
   'journal_store.c',
   'kallsyms.c',
   'locks.c',

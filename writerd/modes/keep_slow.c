@@ -231,8 +231,11 @@ static void describe(struct ring_event *input, struct held_stream *held,
 static void add_next(struct held_stream *held, int64_t time)
 {
     struct held_run *run = held->unread;
-    struct ring_event input = {
-        .time = time, .family = TBUS_FAMILY_LOSS, .always = true, .thread = held->thread};
+    struct ring_event input = {.time = time,
+                               .family = TBUS_FAMILY_LOSS,
+                               .always = true,
+                               .thread = held->thread,
+                               .tid = run->batch.tid};
     if (held->last_thread != run->batch.thread)
         slow_filter_add(state.slow, &input);
     held->last_thread = run->batch.thread;

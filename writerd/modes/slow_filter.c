@@ -10,6 +10,8 @@
  *     what that thread did in between, which is what the request waited for.
  * Followed events are kept. So are the edges of long spans that overlap a kept request, such as a
  * lock's holder. An end is kept exactly if its begin is, so what is stored still nests.
+ *
+ * The kernel's evidence is wanted from each followed event to the next, on the threads of both.
  */
 #include "writerd/modes/slow_filter.h"
 
@@ -24,10 +26,12 @@
 #define LONGEST_FOLLOWED (10 * SECOND) /* a span that never ends must not keep everything */
 #define LONGEST_OPEN (600 * SECOND)
 #define RANGE_LIFE (2 * SECOND)
+#define RANGE_GAP (200 * MICROSECOND) /* a thread's ranges that are closer are joined */
 #define NO_EVENT UINT64_MAX
 
 enum {
-    SAMPLE_RUN = 8, /* neighbours share the cost of the gaps round them */
+    SAMPLE_RUN = 8,        /* neighbours on one thread share the cost of the gaps round them */
+    SAMPLE_PATIENCE = 200, /* instances on other threads, after which a run moves to one of those */
     LEAST_SAMPLE_GAP = 20,
     MOST_SAMPLE_GAP = 20000,
     MOST_OVERDUE = 100000,
@@ -42,20 +46,24 @@ struct span_owner {
     int64_t followed_until;  /* its events up to this time are followed, */
     int64_t request_end;     /* for a request that ends at this one */
     uint64_t marked_back_to; /* the last event that a back-dated span has marked */
+    uint64_t last_event;
     uint64_t process, task;
     uint64_t references; /* to a task: by threads, queued events and open spans */
 };
 
 struct slow_filter_thread {
     struct span_owner own, *running;
-    uint32_t pid;
+    uint32_t pid, tid;
     int64_t kept_until;
+    int64_t last_hop;    /* the time of its latest event with an id */
+    uint64_t last_range; /* the number of its latest thread range, plus one */
 };
 
 struct open_span {
     LIST_ENTRY(open_span) nesting;
     TAILQ_ENTRY(open_span) lateness;
-    struct span_owner *owner; /* NULL for an async span or a flow */
+    struct span_owner *owner;          /* NULL for an async span or a flow */
+    struct slow_filter_thread *thread; /* set if that is its owner */
     struct watched_name *watched;
     uint64_t begin, name, key[2];
     int64_t time;
@@ -72,12 +80,13 @@ struct id_chain {
 struct queued_event {
     int64_t time, request_end; /* it is followed if the second is set */
     int64_t duration;          /* of the span that it begins, once that has ended */
-    uint64_t id, parent, end, next_with_id;
+    uint64_t id, parent, end, next_with_id, next_of_owner;
     struct span_owner *owner;
     struct slow_filter_thread *thread;
     struct open_span *open;
     struct watched_name *watched;
     void *cookie;
+    uint32_t tid;
     uint8_t family, edge;
     bool keep, is_paired_end;
 };
@@ -90,7 +99,10 @@ struct slow_filter {
     struct map open, chains, tasks;
     TAILQ_HEAD(overdue_spans, open_span) overdue;
     size_t overdue_count;
-    ARRAY(struct time_range) ranges; /* sorted and disjoint */
+    ARRAY(struct time_range) ranges; /* of the kept requests; sorted and disjoint */
+    ARRAY(struct thread_range) thread_ranges;
+    uint64_t thread_ranges_gone;
+    struct slow_filter_thread all_threads; /* only for its ranges */
     int64_t chains_swept_at;
 };
 
@@ -148,6 +160,39 @@ static bool overlaps_a_request(const struct slow_filter *filter, int64_t from, i
     return i > 0 && filter->ranges.items[i - 1].to >= from;
 }
 
+static void want_thread(struct slow_filter *filter, struct slow_filter_thread *thread, uint32_t tid,
+                        struct time_range time, bool starts_running)
+{
+    uint64_t index = thread->last_range - 1 - filter->thread_ranges_gone;
+    struct thread_range *last =
+        index < filter->thread_ranges.count ? &filter->thread_ranges.items[index] : NULL;
+    /* A range that grew for ever would keep all later ones from being freed. */
+    if (last && last->tid == tid && time.from >= last->time.from &&
+        time.from <= MIN(last->time.to + RANGE_GAP, last->time.from + RANGE_LIFE)) {
+        last->time.to = MAX(last->time.to, time.to);
+        return;
+    }
+    *array_push(&filter->thread_ranges) = (struct thread_range){
+        .pid = thread->pid, .tid = tid, .time = time, .starts_running = starts_running};
+    thread->last_range = filter->thread_ranges_gone + filter->thread_ranges.count;
+}
+
+static void want_all_threads(struct slow_filter *filter, struct time_range time)
+{
+    want_thread(filter, &filter->all_threads, 0, time, false);
+}
+
+/* If an overdue request may have left its thread, nothing tells in time where it went. */
+static void want_overdue(struct slow_filter *filter, const struct open_span *span,
+                         struct time_range time)
+{
+    add_range(filter, time);
+    if (span->thread && span->thread->last_hop < span->time)
+        want_thread(filter, span->thread, span->thread->tid, time, true);
+    else
+        want_all_threads(filter, time);
+}
+
 static struct span_owner *hold_owner(struct span_owner *owner)
 {
     owner->references++;
@@ -167,7 +212,7 @@ static void switch_task(struct slow_filter *filter, struct slow_filter_thread *t
     struct span_owner *owner = task ? map_get(&filter->tasks, process, task) : &thread->own;
     if (!owner) {
         owner = xcalloc(1, sizeof *owner);
-        *owner = (struct span_owner){.process = process, .task = task};
+        *owner = (struct span_owner){.last_event = NO_EVENT, .process = process, .task = task};
         map_put(&filter->tasks, process, task, owner);
     }
     hold_owner(owner);
@@ -225,6 +270,7 @@ static void open_span(struct slow_filter *filter, const struct ring_event *input
     map_put(&filter->open, span->key[0], span->key[1], span);
     if (input->family == TBUS_FAMILY_NESTED) {
         span->owner = hold_owner(event->owner);
+        span->thread = event->owner->task ? NULL : event->thread;
         LIST_INSERT_HEAD(&span->owner->stack, span, nesting);
     }
 }
@@ -245,14 +291,20 @@ static struct open_span *find_begin(const struct slow_filter *filter,
 }
 
 /* Samples are dense at first, so that a short trace has some too. */
-static bool is_wanted(struct watched_name *watched, int64_t duration)
+static bool is_wanted(struct watched_name *watched, int64_t duration, uint32_t tid)
 {
     if (duration > watched->limit)
         return true;
     uint64_t number = watched->seen++;
-    if (number == watched->next_sample + SAMPLE_RUN)
-        watched->next_sample = number + MIN(MAX(2 * number, LEAST_SAMPLE_GAP), MOST_SAMPLE_GAP);
-    return number >= watched->next_sample;
+    bool is_elsewhere = watched->run_length > 0 && tid != watched->run_tid;
+    if (number < watched->next_sample + (is_elsewhere ? SAMPLE_PATIENCE : 0))
+        return false;
+    watched->run_tid = tid;
+    watched->run_length = (watched->run_length + 1) % SAMPLE_RUN;
+    watched->next_sample = number + 1;
+    if (watched->run_length == 0)
+        watched->next_sample += MIN(MAX(4 * number, LEAST_SAMPLE_GAP), MOST_SAMPLE_GAP);
+    return true;
 }
 
 static void close_span(struct slow_filter *filter, struct open_span *span, struct queued_event *end)
@@ -263,11 +315,12 @@ static void close_span(struct slow_filter *filter, struct open_span *span, struc
         begin->duration = end->time - begin->time;
         end->is_paired_end = true;
     }
-    if (span->watched && (!begin || is_wanted(span->watched, begin->duration))) {
-        add_range(filter,
-                  (struct time_range){span->time, MIN(end->time, span->time + LONGEST_FOLLOWED)});
-        if (begin)
-            begin->request_end = MAX(begin->request_end, end->time);
+    struct time_range time = {span->time, MIN(end->time, span->time + LONGEST_FOLLOWED)};
+    if (span->watched && !begin) {
+        want_overdue(filter, span, time);
+    } else if (span->watched && is_wanted(span->watched, begin->duration, begin->tid)) {
+        add_range(filter, time);
+        begin->request_end = MAX(begin->request_end, end->time);
     }
     forget_span(filter, span);
 }
@@ -276,7 +329,12 @@ static void follow_backdated(struct slow_filter *filter, struct queued_event *sp
 {
     /* A little earlier, because the times of events are interpolated. */
     int64_t start = span->time - age - MICROSECOND;
-    add_range(filter, (struct time_range){start, span->time});
+    struct time_range time = {start, span->time};
+    add_range(filter, time);
+    if (span->owner->task)
+        want_all_threads(filter, time);
+    else
+        want_thread(filter, span->thread, span->tid, time, false);
     uint64_t number = filter->end - 1;
     for (struct queued_event *event; (event = event_at(filter, number)) && event->time >= start &&
                                      number >= span->owner->marked_back_to;
@@ -337,16 +395,25 @@ void slow_filter_add(struct slow_filter *filter, const struct ring_event *input)
         .parent = parent ? parent->begin : NO_EVENT,
         .end = NO_EVENT,
         .next_with_id = NO_EVENT,
+        .next_of_owner = NO_EVENT,
         .owner = hold_owner(thread->running),
         .thread = thread,
         .watched = input->watched,
         .cookie = input->cookie,
+        .tid = input->tid,
         .family = (uint8_t)input->family,
         .edge = (uint8_t)input->edge,
         .keep = input->always,
     };
-    if (has_id(event))
+    thread->tid = input->tid;
+    struct queued_event *previous = event_at(filter, event->owner->last_event);
+    if (previous)
+        previous->next_of_owner = filter->end - 1;
+    event->owner->last_event = filter->end - 1;
+    if (has_id(event)) {
+        thread->last_hop = event->time;
         link_id(filter, event);
+    }
 
     /* Many flows are never ended, so only the watched ones are paired. */
     bool is_flow = event->family == TBUS_FAMILY_FLOW;
@@ -360,7 +427,7 @@ void slow_filter_add(struct slow_filter *filter, const struct ring_event *input)
         event->keep |= !event->is_paired_end && (span || !is_flow);
     } else if (event->family == TBUS_FAMILY_BACKDATED) {
         event->duration = (int64_t)input->id;
-        if (event->watched && is_wanted(event->watched, event->duration))
+        if (event->watched && is_wanted(event->watched, event->duration, event->tid))
             follow_backdated(filter, event, input->age);
     }
 }
@@ -376,7 +443,17 @@ static void make_overdue(struct slow_filter *filter, struct queued_event *begin)
     if (!span->watched)
         return;
     begin->request_end = MAX(begin->request_end, begin->time + LONGEST_FOLLOWED);
-    add_range(filter, (struct time_range){begin->time, filter->latest});
+    want_overdue(filter, span, (struct time_range){begin->time, filter->latest});
+}
+
+/* Wants the evidence from an event up to `next`, which may be NULL, but not beyond `until`. */
+static void want_step(struct slow_filter *filter, const struct queued_event *event,
+                      const struct queued_event *next, int64_t until)
+{
+    struct time_range time = {event->time, MIN(until, next ? next->time : filter->latest)};
+    want_thread(filter, event->thread, event->tid, time, true);
+    if (next && next->thread != event->thread)
+        want_thread(filter, next->thread, next->tid, time, false);
 }
 
 static void pass_on_id(struct slow_filter *filter, const struct queued_event *event,
@@ -386,6 +463,8 @@ static void pass_on_id(struct slow_filter *filter, const struct queued_event *ev
     bool followed = request_end >= event->time;
     if (next && followed)
         follow_to(filter, next, request_end);
+    if (followed && (next || event->edge != TBUS_EDGE_END))
+        want_step(filter, event, next, request_end);
     struct id_chain *chain = next ? NULL : map_get(&filter->chains, event->id, 0);
     if (!chain || chain->last != number)
         return;
@@ -400,6 +479,19 @@ static bool is_long_neighbour(const struct slow_filter *filter, const struct que
     int64_t from = event->time - (event->family == TBUS_FAMILY_BACKDATED ? event->duration : 0);
     return event->duration > (event->watched ? event->watched->limit / 2 : filter->long_span) &&
            overlaps_a_request(filter, from, from + event->duration);
+}
+
+/*
+ * A watched span that is stored may be explained, so it needs its evidence. Any other gets that of
+ * one instant, which is enough to show that the rest was left out.
+ */
+static void want_bystander(struct slow_filter *filter, const struct queued_event *span)
+{
+    int64_t duration = span->watched ? span->duration : 0;
+    bool backdated = span->family == TBUS_FAMILY_BACKDATED;
+    int64_t from = backdated ? span->time - duration : span->time;
+    want_thread(filter, span->thread, span->tid, (struct time_range){from, from + duration},
+                from == span->time);
 }
 
 static bool decide(struct slow_filter *filter, struct queued_event *event, uint64_t number)
@@ -420,6 +512,8 @@ static bool decide(struct slow_filter *filter, struct queued_event *event, uint6
     }
     int64_t request_end =
         MAX(event->request_end, owner->followed_until >= event->time ? owner->request_end : 0);
+    if (owner->followed_until > event->time)
+        want_step(filter, event, event_at(filter, event->next_of_owner), owner->followed_until);
     if (has_id(event))
         pass_on_id(filter, event, number, request_end);
     if (event->is_paired_end)
@@ -429,6 +523,8 @@ static bool decide(struct slow_filter *filter, struct queued_event *event, uint6
                 (opens && !end) || is_long_neighbour(filter, event);
     if (end)
         end->keep = keep;
+    if (keep && !request_end && (opens || event->family == TBUS_FAMILY_BACKDATED))
+        want_bystander(filter, event);
     if (!keep && event->watched && (end || event->family == TBUS_FAMILY_BACKDATED))
         filter->listener.omitted(filter->listener.context, event->watched, event->thread->pid,
                                  event->duration);
@@ -472,6 +568,25 @@ void slow_filter_decide(struct slow_filter *filter, int64_t until, size_t most)
     }
 }
 
+static void forget_ranges(struct slow_filter *filter, int64_t before)
+{
+    size_t old = 0;
+    while (old < filter->ranges.count && filter->ranges.items[old].to < before)
+        old++;
+    filter->ranges.count -= old;
+    if (old > 0)
+        memmove(filter->ranges.items, filter->ranges.items + old,
+                filter->ranges.count * sizeof *filter->ranges.items);
+
+    struct thread_range *ranges = filter->thread_ranges.items;
+    for (old = 0; old < filter->thread_ranges.count && ranges[old].time.to < before;)
+        old++;
+    filter->thread_ranges.count -= old;
+    filter->thread_ranges_gone += old;
+    if (old > 0)
+        memmove(ranges, ranges + old, filter->thread_ranges.count * sizeof *ranges);
+}
+
 struct time_filter slow_filter_settle(struct slow_filter *filter, int64_t until, int64_t now)
 {
     forget_oldest_spans(filter, until);
@@ -484,24 +599,18 @@ struct time_filter slow_filter_settle(struct slow_filter *filter, int64_t until,
         if (span->time < until - LONGEST_FOLLOWED)
             break;
         if (span->watched)
-            add_range(filter, (struct time_range){span->time, now});
+            want_overdue(filter, span, (struct time_range){span->time, now});
     }
 
-    size_t old = 0;
-    while (old < filter->ranges.count && filter->ranges.items[old].to < until - RANGE_LIFE)
-        old++;
-    if (old > 0) {
-        filter->ranges.count -= old;
-        memmove(filter->ranges.items, filter->ranges.items + old,
-                filter->ranges.count * sizeof *filter->ranges.items);
-    }
-    return (struct time_filter){until, filter->ranges.items, filter->ranges.count};
+    forget_ranges(filter, until - RANGE_LIFE);
+    return (struct time_filter){until, filter->thread_ranges.items, filter->thread_ranges.count};
 }
 
 struct slow_filter_thread *slow_filter_open_thread(uint64_t process, uint32_t pid)
 {
     struct slow_filter_thread *thread = xcalloc(1, sizeof *thread);
     thread->own.process = process;
+    thread->own.last_event = NO_EVENT;
     thread->running = hold_owner(&thread->own);
     thread->pid = pid;
     return thread;
@@ -533,6 +642,7 @@ void slow_filter_free(struct slow_filter *filter)
     free_values(&filter->chains);
     free_values(&filter->tasks);
     free(filter->ranges.items);
+    free(filter->thread_ranges.items);
     free(filter->queue);
     free(filter);
 }

@@ -10,7 +10,8 @@ struct watched_name {
     char name[TBUS_MAX_NAME + 1];
     enum tbus_family family;
     int64_t limit;
-    uint64_t seen, next_sample; /* instances */
+    uint64_t seen, next_sample;   /* instances */
+    uint32_t run_length, run_tid; /* of the run of samples that is being taken */
 };
 
 struct slow_filter;
@@ -28,6 +29,7 @@ struct ring_event {
     uint64_t name;                /* a hash */
     struct watched_name *watched; /* or NULL */
     struct slow_filter_thread *thread;
+    uint32_t tid;
     void *cookie;
 };
 
@@ -53,7 +55,7 @@ void slow_filter_add(struct slow_filter *filter, const struct ring_event *input)
 /* Decides the events up to this time, and as many more as leaves at most `most` waiting. */
 void slow_filter_decide(struct slow_filter *filter, int64_t until, size_t most);
 
-/* Frees what is stale. Returns the times of the kept requests, valid until the next call of any. */
+/* Frees what is stale. Returns where the kept requests were, valid until the next call of any. */
 struct time_filter slow_filter_settle(struct slow_filter *filter, int64_t until, int64_t now);
 
 #endif
