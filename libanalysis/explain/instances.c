@@ -28,6 +28,7 @@ struct selector {
     struct selection *selection;
     struct intern_pool *pool;
     const struct selection_query *query;
+    const struct input *input;
     struct span_run *run;
     bool inspects, filters;
     ARRAY(struct name_state) names;
@@ -310,7 +311,7 @@ static void on_closed(void *context, struct span *span, const struct tbus_event 
         note_lateness(selector, selector->reported - span->start);
     if (selector->inspects)
         note_own_event(selector, span, end);
-    if (name->wanted)
+    if (name->wanted && !is_part_of_omitted_flow(span, selector->input))
         consider(selector, name, span);
     struct candidate *candidate = selector->inspects ? span->user : NULL;
     if (candidate) {
@@ -384,6 +385,7 @@ int selection_read(struct selection *selection, struct intern_pool *pool, struct
         .selection = selection,
         .pool = pool,
         .query = query,
+        .input = input,
         .inspects = query->by || query->has_id || query->conditions.count > 0,
         .filters = filter->hosts || filter->pids.count > 0 || filter->tids.count > 0,
     };

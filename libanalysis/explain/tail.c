@@ -27,7 +27,6 @@ struct tail_builder {
     struct breakdown *typical;
     int64_t low, high; /* the durations near the median */
     uint64_t middle_count, explained;
-    double sample_weight;
     ARRAY(struct arrival) waiting;
     struct trait_counts traits;
 };
@@ -64,8 +63,7 @@ static void explain_arrival(struct tail_run *run, struct tail_builder *builder,
         struct tail_hit hit = {.serial = builder->explained,
                                .in_tail = in_tail,
                                .duration = duration,
-                               .excess = time_min(left, link->time - link->typical),
-                               .weight = in_tail ? 1 : builder->sample_weight};
+                               .excess = time_min(left, link->time - link->typical)};
         tail_causes_add(run->tails, tail, &diagnosis.causes[i], &explanation, hit);
         left -= hit.excess;
     }
@@ -162,13 +160,9 @@ static void choose_sample(struct tail_run *run, struct tail_builder *builder)
 {
     const struct tail *tail = builder->tail;
     const struct population *population = tail->population;
-    size_t first = run->instances.count;
     for (size_t i = 0; i < population->sample.count; i++)
         if (!is_in_tail(tail, &population->sample.items[i]))
             add_member(run, builder, &population->sample.items[i], SIZE_MAX);
-    if (run->instances.count > first)
-        builder->sample_weight =
-            (double)(population->stored - tail->count) / (double)(run->instances.count - first);
 
     const struct instance *nearest = population_typical(population, &(struct instance){0});
     builder->low = time_min(nearest->duration,
@@ -182,6 +176,7 @@ static void finish_tail(struct tail_run *run, struct tail_builder *builder)
     struct tail *tail = builder->tail;
     explain_waiting(run, builder);
     tail_causes_finish(run->tails, tail);
+    builder->traits.sampled_in_runs = tail->population->stored < tail->population->durations.count;
     tail->telling =
         traits_telling(&builder->traits, tail->population->durations.count, tail->causes.count > 0);
     breakdown_divide(tail->mean, tail->count);

@@ -10,11 +10,10 @@ enum {
     TAIL_SAMPLE_SIZE = 4096,     /* for selection_query.sample */
 };
 
-/* An instance that a cause made slower, and how many it stands for. */
+/* An instance that a cause made slower. */
 struct tail_hit {
     uint64_t serial; /* of the instance */
     int64_t duration, excess;
-    double weight;
     bool in_tail;
 };
 

@@ -4,6 +4,7 @@
  */
 #include "libanalysis/explain/tail_causes.h"
 
+#include <math.h>
 #include <xxhash.h>
 
 enum {
@@ -104,35 +105,49 @@ void tail_causes_add(struct tails *tails, struct tail *tail, const struct cause 
     }
 }
 
-/* The share of some durations that are at most `value`. */
-static double share_up_to(const struct distribution *durations, int64_t value)
+/* How many of a cause's hits, in the tail or outside it, it alone takes above `value`. */
+static double hits_lifted(const struct tail_cause *cause, bool in_tail, int64_t value)
 {
-    double low = 0, high = 1;
-    while ((high - low) * (double)durations->count > 0.01) {
-        double middle = (low + high) / 2;
-        if (distribution_percentile(durations, 100 * middle) <= value)
-            low = middle;
-        else
-            high = middle;
+    size_t count = 0;
+    for (size_t i = 0; i < cause->hits.count; i++) {
+        const struct tail_hit *hit = &cause->hits.items[i];
+        count += hit->in_tail == in_tail && hit->duration > value &&
+                 hit->duration - hit->excess <= value;
     }
-    return high;
+    return (double)count;
+}
+
+/*
+ * Estimates how many instances would still take longer than `value` without a cause. Outside the
+ * tail, those that were not sampled are taken to be like the sampled ones of their length, or like
+ * the tail if there are hardly any.
+ */
+static double left_above(const struct tail *tail, const struct tail_cause *cause, int64_t value)
+{
+    const struct population *population = tail->population;
+    const struct distribution *durations = &population->durations;
+    double above = (double)(durations->count - distribution_count_to(durations, value));
+    double sampled = 0;
+    for (size_t i = 0; i < population->sample.count; i++) {
+        int64_t duration = population->sample.items[i].duration;
+        sampled += duration > value && duration < tail->threshold;
+    }
+    double unsampled = fmax(0, above - (double)tail->count - sampled);
+    if (population->stored < durations->count) /* what --keep-slow stored is unlike the rest */
+        unsampled = sampled * ((double)population->stored / (double)population->sample.count - 1);
+    double in_tail = hits_lifted(cause, true, value), outside = hits_lifted(cause, false, value);
+    double rate = fmin(1, (outside + in_tail / (double)tail->count) / (sampled + 1));
+    return above - in_tail - outside - unsampled * rate;
 }
 
 /* Without the cause, each hit would be shorter by its excess. This bisects for the percentile. */
 static int64_t percentile_without(const struct tail *tail, const struct tail_cause *cause)
 {
-    const struct distribution *durations = &tail->population->durations;
-    double total = (double)durations->count;
+    double most_above = (double)tail->population->durations.count * (100 - tail->percent) / 100;
     int64_t too_low = tail->median - 1, enough = tail->percentile;
     while (enough - too_low > 1 + enough / 1000) {
         int64_t value = too_low + (enough - too_low) / 2;
-        double within = total * share_up_to(durations, value);
-        for (size_t i = 0; i < cause->hits.count; i++) {
-            const struct tail_hit *hit = &cause->hits.items[i];
-            if (hit->duration > value && hit->duration - hit->excess <= value)
-                within += hit->weight;
-        }
-        if (within >= total * tail->percent / 100)
+        if (left_above(tail, cause, value) <= most_above + 1e-6)
             enough = value;
         else
             too_low = value;

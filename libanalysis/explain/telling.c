@@ -15,6 +15,7 @@ enum {
     MOST_TELLING = 5,
     FEWEST_SLOW = 3, /* that have a telling trait */
     PERIOD_STEPS = 64,
+    SAMPLE_RUN = 8, /* neighbours that --keep-slow stores together, which may well be alike */
 };
 
 #define FALSE_ALARM_RATE 0.01 /* at most; the bound is loose by a factor of about ten */
@@ -112,6 +113,10 @@ static bool weigh(struct trait *trait, const struct trait_counts *counts, uint64
     double hits = (double)trait->slow, other_hits = (double)trait->others;
     trait->slow_share = hits / slow;
     trait->share = (hits + other_hits / others * ((double)total - slow)) / (double)total;
+    if (counts->sampled_in_runs) {
+        others /= SAMPLE_RUN;
+        other_hits /= SAMPLE_RUN;
+    }
     trait->evidence = log_likelihood(hits, slow) + log_likelihood(other_hits, others) -
                       log_likelihood(hits + other_hits, slow + others);
     return trait->slow >= FEWEST_SLOW && trait->slow_share - trait->share >= LEAST_LEAD &&
@@ -177,6 +182,7 @@ trait_list traits_telling(const struct trait_counts *counts, uint64_t total, boo
         if (weigh(&trait, counts, total, tries))
             *array_push(&telling) = trait;
     }
+    with_period &= !counts->sampled_in_runs;
     struct trait period = with_period ? find_period(counts, total) : (struct trait){0};
     if (period.evidence > 0)
         *array_push(&telling) = period;

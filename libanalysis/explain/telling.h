@@ -28,6 +28,7 @@ typedef ARRAY(struct trait) trait_list;
 struct trait_counts {
     struct map traits;
     ARRAY(int64_t) slow_starts, other_starts;
+    bool sampled_in_runs; /* the others are what --keep-slow stored, and so not spread evenly */
 };
 
 /* Counts the traits of a slow instance, or of one from a fair sample of the others. */

@@ -68,6 +68,14 @@ class TailTest(TailCase):
         cause, = self.tail('--tail', '2%')['causes']
         self.assertAlmostEqual(cause['estimated_percentile_without'], 670 * US, delta=50 * US)
 
+    def test_the_estimate_for_a_small_tail_does_not_depend_on_the_luck_of_the_sample(self):
+        for phase in range(3):
+            self.compose(f'{20_000 * n + time} 1.1 {edge} request' for n in range(20_000)
+                         for time, edge in (
+                             (0, 'begin'), (9000 + n // 9 if n % 200 == phase else 100, 'end')))
+            cause, = self.tail('--tail', '0.02%')['causes']
+            self.assertLess(cause['estimated_percentile_without'], 200 * US)
+
     def test_a_field_that_sets_the_slow_apart_is_named_and_no_other(self):
         self.compose(requests(5000, lambda n, tenant: {
             'query': 5000 * (n % 25 == 3 and tenant == 'initech' or n % 400 == 9)}))

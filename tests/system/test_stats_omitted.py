@@ -1,7 +1,7 @@
 """After --keep-slow, the figures of the watched names still hold for every request."""
 import re
 
-from harness import BusTest, parse_json, program
+from harness import BUILD, BusTest, parse_json, program
 
 REQUESTS = 20_000
 
@@ -13,7 +13,8 @@ class Omitted(BusTest):
     def count(self, *arguments):
         stats = parse_json(self.stats('--format', 'json', *arguments))
         self.assertEqual((stats['lost'], stats['incomplete']), (0, 0))
-        return sum(row['count'] for row in stats['spans'] if row['name'] == 'request')
+        return sum(row['count'] for row in stats['spans'] + stats['flows']
+                   if row['name'] == 'request')
 
     def test_the_sums_are_added_in_where_the_filter_selects_them(self):
         self.record(program('rare_slow'), REQUESTS // 2, 'scope',
@@ -28,3 +29,11 @@ class Omitted(BusTest):
         self.assertNotIn('lost', self.stats())
         self.assertEqual(re.findall(r'name="request".*le="\+Inf"} (\d+)',
                                     self.stats('--format', 'prometheus')), [str(REQUESTS)])
+
+    def test_the_steps_of_flows_that_were_left_out_are_not_incomplete_ones(self):
+        """A thread that a kept request passes through is kept with the steps of other requests."""
+        self.record(BUILD / 'examples' / 'demo', 1000,
+                    flags=['--no-causes', '--keep-slow', 'request>10s'])
+        self.assertEqual(self.count(), 1000)
+        self.assertNotIn('incomplete', self.tracebus('explain', '--name', 'request', '--tail', '1%',
+                                                     self.dir).stdout)

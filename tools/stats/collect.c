@@ -23,7 +23,7 @@ struct name_cache {
 
 struct collector {
     struct stats *stats;
-    const struct input_filter *filter;
+    const struct input *input;
     struct run *run;
     enum side side;
     enum grouping grouping;
@@ -333,7 +333,7 @@ static inline void add_complete_span(struct row_tally *tally, struct span *span)
 static void add_span(void *context, struct span *span, const struct tbus_event *end)
 {
     struct collector *collector = context;
-    if (ignores(collector, kind_of(span->type)))
+    if (ignores(collector, kind_of(span->type)) || is_part_of_omitted_flow(span, collector->input))
         return;
     struct row_tally *tally =
         span->user ? span->user
@@ -380,7 +380,8 @@ static void add_value(struct row_tally *tally, const struct tbus_event *event)
 static void add_omitted(struct collector *collector, const struct tbus_event *notice)
 {
     struct omitted_sum sum;
-    if (collector->grouping != BY_NOTHING || !omitted_sum_read(&sum, notice, collector->filter))
+    if (collector->grouping != BY_NOTHING ||
+        !omitted_sum_read(&sum, notice, &input_config(collector->input)->filter))
         return;
     struct row_name name = {sum.name, "", hash_name(collector->stats, sum.name, "")};
     struct row_tally *tally =
@@ -432,7 +433,7 @@ static void add_event(void *context, const struct tbus_event *event, const struc
 void stats_collect(struct stats *stats, enum side side, struct input *input)
 {
     struct collector collector = {.stats = stats,
-                                  .filter = &input_config(input)->filter,
+                                  .input = input,
                                   .run = &stats->runs[side],
                                   .side = side,
                                   .grouping = stats->grouping};
