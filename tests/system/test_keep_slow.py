@@ -138,6 +138,8 @@ class KeepSlow(FaultTest):
 
 
 class KeepSlowWithCauses(Explaining, FaultTest):
+    causes = True
+
     def setUp(self):
         super().setUp()
         if not may_watch_itself():
