@@ -127,9 +127,18 @@ static void take_onward_call(struct division *division, const struct hop *hop)
     if (!awaited && (done.overrun == 0 || !replied))
         return;
     done.doubt = !awaited ? DOUBT_ABANDONED : done.overrun > 0 ? DOUBT_NONE : done.doubt;
-    wait_from(division, done.at);
+    /* While the loop is held up it can take no answer, so a faster callee would gain nothing. */
+    struct track *thread = thread_at(track, division->to);
+    struct hold_up hold_up = {.since = done.at};
+    if (thread)
+        hold_up = find_hold_up(thread, time_of(done.hop), division->to);
+    int64_t ready = hold_up.doubt ? done.at : time_min(done.at, hold_up.since);
+    int64_t cutoff = walk->cutoff;
+    wait_from(division, ready);
     walk->callers[walk->caller_count++] = track;
-    division->to = path_follow(walk, division->parent, done, division->from);
+    walk->cutoff = time_min(cutoff, ready);
+    division->to = time_min(ready, path_follow(walk, division->parent, done, division->from));
+    walk->cutoff = cutoff;
     walk->caller_count--;
     const struct hop *sent = intervals_last_before(&track->hops, division->to + 1);
     if (sent && sent->id == hop->id)

@@ -10,14 +10,16 @@
 #include "libanalysis/explain/visits.h"
 
 enum {
-    MOST_RELAYS = 3
+    MOST_RELAYS = 3,
+    CLOSING_TIME = 50000, /* nanoseconds from sending an answer to the end of the span round it */
 };
 
 /* What the caller was doing while a call was out. */
 struct caller_view {
-    int64_t trip;  /* from the call to its answer */
-    int64_t gap;   /* from the answer to the caller's next sign of life, less waits for a CPU */
-    bool in_child; /* it was in a span that holds neither the call nor the reply */
+    int64_t trip;     /* from the call to its answer */
+    int64_t gap;      /* from the answer to the caller's next sign of life, less waits for a CPU */
+    const char *span; /* the innermost that it was in */
+    bool in_child;    /* it was in a span that holds neither the call nor the reply */
     bool usually_waits;               /* typical instances spend that span waiting for calls */
     bool ran;                         /* it was on a CPU for most of the trip */
     const struct state_record *block; /* its wait at the time of the answer */
@@ -37,7 +39,8 @@ static struct caller_view view_caller(const struct walk *walk, struct track *tra
     const struct span_record *span = span_at(track, call->waiting_at);
     const struct span_record *next = span_from(track, done);
     int64_t resumed = time_min(until, next ? next->time.start : until);
-    view.usually_waits = map_get(&walk->habits, span ? (uintptr_t)span->name : 0, HABIT_WAITS);
+    view.span = span ? span->name : NULL;
+    view.usually_waits = habits_waits(walk->habits, view.span);
     if (span) {
         view.in_child =
             !view.usually_waits && span->time.start > call->sent && span->time.end < until;
@@ -129,6 +132,9 @@ static bool awaits_reply(const struct walk *walk, struct call *call, const struc
         return false;
     if (gave_up)
         return gave_up_on(walk, &view, call, reply);
+    if (view.in_child && !walk->learns &&
+        habits_is_apart_from(walk->habits, visit_name(call->done.hop), view.span))
+        return false;
     if (view.in_child && !follows_at_once(reply->time.start - call->done.at, 5 * view.trip))
         call->done.doubt = DOUBT_NO_REPLY;
     if (follows_at_once(view.gap, view.in_child || view.ran ? view.trip : 5 * view.trip))
@@ -235,6 +241,9 @@ static bool find_unmarked_call(const struct walk *walk, struct track *holder, co
                           .sent = hop->time.start};
     if (!call->done.hop || call->done.at <= hop->time.start)
         return false;
+    const char *visit = visit_name(hop), *holder_span = span ? span->name : NULL;
+    if (walk->learns)
+        habits_learn_visit(walk->habits, visit, holder_span, call->done.overrun <= CLOSING_TIME);
     if (follows_at_once(call->done.overrun, (call->done.at - call->sent) / 5))
         call->done.overrun = 0;
     struct caller_view view = view_caller(walk, holder, call, until);
@@ -243,10 +252,21 @@ static bool find_unmarked_call(const struct walk *walk, struct track *holder, co
         return true;
     if (waited_for_other(&view, gave_up) || (view.ran && !view.usually_waits))
         return false;
+    bool awaited = habits_times_awaited(walk->habits, visit) > 0;
+    if (!walk->learns && habits_is_apart_from(walk->habits, visit, holder_span)) {
+        /* It may be a handler that only slow instances call from here. */
+        call->done.doubt = DOUBT_NO_REPLY;
+        return awaited && !gave_up && follows_at_once(view.gap, 0);
+    }
+    call->earliest = span && view.usually_waits ? span->time.start : 0;
+    bool usual = view.usually_waits && awaited;
     if (gave_up)
-        return view.usually_waits ||
+        return usual ||
                (view.long_block && view.block->ended_by == WAKER_TIMER && view.block->place);
-    return follows_at_once(view.gap, view.usually_waits ? 5 * view.trip : view.trip / 5);
+    if (follows_at_once(view.gap, view.trip / 5))
+        return true;
+    call->done.doubt = DOUBT_NO_REPLY;
+    return view.usually_waits && follows_at_once(view.gap, usual ? 5 * view.trip : view.trip);
 }
 
 static void find_unmarked_calls(const struct walk *walk, const struct hop *held,

@@ -15,6 +15,7 @@ struct call {
     struct departure done;
     bool unmarked; /* the flow has no hop that stands for the answer to this very call */
     int64_t sent;
+    int64_t earliest;   /* the caller did not wait for it before this */
     int64_t waiting_at; /* a moment at which the caller was waiting for it */
 };
 

@@ -82,12 +82,18 @@ static struct interval last_span_ended(struct track *track, int64_t begun_by, in
     return last;
 }
 
+static bool was_at_work(const struct destination *to, int64_t from, int64_t until)
+{
+    struct track *thread = thread_at(to->track, to->ts);
+    return thread && time_at_work(thread, from, until, to->ts) > (until - from) / 2;
+}
+
 bool was_held_up(const struct destination *to, int64_t from, int64_t until)
 {
     struct track *thread = thread_at(to->track, to->ts);
     if (!thread || until <= from)
         return false;
-    if (time_at_work(thread, from, until, to->ts) > (until - from) / 2)
+    if (was_at_work(to, from, until))
         return true;
     return to->hop && until == to->ts && visits_ahead(to->hop, from) > 0 &&
            time_in_state(thread, PART_BLOCKED, from, until) < (until - from) / 2;
@@ -125,8 +131,8 @@ static void look_for_later_work(struct departure *departure, const struct destin
         return;
     /* The sender has made calls of its own since, so it still had the request. */
     const struct hop *own = intervals_last_before(&track->hops, to->ts);
-    if (own && time_of(own) > done && own->phase == HOP_END && !held_up &&
-        follows_at_once(ready - time_of(own), 5 * whole)) {
+    if (own && time_of(own) > done && own->phase == HOP_END && !was_at_work(to, done, to->ts) &&
+        follows_at_once(ready - time_of(own), held_up ? whole / 5 : 5 * whole)) {
         departure->at = time_of(own);
         return;
     }
@@ -171,7 +177,8 @@ struct departure departure_of(const struct walk *walk, const struct hop *hop,
                               const struct destination *to, bool waits)
 {
     struct departure departure = {.hop = hop, .at = time_of_wake_up(walk, hop, to)};
-    if (departure.at)
+    departure.woke = departure.at != 0;
+    if (departure.woke)
         return departure;
     departure.at = time_of(hop);
     if (time_in_state(hop->track, PART_LOST, time_of(hop), to->ts) > (to->ts - time_of(hop)) / 2) {

@@ -48,9 +48,12 @@ int explanations_make(struct explanations *explanations, struct intern_pool *poo
         typical_of[i] = (size_t)map_get(&known, (uintptr_t)typical, 0);
     }
 
-    const instance_list *sample = &instances->items[0].population->sample;
-    for (size_t i = 0; i < sample->count && i < MORE_TYPICAL_ONES; i++)
-        *array_push(&wanted) = sample->items[sample->count - 1 - i];
+    const struct population *population = instances->items[0].population;
+    int64_t median = distribution_percentile(&population->durations, 50);
+    size_t enough = wanted.count + MORE_TYPICAL_ONES;
+    for (size_t i = population->sample.count; i-- > 0 && wanted.count < enough;)
+        if (!is_unusual(population->sample.items[i].duration, median))
+            *array_push(&wanted) = population->sample.items[i];
 
     (void)array_at(&explanations->breakdowns, wanted.count - 1);
     struct breakdown_request request = {

@@ -8,6 +8,7 @@ analysis_sources += files(
   'change.c',
   'departure.c',
   'explanation.c',
+  'habits.c',
   'history.c',
   'instances.c',
   'intern.c',

@@ -65,7 +65,7 @@ void path_stay(struct walk *walk, struct location where, int64_t from, int64_t t
         struct part *parent = account_locate(walk, where, call->waiting_at);
         walk->callers[walk->caller_count++] = where.track;
         walk->nesting++;
-        to = follow_call(walk, parent, call, from);
+        to = follow_call(walk, parent, call, time_max(from, call->earliest));
         walk->nesting--;
         walk->caller_count--;
     }
@@ -151,27 +151,4 @@ void walk_instance(struct walk *walk, struct track *track)
         account_leaf(walk,
                      breakdown_child(walk->breakdown, root, (struct part_key){.kind = PART_LOST}),
                      from, to);
-}
-
-static void learn_from(struct walk *walk, const struct part *part, const char *span)
-{
-    int64_t in_calls = 0;
-    bool holds_own_visit = !part->parent && walk->root_end;
-    for (const struct part *child = part->first_child; child; child = child->next) {
-        if (child->key.doubt || (!part_is_location(child) && child->key.kind != PART_QUEUED))
-            continue;
-        if (child->key.kind != PART_SPAN && !holds_own_visit)
-            in_calls += child->time;
-        if (child->key.kind == PART_SPAN && part->key.kind == PART_THREAD && !part->overrun)
-            map_put(&walk->habits, (uintptr_t)child->key.name, HABIT_IS_AWAITED, walk);
-        if (part_is_location(child))
-            learn_from(walk, child, child->key.kind == PART_SPAN ? child->key.name : NULL);
-    }
-    if (in_calls > part->time / (span && part->parent ? 2 : 8))
-        map_put(&walk->habits, (uintptr_t)span, HABIT_WAITS, walk);
-}
-
-void walk_learn(struct walk *walk)
-{
-    learn_from(walk, walk->breakdown->root, walk->breakdown->root->key.name);
 }

@@ -34,6 +34,7 @@ struct schedule {
     size_t first_pending;
     struct map by_times;
     int64_t lateness;
+    struct habits habits;
     struct walk walk;
 };
 
@@ -108,6 +109,7 @@ static void break_down(struct schedule *schedule, struct target *target)
     struct walk *walk = &schedule->walk;
     walk->breakdown = breakdown;
     walk->serial++;
+    walk->learns = is_typical(schedule, target);
     walk->root_span = target->span;
     walk->root_end = target->end;
     walk_instance(walk, target->track);
@@ -128,8 +130,8 @@ static void break_down(struct schedule *schedule, struct target *target)
     breakdown->has_tier = history->has_tier;
     breakdown->tier = history->tier;
     count_losses(schedule, target, breakdown);
-    if (is_typical(schedule, target))
-        walk_learn(walk);
+    if (walk->learns)
+        habits_learn_path(walk->habits, breakdown, target->end);
     target->done = true;
     request->done(request->context, (size_t)(target->instance - request->instances), breakdown);
 }
@@ -244,7 +246,9 @@ int breakdowns_make(struct intern_pool *pool, const struct input_config *config,
                      .full = on_full,
                      .context = &schedule,
                      .room = FIRST_ROOM},
-        .walk = {.history = &schedule.recorder.history, .with_slices = request->with_slices},
+        .walk = {.history = &schedule.recorder.history,
+                 .habits = &schedule.habits,
+                 .with_slices = request->with_slices},
     };
     int64_t last = INT64_MIN;
     struct time_window *windows = plan(&schedule, &schedule.recorder.window_count, &last);
@@ -255,7 +259,7 @@ int breakdowns_make(struct intern_pool *pool, const struct input_config *config,
 
     recorder_free(&schedule.recorder);
     map_free(&schedule.by_times);
-    map_free(&schedule.walk.habits);
+    habits_free(&schedule.habits);
     free(schedule.walk.scratch.items);
     free(schedule.targets);
     free(windows);

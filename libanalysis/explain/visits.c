@@ -166,15 +166,21 @@ static struct departure departure_to_next_stage(const struct walk *walk, const s
 
 static int64_t rank_of(const struct departure *departure)
 {
-    return departure->doubt ? time_of(departure->hop) : departure->at;
+    if (departure->doubt)
+        return time_of(departure->hop);
+    return departure->at + (departure->woke ? HAND_OVER_TIME : 0);
+}
+
+const char *visit_name(const struct hop *hop)
+{
+    const struct hop *async = visit_async_span(hop);
+    const struct span_record *own = span_opened_for(hop);
+    return async ? async->name : own ? own->name : NULL;
 }
 
 bool visit_is_usually_awaited(const struct walk *walk, const struct hop *hop)
 {
-    const struct hop *async = visit_async_span(hop);
-    const struct span_record *own = span_opened_for(hop);
-    const char *name = async ? async->name : own ? own->name : NULL;
-    return name && map_get(&walk->habits, (uintptr_t)name, HABIT_IS_AWAITED);
+    return habits_times_awaited(walk->habits, visit_name(hop)) > 0;
 }
 
 /* The flow may have forked. A visit that came and went while the receiver was stuck is no cause. */
@@ -235,6 +241,40 @@ struct departure visit_before(const struct walk *walk, const struct hop *arrival
     return best;
 }
 
+/* Whether the track went on making calls of its own under this id until a visit was nearly over. */
+static bool runs_beside_chain(const struct departure *departure, const struct hop *latest,
+                              const struct track *track)
+{
+    int64_t late = departure->at - (departure->at - time_of(departure->hop)) / 8;
+    bool called = false;
+    for (int seen = 0; latest && time_of(latest) > late && seen < HOPS_SEARCHED; seen++) {
+        if (latest->track == track && called)
+            return true;
+        called |= latest->track != track && time_of(latest) < departure->at;
+        latest = latest->previous;
+    }
+    return false;
+}
+
+/* One visit had ended when the caller went on, and another had not. Either may be a hand-off. */
+static struct departure answer_or_timeout(const struct walk *walk, struct departure done,
+                                          struct departure going, const struct destination *to)
+{
+    int64_t trip = to->ts - time_of(going.hop);
+    int64_t gap = to->ts - done.at - time_waiting_for_cpu(to->track, done.at, to->ts);
+    if (done.woke || (to->ts - time_of(done.hop) < trip / 2 && gap <= HAND_OVER_TIME + trip / 4))
+        return done;
+    size_t for_going = habits_times_awaited(walk->habits, visit_name(going.hop));
+    size_t for_done = habits_times_awaited(walk->habits, visit_name(done.hop));
+    bool at_once = follows_at_once(gap, trip / 5);
+    if (at_once ? for_going > 2 * for_done : for_going > 0 && 2 * for_going >= for_done)
+        return going;
+    if (follows_at_once(gap, 5 * trip))
+        return done;
+    going.doubt = DOUBT_ABANDONED;
+    return going;
+}
+
 struct departure visit_answering(const struct walk *walk, const struct hop *latest,
                                  struct track *track, int64_t ts)
 {
@@ -256,6 +296,8 @@ struct departure visit_answering(const struct walk *walk, const struct hop *late
     struct departure done = {0}, going = {0};
     for (size_t i = 0; i < senders.count; i++) {
         struct departure departure = departure_of(walk, senders.hops[i], &to, false);
+        if (done.hop && !departure.woke && runs_beside_chain(&departure, latest, track))
+            continue;
         if (departure.overrun > 0)
             going = departure; /* the one that has been at it longest comes last */
         else if (!done.hop || rank_of(&departure) > rank_of(&done))
@@ -265,11 +307,7 @@ struct departure visit_answering(const struct walk *walk, const struct hop *late
         return done;
     if (!done.hop)
         return going;
-    int64_t gap = ts - done.at - time_waiting_for_cpu(track, done.at, ts);
-    if (gap <= HAND_OVER_TIME + (ts - time_of(going.hop)) / 4)
-        return done;
-    going.doubt = DOUBT_ABANDONED;
-    return going;
+    return answer_or_timeout(walk, done, going, &to);
 }
 
 uint64_t visits_ahead(const struct hop *arrival, int64_t from)

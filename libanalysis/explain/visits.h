@@ -16,6 +16,9 @@ const struct span_record *span_opened_for(const struct hop *hop);
 /* When the track of `hop` turned to another request, or STILL_OPEN if it had not by `until`. */
 int64_t time_moved_on(const struct hop *hop, int64_t until);
 
+/* The name of the span, async or not, that was opened for the visit of `hop`; or NULL. */
+const char *visit_name(const struct hop *hop);
+
 /* Whether typical instances wait for work of the name that the visit of `hop` has. */
 bool visit_is_usually_awaited(const struct walk *walk, const struct hop *hop);
 

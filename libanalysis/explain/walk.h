@@ -8,17 +8,12 @@
 #define LIBANALYSIS_EXPLAIN_WALK_H
 
 #include "libanalysis/explain/activity.h"
+#include "libanalysis/explain/habits.h"
 
 enum {
     WALK_MAX_CALLERS = 16, /* tracks that wait for one another */
     WALK_MAX_NESTING = 64, /* calls and async spans within one another */
     HOPS_SEARCHED = 256,   /* along one flow, for its previous or next visit */
-};
-
-/* What typical instances show of a span. */
-enum habit {
-    HABIT_WAITS,      /* it is spent waiting for calls */
-    HABIT_IS_AWAITED, /* it serves a call that is on their critical path */
 };
 
 struct walk {
@@ -31,7 +26,8 @@ struct walk {
     const struct track *callers[WALK_MAX_CALLERS];
     size_t caller_count, nesting;
     int64_t cutoff; /* work that outlasts its caller is walked whole, but counts only up to here */
-    struct map habits;      /* by the name of a span, and enum habit */
+    struct habits *habits;
+    bool learns;            /* the instance is a typical one */
     interval_array scratch; /* a stack: each user leaves it as it found it */
 };
 
@@ -44,9 +40,6 @@ struct location {
 
 /* Breaks down the instance that `root_span` or `root_end` stands for. `track` is where that is. */
 void walk_instance(struct walk *walk, struct track *track);
-
-/* Notes which spans of the finished breakdown, a typical one, were spent waiting for calls. */
-void walk_learn(struct walk *walk);
 
 bool walk_is_caller(const struct walk *walk, const struct track *track);
 
@@ -73,6 +66,7 @@ struct departure {
     int64_t at;
     int64_t overrun; /* how much longer the track stayed in the span of that work */
     enum doubt doubt;
+    bool woke; /* the kernel recorded that it woke the receiver then */
 };
 
 /* Follows a flow backwards to its begin, to a caller or to `floor`. Returns the moment reached. */

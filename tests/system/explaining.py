@@ -2,6 +2,7 @@
 from harness import parse_json
 
 STALL = 50_000  # microseconds
+STALLS = {'d': STALL, 'h': STALL // 2}
 ROUND = 200_000
 SLOW = 4  # the number of the round that stalls
 
@@ -15,8 +16,8 @@ def nodes_of(tree):
 def rounds(script, count=7):
     """Lines for compose: `script` once in each round, which has the id {n}.
 
-    Each of its lines starts with a time, in which `d` stands for the stall. That is 0 in all rounds
-    but one. A line that starts with `?` is only in that round.
+    Each of its lines starts with a time, in which `d` stands for the stall and `h` for half of it.
+    Both are 0 in all rounds but one. A line that starts with `?` is only in that round.
     """
     lines = []
     for n in range(1, count + 1):
@@ -24,7 +25,7 @@ def rounds(script, count=7):
             if line.startswith('?') and n != SLOW:
                 continue
             time, rest = line.lstrip('?').split(None, 1)
-            offset = sum(STALL * (n == SLOW) if term == 'd' else int(term)
+            offset = sum(STALLS[term] * (n == SLOW) if term in STALLS else int(term)
                          for term in time.replace('-', '+-').split('+'))
             lines.append((n * ROUND + offset, rest.format(n=n, other=100 + n, third=200 + n)))
     return [f'{time} {rest}' for time, rest in sorted(lines, key=lambda line: line[0])]

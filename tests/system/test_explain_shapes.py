@@ -184,6 +184,43 @@ class CallTest(ShapeTest):
                    self.shard('3.1', '{n}', 'audit', 5, '980+d').replace('rpc', 'request'),
                    span='query', without=['audit'])
 
+    def test_a_hand_off_that_usually_outlasts_a_span_is_not_called_from_it(self):
+        for step in '', '102+d 1 flow_step request {n};':
+            with self.subTest(step=step):
+                audit = self.shard('2.1', '{n}', 'audit', 10, '600+d').replace('rpc', 'request')
+                self.check('0 1 flow_begin request {n}; 2 1 begin read; 100+d 1 end read;'
+                           '101+d 1 begin write; 900+d 1 end write; 901+d 1 flow_end request {n};' +
+                           step + audit, span='read', without=['audit'])
+
+    def test_a_timeout_is_followed_although_a_hand_off_ends_shortly_before(self):
+        self.check('''0 1 begin request; 1 1 flow_begin rpc {n}
+                      1000+d 1 flow_end rpc {n}; 1001+d 1 end request;''' +
+                   self.shard('2.1', '{n}', 'stuck', 10, '950+d+d') +
+                   self.shard('3.1', '{n}', 'audit', 30, '500+d').replace('handle', 'job'),
+                   span='stuck', without=['audit'])
+
+    def test_a_call_is_not_queued_before_the_span_that_makes_it(self):
+        self.check('''0 1 flow_begin request {n}; 2 1 begin read; 101+d 1 begin call
+                      1000+d 1 end call; 1001+d 1 end read; 1002+d 1 flow_end request {n}
+                      ?50 2.1 begin other; ?490+d 2.1 end other;''' +
+                   self.shard('2.1', '{n}', 'query', '500+d', '980+d').replace('rpc', 'request'),
+                   span='read', without=['other'])
+
+    def test_a_callee_that_answers_a_loop_while_that_is_held_up_is_no_cause(self):
+        self.check('''0 1 begin request; 1 1 flow_begin rpc {n}
+                      10 2.1 async_begin serve {n}; 11 2.1 flow_step rpc {n}
+                      ?40 2.1 begin compact; ?900+d 2.1 end compact; 910+d 2.1 flow_step rpc {n}
+                      911+d 2.1 async_end serve {n}; 1000+d 1 flow_end rpc {n}
+                      1001+d 1 end request;''' + self.shard('3.1', '{n}', 'query', 20, '850+h'),
+                   span='compact', without=['query'])
+
+    def test_a_sender_that_still_makes_calls_is_not_yet_in_the_next_queue(self):
+        other = '?20 3.1 flow_begin request {third}; ?30 2.2 flow_step request {third};'
+        self.check('''0 1 flow_begin request {n}; 1 1 flow_begin rpc {other}
+                      500+d 1 flow_end rpc {other}; 510+d 2.2 flow_step request {n}
+                      1000+d 2.2 flow_end request {n}; ?40 2.2 flow_end request {third};''' +
+                   other + self.shard('4.1', '{other}', 'query', 10, '490+d'), span='query')
+
     def test_work_that_never_answers_is_at_best_a_guess(self):
         instance = self.check('0 1 begin request; 1 1 flow_begin rpc {n}; 2001+d 1 end request;' +
                               self.shard('2.1', '{n}', 'job', 10, '1990+d'), span='job', guess=True)
