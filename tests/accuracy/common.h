@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 enum {
+    EXIT_DISTURBED = 75,
     EXIT_NOT_ALLOWED = 77
 };
 

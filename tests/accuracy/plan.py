@@ -15,6 +15,7 @@ OPS = [
     'post',     # CELL
     'wait',     # CELL MICROSECONDS: waits for a post; 0 is for ever
     'pin',      # 1 moves this thread to the CPU of the hog, and 0 frees it
+    'answer',   # CELL PLANTED: a branch of a fan-out is done; the planted one must come last
     'start',    # REQUEST: reads the program's own clock
     'stop',     # REQUEST
 ]

@@ -19,7 +19,8 @@ Where nothing was planted, the slowest request is judged. A cause that is not ca
 INVENTED, and any other answer is RIGHT.
 
 A run is DISTURBED, and is not judged, if the program's own clock shows a stall that nobody planted:
-see disturbed(). That rule never looks at the answer.
+see disturbed(). So is a run in which another branch of a fan-out answered after the planted one,
+since the request did then wait for that branch. Neither rule looks at the answer.
 """
 import re
 from dataclasses import dataclass, field

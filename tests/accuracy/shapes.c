@@ -45,6 +45,7 @@ enum op_code {
     OP_POST,
     OP_WAIT,
     OP_PIN,
+    OP_ANSWER,
     OP_START,
     OP_STOP
 };
@@ -80,6 +81,7 @@ struct plan_timers {
 static struct {
     sem_t ready, idle, semaphores[MAX_CELLS];
     _Atomic uint64_t unfinished, arrivals[MAX_CELLS];
+    _Atomic bool overtaken;
     int64_t started[MAX_NAMES], took[MAX_NAMES];
 } * shared;
 
@@ -179,6 +181,10 @@ static void run_script(int script, struct plan_timers *timers)
                 pin_to_one_of(all_cpus, contested_cpu);
             else
                 sched_setaffinity(0, sizeof all_cpus, &all_cpus);
+            break;
+        case OP_ANSWER:
+            if (atomic_fetch_add(&shared->arrivals[op->a], op->b))
+                shared->overtaken = true;
             break;
         case OP_START:
             shared->started[op->a] = now(CLOCK_MONOTONIC);
@@ -359,4 +365,5 @@ int main(int argc, char **argv)
         require(status == 0, "a process failed");
     for (size_t i = 0; i < MAX_NAMES && shared->took[i]; i++)
         printf("%lld\n", (long long)shared->took[i]);
+    return shared->overtaken ? EXIT_DISTURBED : 0;
 }

@@ -204,6 +204,12 @@ class Call(Step):
     def join(self, walk, callees):
         program = walk.program
         timeout = program.stall if walk.planted and self is program.impatient else 0
+        if walk.planted and self in program.above and len(callees) > 1 and \
+                program.plant != 'none':
+            order = program.plan.cell()
+            for handler, callee in zip(self.steps, callees):
+                planted = handler in (*program.above, program.culprit)
+                callee.script.add('answer', order, int(planted))
         cell = program.plan.cell()
         if not self.service.is_loop:
             for callee in callees:

@@ -14,7 +14,7 @@ import shapes
 
 HERE = Path(__file__).resolve().parent
 DISTURBED, NOT_RUN, FAILED = 'disturbed', 'not run', 'failed'
-EXIT_NOT_ALLOWED = 77
+EXIT_DISTURBED, EXIT_NOT_ALLOWED = 75, 77
 PARANOID = Path('/proc/sys/kernel/perf_event_paranoid')
 # Raises the priority of a recording, if that is allowed, so that other work disturbs it less. Linux
 # shares the CPUs between sessions first, so it needs one of its own.
@@ -97,6 +97,8 @@ class Setup:
                 done = self.record(program, folder)
             except NotAllowed as reason:
                 return Outcome(seed, truth, NOT_RUN, str(reason))
+            if done.returncode == EXIT_DISTURBED:
+                continue
             if done.returncode:
                 return Outcome(seed, truth, FAILED, done.stderr.strip())
             if not scoring.disturbed(truth, [int(word) for word in done.stdout.split()]):
