@@ -122,12 +122,10 @@ class PostgresStalls(ServerTest):
         self.detach(recording)
 
         self.assertGreater(self.check('query', {
-            'lock': [f'woken by postgres {holder_pid}, which was .*(pg_sleep|timeout)',
+            'lock': [f'XactLockTableWait in heap_update, woken by postgres {holder_pid}, which was '
+                     r'.* under pg_sleep .* sql="select pg_sleep\(0.5\);"',
                      '--where', f'sql={update} returning 2;'],
-            'sort': ['running in .*(sort|cmp)'], 'sleep': ['pg_sleep|until its timeout'],
+            'sort': ['running in .*(sort|cmp).* for sql="select from'], 'sleep': ['pg_sleep'],
             'hog': [f'preempted.* {HOG}'],
-            'checkpoint': [r'woken by postgres \d+', '--where', 'sql=checkpoint']}), 50)
-        told = self.tracebus('explain', '--name', 'query', '--where', f'sql={update} returning 2;',
-                             self.dir).stdout
-        self.assertIn('ProcSleep', told)
-        self.assertIn('sql="select pg_sleep(0.5);"', told)
+            'checkpoint': [r'RequestCheckpoint, woken by postgres \d+',
+                           '--where', 'sql=checkpoint']}), 50)

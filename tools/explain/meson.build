@@ -6,4 +6,5 @@ tool_sources += files(
   'tail.c',
   'text.c',
   'words.c',
+  'wrappers.c',
 )

@@ -3,7 +3,12 @@
 #include <ctype.h>
 #include <stdio.h>
 
+#include "tools/explain/wrappers.h"
 #include "tools/values.h"
+
+enum {
+    LONGEST_TEXT_SHOWN = 80, /* of a field, in a sentence */
+};
 
 struct number_text spaced_duration(int64_t nanoseconds)
 {
@@ -78,16 +83,21 @@ static void add_neighbour(char **text, const struct thread_ref *thread,
         add_thread(text, thread, near);
 }
 
-/* " in fsync from write_manifest" */
-static void add_code(char **text, const char *callee, const char *function)
+/* " in fsync from write_manifest", " in epoll_wait from WaitEventSetWait under secure_read" */
+static void add_code(char **text, const char *callee, const char *function,
+                     struct wrapped_call call)
 {
     if (callee)
         text_add(text, " in %s", callee);
     if (function)
         text_add(text, " %s %s", callee ? "from" : "in", function);
+    if (call.outermost)
+        text_add(text, " under %s", call.outermost);
+    if (call.caller)
+        text_add(text, " %s %s", call.outermost ? "in" : "under", call.caller);
 }
 
-static void add_wait(char **text, const struct cause_link *link)
+static void add_wait(char **text, const struct cause_link *link, struct wrapped_call call)
 {
     static const struct {
         const char *words;
@@ -114,14 +124,15 @@ static void add_wait(char **text, const struct cause_link *link)
     };
     enum evidence_wait wait = link->place ? link->place->wait : WAIT_OTHER;
     text_add(text, " %s", waits[wait].words);
-    add_code(text, waits[wait].names_call ? link->callee : NULL, link->function);
+    add_code(text, waits[wait].names_call ? link->callee : NULL, link->function, call);
     if (link->place && link->place->mode == MODE_SYSCALL)
         text_add(text, " (estimated from the samples between many brief waits)");
     if (link->part->key.timed_out)
         text_add(text, " until its timeout");
 }
 
-static void add_running(char **text, const struct cause_link *link, bool with_count)
+static void add_running(char **text, const struct cause_link *link, struct wrapped_call call,
+                        bool with_count)
 {
     static const char *const modes[MODE_COUNT] = {
         [MODE_KERNEL] = " in the kernel",
@@ -131,7 +142,7 @@ static void add_running(char **text, const struct cause_link *link, bool with_co
         [MODE_INTERRUPT] = " in interrupt handlers",
     };
     text_add(text, " running%s", modes[link->mode]);
-    add_code(text, link->mode == MODE_FAULT ? NULL : link->callee, link->function);
+    add_code(text, link->mode == MODE_FAULT ? NULL : link->callee, link->function, call);
     if (!link->function && !link->callee && link->mode == MODE_USER)
         return;
     if (!with_count)
@@ -152,7 +163,8 @@ static void add_limit(char **text, const struct cpu_limit *limit)
 }
 
 /* What a link's thread did or waited for, without its span. Returns whether a span may follow. */
-static bool add_activity(char **text, const struct cause_link *link, const struct thread_ref *home)
+static bool add_activity(char **text, const struct cause_link *link, struct wrapped_call call,
+                         const struct thread_ref *home)
 {
     switch (link->kind) {
     case PART_QUEUED:
@@ -177,10 +189,10 @@ static bool add_activity(char **text, const struct cause_link *link, const struc
         add_thread(text, link->other, home);
         return false;
     case PART_BLOCKED:
-        add_wait(text, link);
+        add_wait(text, link, call);
         return !link->place || link->place->wait != WAIT_STOPPED;
     case PART_RUNNING:
-        add_running(text, link, home);
+        add_running(text, link, call, home);
         return true;
     case PART_PREEMPTED:
         text_add(text, " preempted");
@@ -234,6 +246,34 @@ static bool waits_for_thread(const struct cause_link *link)
     return link->other && (link->holds || link->kind == PART_QUEUED || link->kind == PART_BLOCKED);
 }
 
+/* The first field that has text, such as a query's, if one call has most of the span's time. */
+static void add_text_field(char **text, const char *before, const struct part *span)
+{
+    if (!span->fields || (span->parent && span->longest <= span->time / 2))
+        return;
+    for (size_t i = 0; i < span->fields->list.values.count; i++) {
+        struct tbus_field_value field = span->fields->list.values.items[i];
+        if (field.type != TBUS_TYPE_STR || field.size == 0)
+            continue;
+        field.cut |= field.size > LONGEST_TEXT_SHOWN;
+        field.size = field.size > LONGEST_TEXT_SHOWN ? LONGEST_TEXT_SHOWN : field.size;
+        char *value = spell_value(&field, put_text_value);
+        text_add(text, "%s%s=%s", before, field.name, value);
+        free(value);
+        return;
+    }
+}
+
+static void add_span(char **text, const struct cause_link *link, bool with_field)
+{
+    text_add(text, "%s in %s", names_code(link) ? "," : "", link->span);
+    const struct part *span = link->part;
+    while (span && (span->key.kind != PART_SPAN || span->key.name != link->span))
+        span = span->parent;
+    if (with_field && span && span->time > link->time / 2)
+        add_text_field(text, " with ", span);
+}
+
 /* `leads` says that nothing before it has named the link's thread. */
 static void add_link(char **text, const struct cause_link *link, const struct breakdown *breakdown,
                      const struct thread_ref *home, bool leads)
@@ -242,9 +282,9 @@ static void add_link(char **text, const struct cause_link *link, const struct br
                    (!home && link->thread->process_name == breakdown->thread->process_name);
     bool awaits = link->kind == PART_PENDING || link->kind == PART_SUSPENDED;
     bool anywhere = link->kind == PART_PREEMPTED || link->kind == PART_RUNNABLE;
-    if (add_activity(text, link, home)) {
+    if (add_activity(text, link, home ? wrapped_call_of(link) : (struct wrapped_call){0}, home)) {
         if (link->span && (home || !anywhere))
-            text_add(text, "%s in %s", names_code(link) ? "," : "", link->span);
+            add_span(text, link, home && !at_home);
         else if (leads && !names_code(link) && !anywhere &&
                  (awaits || (at_home && !instance_has_id(&breakdown->instance))))
             text_add(text, " in %s itself", breakdown->instance.population->name);
@@ -308,6 +348,10 @@ char *describe_cause(const struct cause *cause, const struct breakdown *breakdow
                                                        : ", which was mostly");
         add_link(&text, link, breakdown, home, before->kind == PART_SPAN);
     }
+    /* What a request computes depends on what it was asked. */
+    const struct cause_link *first = cause->links;
+    if (home && first->kind == PART_RUNNING && first->function && !first->span)
+        add_text_field(&text, ", for ", breakdown->root);
     memmove(text, text + 1, strlen(text));
     return text;
 }
@@ -326,7 +370,7 @@ static char *describe_samples(const struct part *part)
         .faults = part->faults,
     };
     char *text = NULL;
-    add_running(&text, &link, true);
+    add_running(&text, &link, wrapped_call_at(place, link.function), true);
     size_t skipped = strlen(" running") + (text[strlen(" running")] == ' ');
     memmove(text, text + skipped, strlen(text + skipped) + 1);
     if (!*text)
@@ -360,7 +404,7 @@ char *describe_part(const struct part *part, const struct thread_ref *home)
         .mode = MODE_USER,
     };
     char *text = NULL;
-    add_activity(&text, &link, home);
+    add_activity(&text, &link, wrapped_call_at(key->place, link.function), home);
     if (key->kind == PART_THREAD) {
         text_add(&text, " in ");
         add_thread(&text, key->thread, home);
