@@ -233,6 +233,7 @@ int input_new(struct input **result, const struct input_config *config)
         .symbols = symbols_open(
             reader, &(struct symbols_options){.folders = config->symbol_folders,
                                               .folder_count = config->symbol_folder_count,
+                                              .stacks_may_be_stripped = config->symbols_only,
                                               .warn = config->report,
                                               .context = config->context}),
         .names.globs = filter->names,

@@ -105,7 +105,8 @@ static void warn_of_dwarf(const struct modules *modules, struct module *module)
                                      module->build.path, problem));
 }
 
-const struct place *modules_place(struct modules *modules, struct module *module, uint32_t offset)
+const struct place *modules_place(struct modules *modules, struct module *module, uint32_t offset,
+                                  bool may_be_stripped)
 {
     const struct place *place = map_get(&modules->places, (uintptr_t)module, offset);
     if (place)
@@ -132,7 +133,8 @@ const struct place *modules_place(struct modules *modules, struct module *module
         };
     }
     if (count == 0) {
-        warn_of_offsets(modules, module);
+        if (!may_be_stripped || !module->binary.files.symbols)
+            warn_of_offsets(modules, module);
         char *text = xasprintf("%s+0x%x", basename(path), offset);
         frames[count++] =
             (struct code_frame){.function = intern_and_free(modules, text), .module = path};

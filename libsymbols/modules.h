@@ -28,8 +28,12 @@ struct module *modules_add(struct modules *modules, const struct build *build);
 /* Whether they are one build, even if it ran under two paths. */
 bool modules_are_alike(const struct module *a, const struct module *b);
 
-/* Opens the module's files if need be, and warns once if they are lacking. */
-const struct place *modules_place(struct modules *modules, struct module *module, uint32_t offset);
+/*
+ * Opens the module's files if need be, and warns once if they are lacking. With `may_be_stripped`,
+ * a binary that is there and merely has no symbols is no cause for a warning.
+ */
+const struct place *modules_place(struct modules *modules, struct module *module, uint32_t offset,
+                                  bool may_be_stripped);
 
 /* A place that is in no module: generated code with a name, or else its address as text. */
 const struct place *modules_place_outside(struct modules *modules, const char *text, bool named);

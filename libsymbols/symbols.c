@@ -32,6 +32,7 @@ struct recent_site {
 struct symbols {
     struct tbus_reader *reader;
     struct modules modules;
+    bool stacks_may_be_stripped;
     ARRAY(struct process_code) processes; /* by index */
     struct map numbers;                   /* by process and number: its module, or `ambiguous` */
     struct map sites;                     /* by stored site and place */
@@ -48,6 +49,7 @@ struct symbols *symbols_open(struct tbus_reader *reader, const struct symbols_op
 {
     struct symbols *symbols = xcalloc(1, sizeof *symbols);
     symbols->reader = reader;
+    symbols->stacks_may_be_stripped = options->stacks_may_be_stripped;
     symbols->modules = (struct modules){
         .folders = {.paths = options->folders, .count = options->folder_count},
         .warn = options->warn,
@@ -134,7 +136,8 @@ static const struct place *place_of(struct symbols *symbols, const struct tbus_e
         return modules_place_outside(&symbols->modules, name, true);
     struct module *module = module_of(symbols, process->index, id);
     if (module)
-        return modules_place(&symbols->modules, module, (uint32_t)id);
+        return modules_place(&symbols->modules, module, (uint32_t)id,
+                             symbols->stacks_may_be_stripped && event->kind == TBUS_KIND_STACK);
     char address[sizeof "0x" + 2 * sizeof id];
     snprintf(address, sizeof address, "0x%" PRIx64, id);
     return modules_place_outside(&symbols->modules, address, false);

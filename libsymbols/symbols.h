@@ -13,6 +13,7 @@ struct symbols_options {
     /* Hears once of each binary or debug information that is missing or unreadable. May be NULL. */
     void (*warn)(void *context, const char *message);
     void *context;
+    bool stacks_may_be_stripped; /* the caller says so itself, for the few stacks that it shows */
 };
 
 /* The result is for one thread at a time. */

@@ -70,6 +70,7 @@ const struct call_stack *intern_stack(struct intern_pool *pool, const struct sta
         copy->frames[copy->count++] = (struct call_frame){
             .function = intern_function(pool, frame->function),
             .file = is_sample ? NULL : intern_text(pool, frame->file),
+            .module = frame->named ? NULL : intern_text(pool, frame->module),
             .line = is_sample ? 0 : frame->line,
             .named = frame->named,
             .is_own = is_own,

@@ -25,7 +25,8 @@ struct thread_ref {
 
 struct call_frame {
     const char *function;
-    const char *file; /* NULL if unknown */
+    const char *file;   /* NULL if unknown */
+    const char *module; /* only where the function has no name */
     uint32_t line;
     uint16_t named;
     uint16_t is_own; /* the user's code, and no library's */

@@ -1,7 +1,10 @@
 """tracebus explain with the kernel's evidence: thread states, locks, wakers, rivals and samples."""
+import re
+
 from explaining import ROUND, SLOW, STALL, nodes_of, rounds
-from harness import BUILD
+from harness import BUILD, program
 from test_explain_shapes import US, ShapeTest
+from tiers import may_watch_itself
 
 RUNS = '0 1 in 0; 1 1 begin request; 1000+d 1 end request; 1001+d 1 out 0;'
 CALLS = '''0 1 in 0; 1 1 begin request; 2 1 flow_begin rpc {n}; 5 1 out 0; 990+d 1 in 0
@@ -165,3 +168,18 @@ class DemoTest(ShapeTest):
         self.assertIn('rebuild_index', {function for instance in instances
                                         for node in nodes_of(instance['tree'])
                                         for function in node.get('stack', ())})
+
+
+class StrippedTest(ShapeTest):
+    causes = True
+
+    def test_only_the_binary_in_the_answer_is_said_to_lack_names(self):
+        if not may_watch_itself():
+            self.skipTest('this kernel refuses perf to this user')
+        stripped = self.tmp / 'stripped'
+        self.execute('strip', '-o', stripped, program('script'))
+        self.record('sh', '-c', 'sleep 0.3 & exec "$0" app', stripped,
+                    input='sleep 100\nbegin nap\nsleep 300\nend nap\n')
+        done = self.tracebus('explain', '--name', 'nap', self.dir)
+        self.assertNotIn('is stripped', done.stderr)
+        self.assertEqual(re.findall(r'(\S+) has no name', done.stdout), [str(stripped)])

@@ -100,8 +100,8 @@ static void a_missing_binary_gets_one_warning(void **state)
     struct modules modules = {.warn = count_warning, .context = &warnings};
     struct module *module =
         modules_add(&modules, &(struct build){"/absent/app", (const uint8_t *)"id", 2});
-    modules_place(&modules, module, 0x10);
-    const struct code_frame *frame = modules_place(&modules, module, 0x20)->frames;
+    modules_place(&modules, module, 0x10, false);
+    const struct code_frame *frame = modules_place(&modules, module, 0x20, false)->frames;
     assert_string_equal(frame->function, "app+0x20");
     assert_false(frame->named);
     assert_int_equal(warnings, 1);
@@ -152,7 +152,7 @@ static void the_vdso_has_names(void **state)
     build.id = id;
     struct modules modules = {0};
     const struct place *place = modules_place(&modules, modules_add(&modules, &build),
-                                              (uint32_t)(code - (const char *)header));
+                                              (uint32_t)(code - (const char *)header), false);
     assert_non_null(strstr(place->frames[place->count - 1].function, "clock_getres"));
     modules_free(&modules);
     elf_end(elf);

@@ -98,6 +98,29 @@ static void note_gaps(struct answer *answer, const struct breakdown *breakdown)
                  which);
 }
 
+/* The binary in which the innermost of the user's frames has no name, or NULL. */
+static const char *module_without_names(const struct cause_link *link)
+{
+    const struct call_stack *stack = link->function && link->place ? link->place->stack : NULL;
+    for (uint32_t i = 0; stack && i < stack->count; i++)
+        if (stack->frames[i].is_own)
+            return stack->frames[i].module;
+    return NULL;
+}
+
+static void note_missing_names(struct answer *answer)
+{
+    const struct cause *cause = answer->diagnosis.causes;
+    const char *module = NULL;
+    for (size_t i = 0; answer->diagnosis.cause_count > 0 && i < cause->link_count && !module; i++)
+        module = module_without_names(&cause->links[i]);
+    if (module)
+        text_add(new_note(answer),
+                 "%s has no name for the innermost function; name a folder that has its debug "
+                 "file with --symbols",
+                 module);
+}
+
 static void note_others(struct answer *answer)
 {
     const struct instance *instance = &answer->explanation->slow->instance;
@@ -122,6 +145,7 @@ void answer_init(struct answer *answer, const struct explanation *explanation,
     note_gaps(answer, explanation->slow);
     if (explanation->typical)
         note_gaps(answer, explanation->typical);
+    note_missing_names(answer);
     note_others(answer);
 }
 
