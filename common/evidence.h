@@ -63,7 +63,7 @@ enum evidence_site {
     EVIDENCE_WAKEUP,
     /*
      * At the end of a long wait for a CPU, one for each of the tasks that held that CPU longest,
-     * in falling order. The perf tier sees only watched tasks, and the /proc tier none.
+     * in falling order. The lower tiers see only watched tasks.
      */
     EVIDENCE_CPU_HOLDER,
     /*
@@ -199,16 +199,17 @@ static const char *const evidence_waits[WAIT_COUNT] = {
 
 enum evidence_waker {
     WAKER_UNKNOWN, /* the time is worked out from the thread's counters */
-    WAKER_TASK,    /* the only one with a waker; it includes a sender over loopback */
+    WAKER_TASK,    /* the kernel names it; this includes a sender over loopback */
     WAKER_TIMER,   /* a sleep or a timeout ran out */
     WAKER_DISK,
     WAKER_NETWORK,
     WAKER_INTERRUPT, /* of any other or an unknown kind */
+    WAKER_INFERRED,  /* no other watched thread that ran then could reach what it waited on */
     WAKER_COUNT
 };
 
-static const char *const evidence_wakers[WAKER_COUNT] = {"unknown", "task",    "timer",
-                                                         "disk",    "network", "interrupt"};
+static const char *const evidence_wakers[WAKER_COUNT] = {"unknown", "task",      "timer",   "disk",
+                                                         "network", "interrupt", "inferred"};
 
 /* The place of a stored text in one of the tables above. A text of a later release gives 0. */
 static inline unsigned evidence_find(const char *const *table, unsigned count, const char *text,

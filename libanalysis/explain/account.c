@@ -9,7 +9,9 @@
 enum {
     SHORTEST_WAIT_FOLLOWED = 50000, /* nanoseconds */
     LONGEST_WAIT_ESTIMATED = 2000000,
+    LONGEST_UNSEEN_WAIT = 5000000,
     SAMPLES_SEARCHED = 8,
+    STATES_SEARCHED = 256,
 };
 
 bool walk_is_caller(const struct walk *walk, const struct track *track)
@@ -121,6 +123,43 @@ static const struct code_place *place_from_samples(struct track *thread,
     return NULL;
 }
 
+static int64_t length_of(const struct state_record *state)
+{
+    return state->time.end - state->time.start;
+}
+
+/* The nearest wait that was seen within the instance, with only brief states between; or NULL. */
+static const struct state_record *
+nearest_seen_wait(const struct walk *walk, struct track *thread, const struct state_record *state,
+                  void *(*step)(struct interval_list *list, const struct interval *interval))
+{
+    const struct instance *instance = &walk->breakdown->instance;
+    for (int seen = 0; state && seen < STATES_SEARCHED; seen++) {
+        bool waits_for_cpu = state->kind == PART_PREEMPTED || state->kind == PART_RUNNABLE;
+        if (state->time.start < instance->start || state->time.end > instance->end ||
+            (!waits_for_cpu && length_of(state) > LONGEST_UNSEEN_WAIT))
+            return NULL;
+        if (state->place)
+            return state;
+        state = step(&thread->states, &state->time);
+    }
+    return NULL;
+}
+
+/* Brief waits are seen in proportion to their length, so those stand for like ones between them. */
+static const struct code_place *place_from_waits(const struct walk *walk, struct track *thread,
+                                                 const struct state_record *state)
+{
+    const struct state_record *before = nearest_seen_wait(walk, thread, state, intervals_previous);
+    const struct state_record *after =
+        before ? nearest_seen_wait(walk, thread, state, intervals_next) : NULL;
+    if (!after || length_of(state) > 4 * (length_of(before) + length_of(after)))
+        return NULL;
+    bool agree = before->place->wait == after->place->wait &&
+                 own_function(before->place->stack) == own_function(after->place->stack);
+    return agree ? before->place : NULL;
+}
+
 static void account_blocked(struct walk *walk, struct part *parent, struct track *thread,
                             const struct state_record *state, int64_t from, int64_t to)
 {
@@ -132,10 +171,14 @@ static void account_blocked(struct walk *walk, struct part *parent, struct track
         .timed_out =
             state->ended_by == WAKER_TIMER && state->place && state->place->wait != WAIT_TIMER,
     };
+    if (!key.place && !(state->waker && waker_matters(state)))
+        key.place = place_from_waits(walk, thread, state);
     if (!key.place)
         key.place = place_from_samples(thread, state);
+    key.estimated = key.place != state->place;
     if (!key.thread && key.place == state->place && waker_matters(state))
         key.thread = state->waker;
+    key.inferred = key.thread && !key.holds && state->ended_by == WAKER_INFERRED;
     struct track *other = key.thread ? history_find_thread(walk->history, key.thread) : NULL;
     bool circular = other && (other == thread || walk_is_caller(walk, other));
     if (other)

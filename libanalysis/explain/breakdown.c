@@ -82,7 +82,8 @@ static bool keys_correspond(const struct part_key *a, const struct part_key *b)
 static bool keys_equal(const struct part_key *a, const struct part_key *b)
 {
     return keys_correspond(a, b) && a->flow == b->flow && same_thread(a->thread, b->thread) &&
-           a->doubt == b->doubt && a->timed_out == b->timed_out;
+           a->doubt == b->doubt && a->timed_out == b->timed_out && a->inferred == b->inferred &&
+           a->estimated == b->estimated;
 }
 
 static struct part *append_child(struct breakdown *breakdown, struct part *parent,

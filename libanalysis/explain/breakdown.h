@@ -66,6 +66,9 @@ struct part_key {
     const struct cpu_limit *limit;
     bool holds;     /* `thread` held the lock, or was too busy to end or resume the request */
     bool timed_out; /* PART_BLOCKED: a timer ended it */
+    bool inferred;  /* PART_BLOCKED: no record says that `thread` ended it, but no other can have */
+    bool estimated; /* PART_BLOCKED: it was too brief to be seen, and `place` is that of its
+                       neighbours */
 };
 
 struct part {

@@ -50,6 +50,24 @@ class WaitTest(ShapeTest):
                               blocks('1', '0x10 condition futex - - 8 0 0 -'), wait='condition')
         self.assertRegex(instance['summary'], 'cannot tell whom it waited for: .* as root$')
 
+    def test_an_inferred_waker_is_followed_and_marked(self):
+        instance = self.check(
+            RUNS + blocks('1', '0x10 condition futex - - 8 0 0 -', 'inferred 1 102 janitor') +
+            blocks('2', '0x30 disk fsync - /var/log 0 0 0 -', None, 2, '400+d'), wait='condition')
+        self.assertRegex(instance['summary'],
+                         r'woken by .*102.* \(inferred .*\), which was .*fsync')
+        self.assertTrue(instance['causes'][0]['waker']['inferred'])
+
+    def test_brief_waits_that_were_seen_stand_for_those_between_if_they_agree(self):
+        def summary(*seen):
+            waits = ''.join(f'?{t} 1 out 0; ?{t + 900} 1 in 0;' for t in range(100, STALL, 1000))
+            looks = ''.join(f'?{t} 1 kernel.wait {seen[n % len(seen)]} - - 0 0 0 -;'
+                            for n, t in enumerate(range(500, STALL, 7000)))
+            return self.slowest(RUNS + waits + looks)['summary']
+        self.assertRegex(summary('0x10 disk fsync'),
+                         r': [\d.]+ ms waiting for the disk in fsync from \S*10 \(estimated')
+        self.assertRegex(summary('0x10 disk fsync', '0x20 disk fsync'), r': [\d.]+ ms blocked')
+
     def test_a_sleep_is_the_cause_though_a_call_was_answered_as_it_ended(self):
         self.check(CALLS.replace('; 10+d', '; 10').replace('11+d', '11').replace('12+d', '12')
                    .replace('10+d', '10') + '?2000 1 kernel.wait 0x10 timer nanosleep - - 0 0 0 -',

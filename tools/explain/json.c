@@ -147,7 +147,7 @@ static void print_evidence(struct output *out, const struct cause_link *link)
         output_printf(out, ",\"%s\":{\"traced\":%s", link->holds ? "holder" : "waker",
                       link->other->process_name ? "true" : "false");
         print_thread(out, link->other);
-        output_char(out, '}');
+        output_text(out, link->part->key.inferred ? ",\"inferred\":true}" : "}");
     }
 }
 

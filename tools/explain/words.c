@@ -127,6 +127,8 @@ static void add_wait(char **text, const struct cause_link *link, struct wrapped_
     add_code(text, waits[wait].names_call ? link->callee : NULL, link->function, call);
     if (link->place && link->place->mode == MODE_SYSCALL)
         text_add(text, " (estimated from the samples between many brief waits)");
+    else if (link->part->key.estimated)
+        text_add(text, " (estimated from a sample of many brief waits)");
     if (link->part->key.timed_out)
         text_add(text, " until its timeout");
 }
@@ -234,6 +236,8 @@ static void add_other(char **text, const struct cause_link *link, const struct t
         link->place && (link->place->wait == WAIT_THREAD || link->place->wait == WAIT_CHILD);
     text_add(text, joins ? ", namely " : link->holds ? ", held by " : ", woken by ");
     add_neighbour(text, link->other, near);
+    if (link->part->key.inferred)
+        text_add(text, " (inferred from who ran then)");
 }
 
 static bool names_code(const struct cause_link *link)
