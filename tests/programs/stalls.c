@@ -166,7 +166,7 @@ static void answer_on_pipe(void)
     answer();
 }
 
-static void answer_on_loopback(void)
+static void connect_ends(void)
 {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     socklen_t size = sizeof address;
@@ -176,6 +176,11 @@ static void answer_on_loopback(void)
     MUST(getsockname(listener, (struct sockaddr *)&address, &size) == 0);
     MUST(connect(ends[0], (struct sockaddr *)&address, size) == 0);
     ends[1] = accept(listener, NULL, NULL);
+}
+
+static void answer_on_loopback(void)
+{
+    connect_ends();
     answer();
 }
 
@@ -221,8 +226,92 @@ FRAME time_out(void)
 {
     MUST(pipe(ends) == 0);
     while (!is_over)
-        poll(&(struct pollfd){.fd = ends[0], .events = POLLIN}, 1, 30);
+        poll(&(struct pollfd){.fd = ends[0], .events = POLLIN}, 1, 60);
     BARRIER();
+}
+
+static void *spin(void *unused)
+{
+    prctl(PR_SET_NAME, "spinner");
+    while (!is_over)
+        continue;
+    return NULL;
+}
+
+/* Its waits all time out, while another thread runs. */
+FRAME miss_deadlines(void)
+{
+    pthread_t spinner;
+    MUST(pthread_create(&spinner, NULL, spin, NULL) == 0);
+    while (!is_over) {
+        struct timespec deadline;
+        clock_gettime(CLOCK_REALTIME, &deadline);
+        long nanoseconds = deadline.tv_nsec + 60000000;
+        deadline =
+            (struct timespec){deadline.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+        sem_timedwait(&semaphore, &deadline);
+    }
+    pthread_detach(spinner);
+}
+
+/* Posts the semaphore again and again, or if there is none, writes to ends[1]. */
+static void *tick(void *permits)
+{
+    prctl(PR_SET_NAME, "ticker");
+    for (;;) {
+        usleep(25000 + (useconds_t)getpid() % 16 * 1000); /* so that two tickers drift apart */
+        MUST(permits ? sem_post(permits) == 0 : write(ends[1], "", 1) == 1);
+    }
+}
+
+FRAME await_ticks(sem_t *permits)
+{
+    for (char byte; !is_over;)
+        MUST(permits ? sem_wait(permits) == 0 : read(ends[0], &byte, 1) == 1);
+}
+
+FRAME await_ticking_child(sem_t *permits)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        tick(permits);
+    }
+    await_ticks(permits);
+    MUST(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
+}
+
+FRAME repeat_semaphore(void)
+{
+    pthread_t ticker;
+    MUST(pthread_create(&ticker, NULL, tick, &semaphore) == 0 && pthread_detach(ticker) == 0);
+    await_ticks(&semaphore);
+}
+
+FRAME repeat_shared_semaphore(void)
+{
+    sem_t *permits =
+        mmap(NULL, sizeof *permits, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    MUST(permits != MAP_FAILED && sem_init(permits, 1, 0) == 0);
+    await_ticking_child(permits);
+}
+
+FRAME repeat_pipe(void)
+{
+    MUST(pipe(ends) == 0);
+    await_ticking_child(NULL);
+}
+
+FRAME repeat_unix(void)
+{
+    MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+    await_ticking_child(NULL);
+}
+
+FRAME repeat_tcp(void)
+{
+    connect_ends();
+    await_ticking_child(NULL);
 }
 
 FRAME join_worker(void)
@@ -383,6 +472,12 @@ static const struct stall {
     {"alloca", parse_reply, answer_on_pipe},
     {"sleep", back_off, write_manifest},
     {"timeout", time_out, write_manifest},
+    {"deadline", miss_deadlines, write_manifest},
+    {"repeat semaphore", repeat_semaphore, write_manifest},
+    {"repeat shared semaphore", repeat_shared_semaphore, write_manifest},
+    {"repeat pipe", repeat_pipe, write_manifest},
+    {"repeat unix", repeat_unix, write_manifest},
+    {"repeat tcp", repeat_tcp, write_manifest},
     {"join", join_worker},
     {"child", reap_child},
     {"flock", lock_file},

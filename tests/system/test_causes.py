@@ -89,10 +89,12 @@ class Causes:
         return wait
 
     def check_wakeup(self, events, name, wait):
-        """Only the privileged tier knows wakers, and the others must not make one up."""
-        wakeups = find(events, 'kernel.wakeup', pid=wait['pid'])
-        self.assertLessEqual({event['fields']['source'] for event in wakeups},
-                             {'unknown', 'timer'} if name == 'timeout' else {'unknown'})
+        """Only the privileged tier is told of wakers, and the others must not make one up."""
+        wakeups = find(events, 'kernel.wakeup', thread=wait['thread'])
+        other = ('timer', '') if name == 'timeout' else ('inferred', 'janitor')
+        self.assertLessEqual({(event['fields']['source'], event['fields']['waker'])
+                              for event in wakeups if event['ts'] > wait['ts']},
+                             {('unknown', ''), other})
 
     def test_each_wait_has_its_kind_its_stack_and_its_holder(self):
         daemon = self.start_causes()
@@ -162,6 +164,15 @@ class Causes:
         self.assertLessEqual({'stalls', 'sleep', '(kernel)'},
                              {event['process_name'] for event in self.events('--kernel')})
 
+    def test_a_wait_for_a_cpu_names_its_holder(self):
+        daemon = self.start_causes()
+        victim, hog = (self.start_stall('compute', through=ONE_CPU) for _ in range(2))
+        self.wait_for_one('the hog', 'kernel.cpu_holder', None,
+                          {'holder': 'stalls', 'holder_tid': hog.pid}, tid=victim.pid)
+        for holder in find(self.finish(daemon, victim, hog), 'kernel.cpu_holder'):
+            self.assertLessEqual(holder['fields']['held'], holder['fields']['waited'])
+            self.assertNotEqual(holder['fields']['holder_tid'], holder['tid'])
+
     def test_throttling_is_told_from_competition(self):
         group = Path('/sys/fs/cgroup/cpu') / self.bus
         limit = 'cpu.cfs_quota_us'
@@ -206,15 +217,6 @@ class Samples(Causes):
         self.finish(daemon, process)
         self.assertEqual(fault['fields']['count'], 256)
 
-    def test_a_wait_for_a_cpu_names_its_holder(self):
-        daemon = self.start_causes()
-        victim, hog = (self.start_stall('compute', through=ONE_CPU) for _ in range(2))
-        self.wait_for_one('the hog', 'kernel.cpu_holder', None,
-                          {'holder': 'stalls', 'holder_tid': hog.pid}, tid=victim.pid)
-        for holder in find(self.finish(daemon, victim, hog), 'kernel.cpu_holder'):
-            self.assertLessEqual(holder['fields']['held'], holder['fields']['waited'])
-            self.assertNotEqual(holder['fields']['holder_tid'], holder['tid'])
-
     def test_dropped_samples_are_counted_and_cost_no_switch(self):
         daemon = self.start_causes('--sample-rate', 10000)
         process = self.start_stall('compute')
@@ -231,7 +233,39 @@ class Samples(Causes):
         self.assertEqual([event for event in events if event['kind'] == 'lost'], [])
 
 
-class ProcTier(Causes, TierTest):
+class Inference(Causes):
+    """What the lower tiers work out. A stall of the host can hide one wake-up, so they repeat."""
+
+    def test_a_poll_that_lasts_its_timeout_was_ended_by_the_timer(self):
+        daemon = self.start_causes()
+        processes = self.start_waits(['timeout', 'poll'])
+        self.wait_for_one('a timeout', 'kernel.wakeup', fields={'source': 'timer'},
+                          tid=processes['timeout'].own_pid)
+        events = self.finish(daemon, *processes.values())
+        self.assertEqual(find(events, 'kernel.wakeup', fields={'source': 'timer'},
+                              tid=processes['poll'].own_pid), [])
+
+    def test_the_only_thread_that_can_have_ended_a_wait_is_its_waker(self):
+        daemon = self.start_causes()
+        bystander = self.start_stall('compute')  # it always runs, and can reach none of them
+        processes = {name: self.start_stall(f'repeat {name}')
+                     for name in ('semaphore', 'shared semaphore', 'pipe', 'unix', 'tcp')}
+        self.wait_for_all('every waker', [
+            lambda events, pid=process.pid: find(
+                events, 'kernel.wakeup', fields={'source': 'inferred', 'waker': 'ticker'}, tid=pid)
+            for process in processes.values()])
+        events = self.finish(daemon, bystander, *processes.values())
+        self.assertEqual(find(events, 'kernel.wakeup', fields={'waker_tid': bystander.pid}), [])
+
+    def test_a_thread_that_runs_as_a_wait_times_out_is_not_its_waker(self):
+        daemon = self.start_causes()
+        process = self.start_stall('deadline')
+        self.wait_for_one('a timeout', 'kernel.wakeup', fields={'source': 'timer'}, tid=process.pid)
+        self.assertEqual(find(self.finish(daemon, process), 'kernel.wakeup',
+                              fields={'waker': 'spinner'}, tid=process.pid), [])
+
+
+class ProcTier(Inference, TierTest):
     tier = 'proc'
 
     def test_stacks_are_whole_in_builds_with_frame_pointers(self):
@@ -252,6 +286,15 @@ class ProcTier(Causes, TierTest):
             with self.subTest(stall):
                 self.check_wait(events, stall, process.pid)
 
+    def test_the_last_wait_of_a_thread_has_an_end(self):
+        daemon = self.start_causes()
+        joining, = self.start_waits(['join']).values()
+        wait = self.wait_for_one('its wait', 'kernel.wait', 'write_manifest', pid=joining.pid)
+        self.release(joining)
+        wait_for(lambda: [event for event in find(self.evidence(), 'kernel.polled', tid=wait['tid'])
+                          if event['ts'] > wait['ts']], 'a later switch')
+        self.stop_writerd(daemon)
+
     def test_page_faults_are_counted(self):
         daemon = self.start_causes()
         process = self.start_stall('faults')
@@ -260,17 +303,8 @@ class ProcTier(Causes, TierTest):
         self.assertEqual(find(self.finish(daemon, process), 'kernel.sample'), [])
 
 
-class PerfTier(Samples, TierTest):
+class PerfTier(Inference, Samples, TierTest):
     tier = 'perf'
-
-    def test_a_poll_that_lasts_its_timeout_was_ended_by_the_timer(self):
-        daemon = self.start_causes()
-        processes = self.start_waits(['timeout', 'poll'])
-        self.wait_for_one('a timeout', 'kernel.wakeup', fields={'source': 'timer'},
-                          tid=processes['timeout'].own_pid)
-        events = self.finish(daemon, *processes.values())
-        self.assertEqual(find(events, 'kernel.wakeup', fields={'source': 'timer'},
-                              tid=processes['poll'].own_pid), [])
 
 
 class PrivilegedTier(Samples, TierTest):

@@ -62,18 +62,48 @@ void address_space_add(struct address_space *space, const struct perf_mapping *m
                                 .path = xasprintf("%.*s", (int)length, mapping->path)};
 }
 
-/* A line is: START-END PERMISSIONS OFFSET DEVICE INODE PATH. */
+/* A line is: START-END PERMISSIONS OFFSET DEVICE INODE PATH. Returns the permissions, or NULL. */
+static const char *parse_line(char *line, struct perf_mapping *mapping)
+{
+    mapping->start = strtoull(line, &line, 16);
+    mapping->size = strtoull(line + 1, &line, 16) - mapping->start;
+    if (strlen(line) < strlen(" r-xp "))
+        return NULL;
+    const char *permissions = line + 1;
+    mapping->offset = strtoull(line + strlen(" r-xp "), &line, 16);
+    mapping->inode = strtoull(strchrnul(line + 1, ' '), &line, 10);
+    line[strcspn(line, "\n")] = '\0';
+    mapping->path = line + strspn(line, " ");
+    return permissions;
+}
+
 static void add_line(struct address_space *space, char *line)
 {
-    struct perf_mapping mapping = {.start = strtoull(line, &line, 16)};
-    mapping.size = strtoull(line + 1, &line, 16) - mapping.start;
-    if (strlen(line) < strlen(" r-xp ") || line[3] != 'x')
-        return;
-    mapping.offset = strtoull(line + strlen(" r-xp "), &line, 16);
-    mapping.inode = strtoull(strchrnul(line + 1, ' '), &line, 10);
-    line[strcspn(line, "\n")] = '\0';
-    mapping.path = line + strspn(line, " ");
-    address_space_add(space, &mapping);
+    struct perf_mapping mapping;
+    const char *permissions = parse_line(line, &mapping);
+    if (permissions && permissions[2] == 'x')
+        address_space_add(space, &mapping);
+}
+
+bool address_space_sharing(pid_t tid, uint64_t address, struct memory_sharing *sharing)
+{
+    *sharing = (struct memory_sharing){0};
+    FILE *maps = fopen(procfs_path(tid, "maps").text, "re");
+    if (!maps)
+        return false;
+    char *line = NULL;
+    struct perf_mapping mapping = {0};
+    for (size_t size = 0; mapping.start <= address && getline(&line, &size, maps) > 0;) {
+        const char *permissions = parse_line(line, &mapping);
+        if (permissions && address - mapping.start < mapping.size)
+            *sharing = (struct memory_sharing){.is_shared = permissions[3] == 's',
+                                               .is_anonymous =
+                                                   strcmp(mapping.path, "/dev/zero" DELETED) == 0,
+                                               .inode = mapping.inode};
+    }
+    free(line);
+    fclose(maps);
+    return mapping.size > 0;
 }
 
 bool address_space_read(struct address_space *space, pid_t tid, int64_t interval)

@@ -41,4 +41,14 @@ void address_space_copy(struct address_space *child, const struct address_space 
 /* Leaves it empty. */
 void address_space_free(struct address_space *space);
 
+/* Of the memory at one address. All zero if there is none. */
+struct memory_sharing {
+    bool is_shared;
+    bool is_anonymous; /* it is shared, but only by fork() */
+    uint64_t inode;
+};
+
+/* Returns false if the task's mappings cannot be read. */
+bool address_space_sharing(pid_t tid, uint64_t address, struct memory_sharing *sharing);
+
 #endif

@@ -30,8 +30,7 @@ static struct kernel_task *find_first_thread(struct watching *watching,
     struct kernel_task *latest = tasks_meet(watching->tasks, id);
     /* Or the region of a program that has just been executed would go to the one before. */
     if (watching->tier == TIER_PROC && task_is_watched(latest) && !latest->ended)
-        looks_note(watching->looks,
-                   polling_read(watching->tasks, watching->looks->switches->cgroups, latest));
+        looks_note(watching->looks, polling_read(watching->looks->switches, latest));
     struct kernel_task *first = tasks_find(watching->tasks, id, claim->opened_at);
     return first ? first : latest;
 }

@@ -1,5 +1,7 @@
 #include "writerd/kernel/looks.h"
 
+#include <sys/param.h>
+
 #include "writerd/kernel/polling.h"
 #include "writerd/kernel/waits.h"
 
@@ -9,12 +11,15 @@
 #define LONGEST_POLL_INTERVAL (50 * MILLISECOND)
 #define HOLDER_MATTERS (200 * MILLISECOND)
 #define LARGEST_ALLOWANCE (10 * MILLISECOND)
-#define LARGEST_CHARGE                                                        \
-    (200 * MICROSECOND) /* more went on opening a file, or on being preempted \
-                         */
+#define LARGEST_CHARGE                                                                       \
+    (200 * MICROSECOND)                /* more went on opening a file, or on being preempted \
+                                        */
+#define RETRY_PRICE (25 * MILLISECOND) /* of the time that must pass, on average */
+#define LONGEST_UNSEEN (2 * MILLISECOND)
 
 enum {
-    ALLOWED_SHARE = 10
+    ALLOWED_SHARE = 10,
+    MOST_RETRIES = 200, /* in a burst */
 };
 
 /* The allowance that is left for it. The second half is only for the threads that matter most. */
@@ -59,8 +64,8 @@ static int64_t next_look(const struct looks *looks, const struct kernel_task *ta
         return INT64_MAX; /* the last look failed */
     if (task->seen.at)
         return waits_next_look(task);
-    int64_t due =
-        task->state_since + (is_busy(looks, task) ? SHORTEST_WAIT_WHEN_BUSY : SHORTEST_WAIT);
+    int64_t shortest = looks->wants_retry && task->unseen >= LONGEST_UNSEEN ? 1 : SHORTEST_WAIT;
+    int64_t due = task->state_since + (is_busy(looks, task) ? SHORTEST_WAIT_WHEN_BUSY : shortest);
     return task->looked_at < due ? due : INT64_MAX;
 }
 
@@ -75,10 +80,23 @@ static void schedule(struct looks *looks, struct kernel_task *task, int64_t earl
     heap_push(&looks->due, (struct heap_entry){due, (uint64_t)task->id.tid, looks});
 }
 
+/* Asks for another round soon, if the thread has long been waiting without being seen to. */
+static void consider_retry(struct looks *looks, const struct kernel_task *task)
+{
+    if (task->unseen < LONGEST_UNSEEN || !looks->inspects || looks->wants_retry)
+        return;
+    int64_t paid_until = MAX(looks->retries_paid_until, looks->allowed_at) + RETRY_PRICE;
+    if (paid_until > looks->allowed_at + MOST_RETRIES * RETRY_PRICE)
+        return;
+    looks->wants_retry = true;
+    looks->retries_paid_until = paid_until;
+}
+
 void looks_note(struct looks *looks, struct kernel_task *task)
 {
     if (task->state == RUN_BLOCKED || task->state == RUN_UNKNOWN)
         looks->active_at = looks->allowed_at;
+    consider_retry(looks, task);
     schedule(looks, task, 1);
 }
 
@@ -87,7 +105,7 @@ static struct kernel_task *look_at(struct looks *looks, struct kernel_task *task
 {
     struct switches *switches = looks->switches;
     if (looks->polls) {
-        task = polling_read(switches->tasks, switches->cgroups, task);
+        task = polling_read(switches, task);
         if (task->state == RUN_BLOCKED && task->state_since > looks->active_at)
             looks->active_at = now;
         return task;
@@ -100,7 +118,7 @@ static struct kernel_task *look_at(struct looks *looks, struct kernel_task *task
     if (task->state == RUN_QUEUED || task->seen.runnable_at)
         cgroups_follow(switches->cgroups, task->process);
     else if (waits_look(switches->tasks, task) && task->state == RUN_UNKNOWN)
-        polling_add_block(switches->tasks->journal, task, task->seen.at - 1, 0);
+        polling_add_first_block(switches->tasks->journal, task, task->seen.at - 1);
     return task;
 }
 
@@ -108,6 +126,8 @@ static void take_due_look(struct looks *looks, struct kernel_task *task, int64_t
 {
     int64_t start = tbus_monotonic_ns();
     task = look_at(looks, task, now);
+    if (looks->polls && task->stirred_at >= now)
+        consider_retry(looks, task);
     int64_t taken = tbus_monotonic_ns() - start;
     looks->allowance -= taken < LARGEST_CHARGE ? taken : LARGEST_CHARGE;
     schedule(looks, task, now + 1);

@@ -17,6 +17,7 @@ writerd_sources += files(
   'polling.c',
   'procfs.c',
   'samples.c',
+  'sockets.c',
   'source.c',
   'switches.c',
   'syscalls.c',
@@ -24,6 +25,7 @@ writerd_sources += files(
   'tracefs.c',
   'unwind.c',
   'waits.c',
+  'wakers.c',
   'wakeups.c',
   'watching.c',
 )

@@ -9,6 +9,7 @@
 #include "writerd/kernel/channels.h"
 
 #define ROUND_INTERVAL MILLISECOND
+#define RETRY_INTERVAL (200 * MICROSECOND)
 #define IDLE_INTERVAL (4 * MILLISECOND)   /* when no watched thread has blocked for a while */
 #define BUSY_INTERVAL (3 * MILLISECOND)   /* when each round takes a CPU from somebody */
 #define SCHED_INTERVAL (10 * MILLISECOND) /* when only buffers are read */
@@ -159,6 +160,7 @@ static void go_round(struct observer *observer, const struct claim_list *claims,
 {
     struct watching *watching = &observer->watching;
     int64_t now = tbus_monotonic_ns();
+    observer->looks.wants_retry = false;
     if (watching->tier != TIER_PROC)
         perf_read(&watching->perf, now, take_record, observer);
     watching_discover(watching, now);
@@ -189,6 +191,8 @@ static void go_round(struct observer *observer, const struct claim_list *claims,
 static int64_t next_round(const struct observer *observer)
 {
     int64_t now = observer->horizon;
+    if (observer->looks.wants_retry)
+        return now + RETRY_INTERVAL;
     if (observer->watching.perf.filling || observer->extension)
         return now + ROUND_INTERVAL;
     if (!observer->journal->settings->causes)

@@ -6,14 +6,12 @@
 #ifndef WRITERD_KERNEL_POLLING_H
 #define WRITERD_KERNEL_POLLING_H
 
-#include "writerd/kernel/cgroups.h"
+#include "writerd/kernel/switches.h"
 
 /* Reads a thread. Returns its latest life, which is another after an exec, and may have ended. */
-struct kernel_task *polling_read(struct kernel_tasks *tasks, struct cgroups *cgroups,
-                                 struct kernel_task *task);
+struct kernel_task *polling_read(struct switches *switches, struct kernel_task *task);
 
-/* Has the thread's evidence say that it is blocked from this time on. */
-void polling_add_block(struct journal *journal, struct kernel_task *task, int64_t time,
-                       int64_t error);
+/* For a thread that was blocked when it was first seen, at this time. */
+void polling_add_first_block(struct journal *journal, struct kernel_task *task, int64_t time);
 
 #endif

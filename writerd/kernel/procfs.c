@@ -77,6 +77,12 @@ struct id_list procfs_descriptors(pid_t pid)
     return list_ids(procfs_path(pid, "fd").text);
 }
 
+mode_t procfs_descriptor_access(pid_t tid, int descriptor)
+{
+    struct stat link;
+    return lstat(procfs_path(tid, "fd/%d", descriptor).text, &link) == 0 ? link.st_mode : 0;
+}
+
 struct id_list procfs_processes(void)
 {
     return list_ids("/proc");
@@ -170,7 +176,8 @@ size_t procfs_read_memory(pid_t tid, uint64_t address, void *to, size_t size)
 static bool read_thread_file(struct proc_thread *thread, enum proc_file file, char *text,
                              size_t size)
 {
-    static const char *const names[PROC_FILE_COUNT] = {"schedstat", "stat", "syscall", "wchan"};
+    static const char *const names[PROC_FILE_COUNT] = {"schedstat", "stat", "syscall", "wchan",
+                                                       "status"};
     if (thread->fds[file])
         return read_from_start(thread->fds[file], text, size);
     struct proc_path path = procfs_path(thread->id.pid, "task/%d/%s", thread->id.tid, names[file]);
@@ -216,6 +223,7 @@ bool procfs_stat(struct proc_thread *thread, struct proc_stat *stat)
         MAJOR_FAULTS = 12,
         VIRTUAL_SIZE = 23,
         STACK_START = 28,
+        PROCESSOR = 39,
     };
     char text[1024];
     if (!read_thread_file(thread, PROC_STAT, text, sizeof text))
@@ -226,14 +234,24 @@ bool procfs_stat(struct proc_thread *thread, struct proc_stat *stat)
     copy_name(stat->name, name + 1, (size_t)(rest - name - 1));
     stat->state = rest[2];
     rest += strlen(") S");
-    uint64_t numbers[STACK_START + 1];
-    for (int i = FIRST_NUMBER; i <= STACK_START; i++)
+    uint64_t numbers[PROCESSOR + 1];
+    for (int i = FIRST_NUMBER; i <= PROCESSOR; i++)
         numbers[i] = strtoull(rest, &rest, 10);
     stat->minor_faults = numbers[MINOR_FAULTS];
     stat->major_faults = numbers[MAJOR_FAULTS];
     stat->has_memory = numbers[VIRTUAL_SIZE] > 0;
     stat->stack_start = numbers[STACK_START];
+    stat->cpu = (uint32_t)numbers[PROCESSOR];
     return true;
+}
+
+uint64_t procfs_blocks(struct proc_thread *thread)
+{
+    static const char label[] = "\nvoluntary_ctxt_switches:";
+    char text[8192];
+    const char *line =
+        read_thread_file(thread, PROC_STATUS, text, sizeof text) ? strstr(text, label) : NULL;
+    return line ? strtoull(line + strlen(label), NULL, 10) : 0;
 }
 
 int procfs_syscall(struct proc_thread *thread, struct proc_syscall *call)

@@ -32,6 +32,9 @@ struct id_list procfs_threads(pid_t pid);
 struct id_list procfs_descriptors(pid_t pid);
 struct id_list procfs_processes(void);
 
+/* S_IRUSR and S_IWUSR, for what the descriptor was opened for; 0 if it is not open. */
+mode_t procfs_descriptor_access(pid_t tid, int descriptor);
+
 /* Of the whole machine. Each is 0 if unknown. */
 struct proc_load {
     size_t runnable; /* tasks, with the caller */
@@ -70,6 +73,7 @@ enum proc_file {
     PROC_STAT,
     PROC_SYSCALL,
     PROC_WCHAN,
+    PROC_STATUS,
     PROC_FILE_COUNT
 };
 
@@ -94,6 +98,7 @@ struct proc_stat {
     uint64_t minor_faults, major_faults;
     bool has_memory;      /* false as it ends */
     uint64_t stack_start; /* an exec moves it */
+    uint32_t cpu;         /* that it is on, waits for, or left */
 };
 
 struct proc_syscall {
@@ -104,6 +109,9 @@ struct proc_syscall {
 
 bool procfs_schedstat(struct proc_thread *thread, struct proc_schedstat *counters);
 bool procfs_stat(struct proc_thread *thread, struct proc_stat *stat);
+
+/* How often it has left a CPU of its own accord; 0 if unknown. */
+uint64_t procfs_blocks(struct proc_thread *thread);
 
 /* Returns 0, -EAGAIN if the thread is not blocked, or another -errno. */
 int procfs_syscall(struct proc_thread *thread, struct proc_syscall *call);

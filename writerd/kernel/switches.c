@@ -2,8 +2,9 @@
 
 #include <sys/param.h>
 
-#define TIMER_LEAD (100 * MICROSECOND)
-#define TIMER_LATENCY (500 * MICROSECOND)
+/* From the waker's call until the thread is queued. An idle CPU must first wake up to do that. */
+#define WAKEUP_DELAY (30 * MICROSECOND)
+#define WAKEUP_DELAY_WHEN_IDLE (200 * MICROSECOND)
 
 enum {
     TURNS_KEPT = 1 << 15,  /* of each CPU */
@@ -24,6 +25,33 @@ struct cpu_history {
     struct cpu_turn turns[TURNS_KEPT];
 };
 
+static struct cpu_history *history_of(struct switches *switches, uint32_t cpu)
+{
+    struct cpu_history **history = array_at(&switches->cpus, cpu);
+    if (!*history)
+        *history = xcalloc(1, sizeof **history);
+    return *history;
+}
+
+static struct cpu_turn *last_turn(struct cpu_history *history)
+{
+    return &history->turns[(history->count - 1) % TURNS_KEPT];
+}
+
+static void add_turn(struct cpu_history *history, struct cpu_turn turn)
+{
+    history->count++;
+    *last_turn(history) = turn;
+}
+
+void switches_note_turn(struct switches *switches, uint32_t cpu, struct task_id task, int64_t since,
+                        int64_t until)
+{
+    struct cpu_history *history = history_of(switches, cpu);
+    add_turn(history, (struct cpu_turn){MAX(since, last_turn(history)->time), task});
+    add_turn(history, (struct cpu_turn){.time = until});
+}
+
 void switches_note_cpu(struct switches *switches, const struct perf_record *record)
 {
     struct cpu_turn turn = {.time = record->time};
@@ -35,12 +63,9 @@ void switches_note_cpu(struct switches *switches, const struct perf_record *reco
         turn.time = record->lost.since;
     else if (record->type != PERF_EXITED)
         return;
-    struct cpu_history **history = array_at(&switches->cpus, record->cpu);
-    if (!*history)
-        *history = xcalloc(1, sizeof **history);
-    const struct cpu_turn *last = &(*history)->turns[((*history)->count - 1) % TURNS_KEPT];
-    if (last->task.tid != turn.task.tid || record->type == PERF_EXECUTED)
-        (*history)->turns[(*history)->count++ % TURNS_KEPT] = turn;
+    struct cpu_history *history = history_of(switches, record->cpu);
+    if (last_turn(history)->task.tid != turn.task.tid || record->type == PERF_EXECUTED)
+        add_turn(history, turn);
 }
 
 /* The turn that is so many before the latest, or NULL. */
@@ -101,8 +126,8 @@ static size_t count_holders(const struct switches *switches, const struct kernel
     return count;
 }
 
-static void explain_queue_wait(struct switches *switches, struct kernel_task *task,
-                               const struct queue_wait *wait)
+void switches_explain_queue_wait(struct switches *switches, struct kernel_task *task,
+                                 const struct queue_wait *wait)
 {
     struct journal *journal = switches->tasks->journal;
     int64_t waited = wait->until - wait->since;
@@ -133,50 +158,92 @@ void switches_add_wakeup(struct journal *journal, struct kernel_task *task, int6
                     value_number((uint64_t)waker->tid), value_text(waker->name)});
 }
 
-/* With no record of the wake-up, a poll that lasted as long as its timeout was ended by it. */
-static bool has_timed_out(const struct ended_wait *ended, int64_t woken_at)
+void switches_end_wait(struct switches *switches, struct kernel_task *task,
+                       const struct queue_wait *wait, bool timed_out, struct kernel_task *waker)
 {
-    int64_t timeout = ended->seen.timeout, late = woken_at - ended->since - timeout;
-    /* The timer starts just before the switch, and the kernel adds up to 0.5 % of slack. */
-    return timeout > 0 && late > -TIMER_LEAD && late < TIMER_LATENCY + timeout / 200;
+    struct journal *journal = switches->tasks->journal;
+    if (waker) {
+        struct task_label label = tasks_label(switches->tasks, task, waker);
+        switches_add_wakeup(journal, task, wait->since, WAKER_INFERRED, &label);
+    } else if (timed_out || wait->until - wait->since >= LONG_QUEUE_WAIT) {
+        switches_add_wakeup(journal, task, wait->since, timed_out ? WAKER_TIMER : WAKER_UNKNOWN,
+                            NULL);
+    }
+    switches_explain_queue_wait(switches, task, wait);
+}
+
+static void find_runners(const struct switches *switches, const struct kernel_task *waiter,
+                         int64_t since, int64_t until, struct runners *runners)
+{
+    for (uint32_t cpu = 0; cpu < switches->cpus.count; cpu++) {
+        const struct cpu_turn *turn;
+        for (size_t steps = 0; (turn = turn_before(switches, cpu, steps)); steps++) {
+            struct kernel_task *task =
+                turn->time <= until ? tasks_find(switches->tasks, turn->task, turn->time) : NULL;
+            if (task && task != waiter && task_is_watched(task))
+                runners_add(runners, task);
+            if (turn->time <= since)
+                break;
+            if (steps == TURNS_SEARCHED) {
+                runners->count = MOST_RUNNERS + 1;
+                return;
+            }
+        }
+    }
+}
+
+/* The thread was put on a run queue between these two times. */
+static struct kernel_task *infer_waker(struct switches *switches, struct kernel_task *task,
+                                       const struct ended_wait *ended, int64_t earliest,
+                                       int64_t latest)
+{
+    if (switches->is_partial ||
+        !wakers_may_infer(&switches->wakers, &ended->seen, latest - ended->since))
+        return NULL;
+    bool was_busy = switches_find_runner(switches, ended->cpu, earliest - WAKEUP_DELAY).tid != 0;
+    struct runners runners = {0};
+    find_runners(switches, task, earliest - (was_busy ? WAKEUP_DELAY : WAKEUP_DELAY_WHEN_IDLE),
+                 latest, &runners);
+    return wakers_infer(&switches->wakers, task, &ended->seen.object, &runners);
 }
 
 void switches_divide_wait(struct switches *switches, struct kernel_task *task)
 {
     struct ended_wait ended = task->ended_wait;
     task->ended_wait.until = 0;
-    int64_t woken_at = ended.until;
+    int64_t woken_at = ended.until, earliest = 0;
     struct proc_schedstat counters;
     if (ended.seen.at && !task->ended && procfs_schedstat(&task->proc, &counters)) {
         /* Whatever else the counter has gained was gained off a CPU since. */
         int64_t later = task->off_cpu - ended.off_cpu;
         if (task->state != RUN_ON_CPU)
             later += tbus_monotonic_ns() - task->state_since;
-        woken_at -= counters.queued - ended.seen.queued - later;
-        woken_at = woken_at > ended.seen.at ? woken_at : ended.seen.at + 1;
+        if (counters.slices == ended.seen.slices + 1)
+            later = 0;
+        earliest = MAX(ended.until - (counters.queued - ended.seen.queued), ended.seen.at + 1);
+        woken_at = MAX(ended.until - (counters.queued - ended.seen.queued - later), earliest);
     }
     if (ended.seen.runnable_at && ended.seen.runnable_at < woken_at)
         woken_at = ended.seen.runnable_at;
     woken_at = MIN(woken_at, ended.until - 1);
-    bool timed_out = has_timed_out(&ended, woken_at);
-    if (!timed_out && ended.until - woken_at < LONG_QUEUE_WAIT)
-        return;
-    switches_add_wakeup(switches->tasks->journal, task, woken_at,
-                        timed_out ? WAKER_TIMER : WAKER_UNKNOWN, NULL);
-    explain_queue_wait(
+    switches_end_wait(
         switches, task,
-        &(struct queue_wait){.since = woken_at, .until = ended.until, .cpu = ended.cpu});
+        &(struct queue_wait){.since = woken_at, .until = ended.until, .cpu = ended.cpu},
+        wakers_timed_out(&ended.seen, woken_at - ended.since, 0),
+        earliest ? infer_waker(switches, task, &ended, MIN(earliest, woken_at), woken_at) : NULL);
 }
 
 void switches_in(struct switches *switches, struct kernel_task *task, int64_t time, uint32_t cpu)
 {
     if (task->state == RUN_QUEUED)
-        explain_queue_wait(switches, task,
-                           &(struct queue_wait){.since = task->state_since,
-                                                .until = time,
-                                                .cpu = task->was_woken ? cpu : task->cpu});
+        switches_explain_queue_wait(switches, task,
+                                    &(struct queue_wait){.since = task->state_since,
+                                                         .until = time,
+                                                         .cpu = task->was_woken ? cpu : task->cpu});
     if (task->state == RUN_QUEUED || task->state == RUN_BLOCKED)
         task->off_cpu += time - task->state_since;
+    if (task->state == RUN_BLOCKED && !task->seen.at)
+        task->unseen += time - task->state_since;
     if (task->state == RUN_BLOCKED && (task->seen.at || task->seen.runnable_at))
         task->ended_wait = (struct ended_wait){.since = task->state_since,
                                                .until = time,

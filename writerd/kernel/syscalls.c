@@ -59,7 +59,7 @@ static const struct blocking_syscall calls[] = {
     CALL(sendto, SOCKET, DESCRIPTOR),
     CALL(sendmsg, SOCKET, DESCRIPTOR),
     CALL(sendmmsg, SOCKET, DESCRIPTOR),
-    CALL(futex, FUTEX, OTHER),
+    {"futex", SYS_futex, WAIT_FUTEX, OPERAND_OTHER, TIMEOUT_TIMESPEC, 3},
     CALL(semop, SEMAPHORE, OTHER),
     CALL(semtimedop, SEMAPHORE, OTHER),
     CALL(nanosleep, TIMER, OTHER),

@@ -43,14 +43,31 @@ enum run_state {
     RUN_QUEUED, /* it waits for a CPU */
 };
 
+enum wait_object_type {
+    OBJECT_UNKNOWN, /* or there is no need to infer a waker */
+    OBJECT_PRIVATE_FUTEX,
+    OBJECT_SHARED_FUTEX,
+    OBJECT_PIPE,
+    OBJECT_SOCKET,
+};
+
+/* What a thread waits on, which limits who can wake it. */
+struct wait_object {
+    enum wait_object_type type;
+    bool writes; /* to the pipe */
+    uint64_t id; /* an address or an inode */
+};
+
 /* What was seen of the wait that a thread is in, or has just left. */
 struct seen_wait {
     int64_t at; /* 0 if it has not been seen */
     enum evidence_wait kind;
     pid_t holder;
     int64_t queued;      /* the thread's counter of time waited for a CPU */
-    int64_t timeout;     /* of a poll; 0 if it has none */
+    uint64_t slices;     /* and of its turns on one */
+    int64_t timeout;     /* from the start of the wait; 0 if it has none */
     int64_t runnable_at; /* a look found that it had been woken; or 0 */
+    struct wait_object object;
 };
 
 /* A wait that ended with no record of its wake-up, to be divided by the thread's counters. */
@@ -83,16 +100,21 @@ struct kernel_task {
     bool was_woken;  /* it is queued after a wake-up, and not after a preemption */
     int64_t look_at; /* when looks.c has it due, or 0 */
     int64_t looked_at;
+    int64_t unseen;      /* time in ended waits, since one was last seen */
     int64_t holds_until; /* another thread has lately been seen waiting for it */
     struct seen_wait seen;
     struct ended_wait ended_wait;
+    int64_t found_blocked_at; /* in a wait whose start was not seen */
+    uint64_t socket, peer;    /* inodes: the last socket whose other end was looked up */
 
     /* The /proc tier's last reading. */
     int64_t polled_at;
-    int64_t ran_at; /* the last that found that it had run */
+    int64_t ran_at;     /* the last that found that it had run */
+    int64_t stirred_at; /* the last before which it may have been on a CPU */
     struct proc_schedstat counters;
     int64_t undecided_ran; /* the counter at a later reading that was put aside, or 0 */
     uint64_t minor_faults, major_faults;
+    uint64_t blocks; /* 0 until it is first needed */
 
     struct proc_thread proc;
     struct journal_thread journal;

@@ -3,8 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/futex.h>
 #include <poll.h>
 #include <stdio.h>
+#include <sys/param.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -27,6 +30,7 @@ struct wait_look {
     struct proc_syscall call; /* all zero but a number of -1 if it may not be read */
     const struct blocking_syscall *known;
     char kernel_function[64];
+    int descriptor; /* the one that it waits on, or -1 */
     char file[PATH_MAX];
     uint32_t futex[FUTEX_WORDS];
     int64_t timeout;
@@ -67,20 +71,35 @@ static int64_t timeout_of(const struct wait_look *look, pid_t tid)
     uint64_t parts[2] = {0};
     if (argument)
         procfs_read_memory(tid, argument, parts, sizeof parts);
-    if (parts[0] > INT_MAX || parts[1] >= SECOND)
+    if (parts[0] > UINT32_MAX || parts[1] >= SECOND)
         return 0;
     int64_t unit = look->known->timeout == TIMEOUT_TIMEVAL ? MICROSECOND : 1;
     return (int64_t)parts[0] * SECOND + (int64_t)parts[1] * unit;
 }
 
-static void read_operands(struct wait_look *look, pid_t tid)
+/* Only FUTEX_WAIT takes a length. The other operations take the time at which it is to end. */
+static int64_t futex_timeout(const struct wait_look *look, int64_t began_at)
 {
-    int descriptor = look->known ? descriptor_of(look, tid) : -1;
+    int operation = (int)look->call.arguments[1];
+    if ((operation & FUTEX_CMD_MASK) == FUTEX_WAIT)
+        return look->timeout;
+    int64_t deadline = look->timeout;
+    if (operation & FUTEX_CLOCK_REALTIME || (operation & FUTEX_CMD_MASK) == FUTEX_LOCK_PI)
+        deadline -= tbus_clock_ns(CLOCK_REALTIME) - tbus_monotonic_ns();
+    return MAX(deadline - began_at, 1);
+}
+
+static void read_operands(struct wait_look *look, const struct kernel_task *task)
+{
+    pid_t tid = task->id.tid;
+    int descriptor = look->descriptor = look->known ? descriptor_of(look, tid) : -1;
     ssize_t size = descriptor < 0 ? 0
                                   : readlink(procfs_path(tid, "fd/%d", descriptor).text, look->file,
                                              sizeof look->file - 1);
     look->file[size > 0 ? size : 0] = '\0';
     look->timeout = timeout_of(look, tid);
+    if (look->timeout && look->call.number == SYS_futex)
+        look->timeout = futex_timeout(look, task->state_since);
     memset(look->futex, 0, sizeof look->futex);
     if (look->call.number == SYS_futex)
         procfs_read_memory(tid, look->call.arguments[0], look->futex, sizeof look->futex);
@@ -114,7 +133,7 @@ static bool take_look(struct kernel_task *task, struct wait_look *look)
     }
     procfs_wchan(&task->proc, look->kernel_function, sizeof look->kernel_function);
     look->known = syscall_by_number(look->call.number);
-    read_operands(look, task->id.tid);
+    read_operands(look, task);
     if (!has_not_run(task, look))
         return false;
     /* The files of a thread that is ending belong to root. */
@@ -222,6 +241,28 @@ static struct lock_verdict judge(struct kernel_tasks *tasks, struct kernel_task 
     return kind == WAIT_CHILD ? judge_child(tasks, task, look) : (struct lock_verdict){kind};
 }
 
+static struct wait_object object_of(const struct kernel_task *task, const struct wait_look *look)
+{
+    bool has_known_start =
+        task->state != RUN_UNKNOWN && task->state_since != task->found_blocked_at;
+    if (look->timeout && !has_known_start)
+        return (struct wait_object){OBJECT_UNKNOWN};
+    if (look->call.number == SYS_futex)
+        return (struct wait_object){.type = look->call.arguments[1] & FUTEX_PRIVATE_FLAG
+                                                ? OBJECT_PRIVATE_FUTEX
+                                                : OBJECT_SHARED_FUTEX,
+                                    .id = look->call.arguments[0]};
+    const char *bracket = strchr(look->file, '[');
+    struct wait_object object = {.id = bracket ? strtoull(bracket + 1, NULL, 10) : 0};
+    if (strncmp(look->file, "socket:", strlen("socket:")) == 0) {
+        object.type = OBJECT_SOCKET;
+    } else if (strncmp(look->file, "pipe:", strlen("pipe:")) == 0) {
+        object.type = OBJECT_PIPE;
+        object.writes = procfs_descriptor_access(task->id.tid, look->descriptor) & S_IWUSR;
+    }
+    return object;
+}
+
 static void add_wait(struct kernel_tasks *tasks, struct kernel_task *task,
                      const struct wait_look *look, const struct unwound_stack *stack,
                      const struct lock_verdict *verdict)
@@ -253,6 +294,7 @@ bool waits_look(struct kernel_tasks *tasks, struct kernel_task *task)
     struct wait_look look;
     if (!take_look(task, &look))
         return false;
+    task->unseen = 0;
     if (task->polled_at && look.copy.pc)
         address_space_read(&task->process->space, task->id.tid, MAPS_INTERVAL);
     struct unwound_stack stack = {0};
@@ -273,7 +315,10 @@ bool waits_look(struct kernel_tasks *tasks, struct kernel_task *task)
                                     .kind = verdict.kind,
                                     .holder = holder,
                                     .queued = look.counters.queued,
+                                    .slices = look.counters.slices,
                                     .timeout = look.timeout};
+    if (!holder && verdict.kind != WAIT_STOPPED)
+        task->seen.object = object_of(task, &look);
     return true;
 }
 

@@ -61,6 +61,7 @@ static bool open_events(struct watching *watching, struct kernel_task *task)
         return false;
     int error = watching->tier == TIER_PERF ? watch_switches(watching, task->id.tid) : 0;
     bool lacks_switches = error != 0;
+    watching->looks->switches->is_partial |= lacks_switches && error != -ESRCH;
     if (!error && settings->causes)
         error = samples_watch(&watching->samples, &watching->perf, task->id.tid);
     task->watched_at = tbus_monotonic_ns();
