@@ -1,7 +1,6 @@
 /*
- * Both the typed name and each symbol are brought into one plain form, with no spaces, no `const`
- * and no ABI tags, and split into a qualified name and its parameters. Whatever the user left out,
- * be it parameters, template arguments or leading scopes, is left out of the symbol too.
+ * Both the typed name and each symbol are brought into one plain form. Whatever the user left out,
+ * be it parameters, template arguments or scopes, is left out of the symbol too.
  */
 #include "libsymbols/probes/lookup.h"
 
@@ -9,6 +8,7 @@
 #include <string.h>
 
 #include "libsymbols/demangle.h"
+#include "libsymbols/probes/plain_name.h"
 
 enum {
     SUGGESTIONS = 3,
@@ -17,83 +17,10 @@ enum {
 
 enum name_match {
     MATCH_NONE,
+    MATCH_SOME_PARTS, /* an inline namespace is not written */
     MATCH_LAST_PARTS,
     MATCH_WHOLE,
 };
-
-struct plain_name {
-    char *qualified;
-    char *parameters; /* with their parentheses; NULL if none were given */
-};
-
-static bool is_word_character(char c)
-{
-    return isalnum((unsigned char)c) || c == '_';
-}
-
-/* `to` is not longer than `from`. */
-static void replace_all(char *text, const char *from, const char *to)
-{
-    for (char *at = text; (at = strstr(at, from)); at += strlen(to)) {
-        memmove(at + strlen(to), at + strlen(from), strlen(at + strlen(from)) + 1);
-        memcpy(at, to, strlen(to)); /* NOLINT(bugprone-not-null-terminated-result) */
-    }
-}
-
-static char *plain_text(const char *text)
-{
-    char *plain = xcalloc(1, strlen(text) + 1), *out = plain;
-    for (const char *at = text; *at; at++) {
-        bool starts_word = at == text || !is_word_character(at[-1]);
-        if (starts_word && strncmp(at, "const", 5) == 0 && !is_word_character(at[5]))
-            at += 4;
-        else if (strncmp(at, "[abi:", 5) == 0 && strchr(at, ']'))
-            at = strchr(at, ']');
-        else if (!isspace((unsigned char)*at))
-            *out++ = *at;
-    }
-    replace_all(plain, "(anonymousnamespace)::", "");
-    replace_all(plain, "std::__cxx11::", "std::");
-    replace_all(plain, "std::__1::", "std::");
-    replace_all(plain, "basic_string<char,std::char_traits<char>,std::allocator<char>>", "string");
-    replace_all(plain, "basic_string_view<char,std::char_traits<char>>", "string_view");
-    replace_all(plain, "(void)", "()");
-    return plain;
-}
-
-/* Where the last parentheses open, unless they are the name of operator(); or NULL. */
-static char *find_parameters(char *plain)
-{
-    char *at = strrchr(plain, ')');
-    if (!at || at[1 + strspn(at + 1, "&")])
-        return NULL;
-    for (int depth = 1; depth > 0 && at > plain;) {
-        at--;
-        depth += (*at == ')') - (*at == '(');
-    }
-    size_t size = strlen("operator");
-    bool is_name = (size_t)(at - plain) >= size && strncmp(at - size, "operator", size) == 0;
-    return is_name || at == plain ? NULL : at;
-}
-
-static struct plain_name split_name(const char *text)
-{
-    struct plain_name name = {.qualified = plain_text(text)};
-    char *parameters = find_parameters(name.qualified);
-    if (parameters) {
-        name.parameters = xstrdup(parameters);
-        *parameters = '\0';
-    }
-    if (strncmp(name.qualified, "::", 2) == 0)
-        memmove(name.qualified, name.qualified + 2, strlen(name.qualified) - 1);
-    return name;
-}
-
-static void plain_name_free(struct plain_name *name)
-{
-    free(name->qualified);
-    free(name->parameters);
-}
 
 static void drop_template_arguments(char *name)
 {
@@ -120,33 +47,53 @@ static char *name_like(const char *symbol, const char *typed)
     return plain;
 }
 
-static bool has_parameters(const char *symbol, const char *parameters)
+/* 2 if they are spelt as the symbol's, 1 if they mean the same, and else 0. */
+static unsigned match_parameters(const char *symbol, const struct plain_name *wanted)
 {
+    /* Empty parentheses are how prose marks any function, so they match every overload. */
+    if (!wanted->parameters || strcmp(wanted->parameters, "()") == 0)
+        return 2;
     char *readable = demangle(symbol);
-    struct plain_name own = split_name(readable);
-    bool same = !own.parameters || strcmp(own.parameters, parameters) == 0;
+    struct plain_name own = plain_name_of(readable);
+    unsigned match = 2;
+    if (own.parameters && strcmp(own.parameters, wanted->parameters) != 0)
+        match = strcmp(own.bare_parameters, wanted->bare_parameters) == 0;
     plain_name_free(&own);
     free(readable);
-    return same;
+    return match;
 }
 
-/* Empty parentheses are how prose marks any function, so they match every overload. */
-static enum name_match match_symbol(const char *symbol, const struct plain_name *wanted)
+static bool ends_with_parts(const char *name, const char *parts)
 {
-    if (strcmp(symbol, wanted->qualified) == 0)
+    size_t size = strlen(name), parts_size = strlen(parts);
+    return size > parts_size && name[size - parts_size - 1] == ':' &&
+           strcmp(name + size - parts_size, parts) == 0;
+}
+
+static bool lacks_inner_scopes(const char *typed, const char *own)
+{
+    for (const char *rest = typed; (rest = strstr(rest, "::"));) {
+        rest += 2;
+        if (strncmp(own, typed, (size_t)(rest - typed)) == 0 &&
+            ends_with_parts(own + (rest - typed), rest))
+            return true;
+    }
+    return false;
+}
+
+static enum name_match match_name(const char *symbol, const char *wanted)
+{
+    if (strcmp(symbol, wanted) == 0)
         return MATCH_WHOLE;
-    char *own = name_like(symbol, wanted->qualified);
-    size_t size = strlen(own), wanted_size = strlen(wanted->qualified);
+    char *own = name_like(symbol, wanted);
     enum name_match match = MATCH_NONE;
-    if (strcmp(own, wanted->qualified) == 0)
+    if (strcmp(own, wanted) == 0)
         match = MATCH_WHOLE;
-    else if (size > wanted_size && own[size - wanted_size - 1] == ':' &&
-             strcmp(own + size - wanted_size, wanted->qualified) == 0)
+    else if (ends_with_parts(own, wanted))
         match = MATCH_LAST_PARTS;
+    else if (lacks_inner_scopes(wanted, own))
+        match = MATCH_SOME_PARTS;
     free(own);
-    if (match && wanted->parameters && strcmp(wanted->parameters, "()") != 0 &&
-        !has_parameters(symbol, wanted->parameters))
-        return MATCH_NONE;
     return match;
 }
 
@@ -193,9 +140,10 @@ static char *describe_ambiguity(const struct found_functions *found)
 char *lookup_function(const struct elf_program *program, const char *name,
                       struct found_functions *found)
 {
-    struct plain_name wanted = split_name(name);
+    struct plain_name wanted = plain_name_of(name);
     char *word = telling_word(wanted.qualified);
     unsigned best = 0;
+    bool is_whole = true;
     *found = (struct found_functions){0};
     for (size_t i = 0; i < program->files.count; i++) {
         const struct elf_file *file = program->files.items[i];
@@ -203,19 +151,21 @@ char *lookup_function(const struct elf_program *program, const char *name,
             const struct elf_symbol *symbol = &file->symbols.items[j];
             if (!lookup_is_entry(symbol) || !strstr(symbol->name, word))
                 continue;
-            enum name_match match = match_symbol(symbol->name, &wanted);
-            unsigned rank = 2 * match + file->is_executable;
-            if (match == MATCH_NONE || rank < best)
+            enum name_match match = match_name(symbol->name, wanted.qualified);
+            unsigned likeness = match ? match_parameters(symbol->name, &wanted) : 0;
+            unsigned rank = 8 * match + 2 * likeness + file->is_executable;
+            if (likeness == 0 || rank < best)
                 continue;
             if (rank > best)
                 found->list.count = 0;
             best = rank;
+            is_whole = match == MATCH_WHOLE;
             add_once(found, (struct found_function){.file = file, .symbol = symbol});
         }
     }
     free(word);
     plain_name_free(&wanted);
-    return best / 2 == MATCH_LAST_PARTS ? describe_ambiguity(found) : NULL;
+    return is_whole ? NULL : describe_ambiguity(found);
 }
 
 /* Levenshtein's, where a change of case is free. */
@@ -287,7 +237,7 @@ static void consider_file(struct suggestion best[SUGGESTIONS], const struct plai
 char *lookup_nearest(const struct elf_program *program, const char *name, bool of_usdt,
                      bool *is_typo)
 {
-    struct plain_name wanted = split_name(name);
+    struct plain_name wanted = plain_name_of(name);
     struct suggestion best[SUGGESTIONS] = {0};
     for (size_t i = 0; i < program->files.count; i++)
         consider_file(best, &wanted, program->files.items[i], of_usdt);

@@ -152,7 +152,8 @@ class Names(SpanTest):
     def test_cxx_names_as_people_write_them(self):
         spans = {'shop::Till::ring': 2, 'Till::ring(int)': 1, ' ring ( const std::string& ) ': 1,
                  'receipt()': 1, 'Till::operator==': 1, 'look_up': 2, 'look_up<int, long>': 1,
-                 '_ZN4shop4Door4openEv': 1}
+                 '_ZN4shop4Door4openEv': 1, 'shop::count': 2,
+                 'bool count(const std::vector<Till *> &tills, size_t most)': 1}
         self.probe(spans, throwing(), 'names')
         self.assertEqual(self.counts(), {name.strip(): (count, 0) for name, count in spans.items()})
 

@@ -2,6 +2,7 @@
 probe_lookup_sources = files(
   '../../libsymbols/probes/elf_file.c',
   '../../libsymbols/probes/lookup.c',
+  '../../libsymbols/probes/plain_name.c',
   '../../libsymbols/probes/program.c',
 )
 

@@ -7,6 +7,7 @@
 #include <iostream>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 /* Not static, or the compiler may change their arguments. */
 #ifdef __clang__
@@ -47,6 +48,19 @@ struct Door {
         sum += 3;
     }
 };
+
+inline namespace v2
+{
+PROBED bool count(const std::vector<Till *> &tills, size_t most)
+{
+    return sum += tills.size() < most;
+}
+
+PROBED bool count(const std::vector<Door *> &doors, unsigned most)
+{
+    return sum += doors.size() > most;
+}
+} // namespace v2
 
 template <typename Key, typename Value> PROBED Value look_up(Key key)
 {
@@ -129,6 +143,8 @@ int main(int argc, char **argv)
         sum += till == shop::Till();
         shop::look_up<int, long>(argc);
         shop::look_up<char, int>(argv[1][0]);
+        shop::count(std::vector<shop::Till *>(argc), argc);
+        shop::count(std::vector<shop::Door *>(argc), argc);
         till.open();
         shop::Door().open();
     } else if (strcmp(argv[1], "fibers") == 0) {
