@@ -155,8 +155,30 @@ static void add_mapping(struct elf_program *program, pid_t pid,
     free(link);
 }
 
+/* If the main thread has ended before the others, /proc/PID shows no memory, but /proc/TID does. */
+static pid_t living_thread(pid_t pid)
+{
+    char *path = xasprintf("/proc/%d/exe", pid), first;
+    bool has_ended = readlink(path, &first, 1) < 0 && errno == ENOENT;
+    free(path);
+    if (!has_ended)
+        return pid;
+    glob_t links;
+    path = xasprintf("/proc/%d/task/*/exe", pid);
+    glob(path, GLOB_NOSORT, NULL, &links);
+    for (size_t i = 0; i < links.gl_pathc && has_ended; i++) {
+        has_ended = readlink(links.gl_pathv[i], &first, 1) < 0;
+        if (!has_ended)
+            pid = (pid_t)strtol(strstr(links.gl_pathv[i], "task/") + strlen("task/"), NULL, 10);
+    }
+    globfree(&links);
+    free(path);
+    return pid;
+}
+
 int program_add_process(struct elf_program *program, pid_t pid, struct map *known)
 {
+    pid = living_thread(pid);
     char *line = xasprintf("/proc/%d/maps", pid);
     FILE *maps = fopen(line, "re");
     int error = maps ? 0 : -errno;

@@ -194,8 +194,8 @@ class Usdt(SpanTest):
 
 
 class Attach(SpanTest):
-    def serve(self, *prefix):
-        server = self.spawn(*prefix, plain(), 'serve')
+    def serve(self, *prefix, mode='serve'):
+        server = self.spawn(*prefix, plain(), mode)
         self.assertEqual(self.ask(server, 0), '0 0')
         return server
 
@@ -224,6 +224,22 @@ class Attach(SpanTest):
         self.check_attach(self.serve(
             'unshare', '--pid', '--kill-child', '--mount-proc', 'sh', '-c',
             f'mount -t tmpfs none {self.tmp} && cp "$0" {self.tmp} && exec {self.tmp}/plain "$1"'))
+
+    def test_a_process_whose_main_thread_has_ended(self):
+        server = self.serve(mode='serve without main')
+        wait_for(lambda: not Path(f'/proc/{server.pid}/maps').read_text(), 'the main thread to end')
+        self.check_attach(server)
+
+    def test_a_program_that_has_no_path_is_kept_for_its_names(self):
+        server = self.serve('sh', '-c', f'cp "$0" {self.tmp} && exec {self.tmp}/plain "$1"')
+        (self.tmp / 'plain').unlink()
+        recording = self.attach(server.pid)
+        self.ask(server, -30_000_000)
+        folder = re.search(r'--symbols (\S+)', self.detach(recording))[1]
+        self.assertEqual([path.read_bytes() for path in Path(folder).iterdir()],
+                         [plain().read_bytes()])
+        self.assertRegex(self.tracebus('dump', '--kernel', '--symbols', folder, self.dir).stdout,
+                         r'\bhandle\b')
 
     def test_it_ends_after_a_time_or_with_the_process(self):
         server = self.serve()
@@ -336,6 +352,10 @@ class Listing(BusTest):
     def test_cxx_names_are_readable(self):
         self.assertIn(('throwing', 'function', 'shop::Till::ring(int)'),
                       self.rows('--name', 'ring', throwing()))
+
+    def test_a_slip_gets_the_nearest_names(self):
+        said = self.tracebus('probes', '--name', 'hanlde', plain()).stderr
+        self.assertIn('nearest: handle', said)
 
     def test_what_is_no_program_gets_a_cause(self):
         self.assertIn('not a script', self.tracebus('probes', __file__, status=1).stderr)

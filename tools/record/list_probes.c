@@ -137,6 +137,21 @@ static size_t list_file(struct probe_listing *listing, const struct elf_file *fi
     return rows.count;
 }
 
+static void say_none_found(const struct probe_listing *listing, const struct elf_program *program,
+                           const char *operand)
+{
+    bool is_typo;
+    char *nearest = listing->names
+                        ? lookup_nearest(program, listing->names, listing->usdt_only, &is_typo)
+                        : NULL;
+    say("%s has no such %s%s%s", operand,
+        listing->usdt_only ? "USDT probes"
+                           : "functions or USDT probes; a function may also be inlined, or "
+                             "stripped with no debug package",
+        nearest ? "; the nearest: " : "", nearest ? nearest : "");
+    free(nearest);
+}
+
 int probes_main(int argc, char **argv)
 {
     static struct probe_listing listing;
@@ -150,9 +165,8 @@ int probes_main(int argc, char **argv)
     for (size_t i = 0; i < program.files.count; i++)
         rows += list_file(&listing, program.files.items[i]);
     output_close(&listing.out);
-    program_free(&program);
     if (rows == 0)
-        say("%s has no such %s; a function may also be inlined, or stripped with no debug package",
-            argv[0], listing.usdt_only ? "USDT probes" : "functions or USDT probes");
+        say_none_found(&listing, &program, argv[0]);
+    program_free(&program);
     return STATUS_OK;
 }

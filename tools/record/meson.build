@@ -1,4 +1,5 @@
 tool_sources += files(
+  'binaries.c',
   'child.c',
   'list_probes.c',
   'programs.c',

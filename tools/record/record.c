@@ -10,6 +10,7 @@
 #include "common/options.h"
 #include "shm/recorder.h"
 #include "tools/commands.h"
+#include "tools/record/binaries.h"
 #include "tools/record/child.h"
 #include "tools/record/programs.h"
 #include "tools/record/summary.h"
@@ -39,7 +40,9 @@ static const struct usage usage = {
 static void parse_pid(const struct option_spec *spec, const char *text, void *target)
 {
     if (text[strspn(text, "0123456789")] || !text[strspn(text, "0")])
-        option_refuse(spec, text, "give the number of one process; its children are included");
+        option_refuse(spec, text,
+                      "give the number of one process, as 'pgrep -o NAME' prints it; its children "
+                      "are included");
     option_count(spec, text, target);
 }
 
@@ -188,6 +191,11 @@ int record_main(int argc, char **argv)
     complete_writerd_line(&recording, argv);
     struct record_summary *summary = record_summary_begin(recording.dir);
 
+    /* Opened while the process lives, and copied when that can no longer disturb the recording. */
+    static struct elf_program attached_code;
+    if (recording.attach && !recording.no_causes)
+        program_add_family(&attached_code, (pid_t)recording.attach);
+
     signal(SIGCHLD, SIG_DFL); /* if it came ignored, children would leave no status */
     recording.writerd_pid = start_writerd(&recording.writerd);
     if (recording.writerd_pid < 0)
@@ -202,6 +210,8 @@ int record_main(int argc, char **argv)
     if (!finish_trace(&recording) && status == STATUS_OK)
         status = STATUS_FAILURE;
 
+    keep_hidden_binaries(&attached_code, recording.dir);
+    program_free(&attached_code);
     if (started)
         record_summary_say(summary, why_empty(&recording));
     record_summary_free(summary);

@@ -130,8 +130,7 @@ static bool count_events(const struct additions *added, struct tbus_reader_total
     return true;
 }
 
-/* A path as one word that can be pasted into a shell, and is not taken for an option. */
-static char *path_argument(const char *path)
+char *path_argument(const char *path)
 {
     char *word = xcalloc(1, sizeof "./" + escape_room(strlen(path)));
     put_shell_word(stpcpy(word, *path == '-' ? "./" : ""), path, strlen(path));

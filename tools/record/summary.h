@@ -10,4 +10,7 @@ struct record_summary *record_summary_begin(const char *dir);
 void record_summary_say(const struct record_summary *summary, const char *if_empty);
 void record_summary_free(struct record_summary *summary);
 
+/* A path as one word that can be pasted into a shell, and is not taken for an option. Free it. */
+char *path_argument(const char *path);
+
 #endif

@@ -112,11 +112,22 @@ static void probe_thread(struct probes *probes, struct task_id task, size_t firs
                 open_tracepoint(probes, task, i);
 }
 
+/* The main thread may have ended before the others. */
+static int hold_on_living_thread(const struct uprobe_event *event, pid_t pid)
+{
+    int fd = uprobes_hold(event, pid);
+    struct id_list threads = fd == -ESRCH ? procfs_threads(pid) : (struct id_list){0};
+    for (size_t i = 0; i < threads.ids.count && fd == -ESRCH; i++)
+        fd = uprobes_hold(event, threads.ids.items[i]);
+    free(threads.ids.items);
+    return fd;
+}
+
 static void hold_probes(struct probes *probes, pid_t pid, struct probed_process *process)
 {
     while (process->holds.count < probes->placement.tracepoints.count) {
-        int fd =
-            uprobes_hold(&probes->placement.tracepoints.items[process->holds.count].event, pid);
+        int fd = hold_on_living_thread(
+            &probes->placement.tracepoints.items[process->holds.count].event, pid);
         *array_push(&process->holds) = fd;
         complain(probes, pid, fd);
     }

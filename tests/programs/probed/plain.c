@@ -129,7 +129,7 @@ static void *answer_requests(void *pipes)
 
 /* For each number, five tasks handle it: this one, an old and a new thread, an old and a new child.
  */
-static void serve(void)
+static void *serve(void *unused)
 {
     static int thread_pipes[4], child_pipes[4];
     static char code[32];
@@ -163,6 +163,7 @@ static void serve(void)
                shop_order__start_semaphore > 0);
         fflush(stdout);
     }
+    exit(0);
 }
 
 static void call_plugin(const char *path)
@@ -199,7 +200,10 @@ int main(int argc, char **argv)
     } else if (strcmp(mode, "plugin") == 0) {
         call_plugin(getenv("PLUGIN"));
     } else if (strcmp(mode, "serve") == 0) {
-        serve();
+        serve(NULL);
+    } else if (strcmp(mode, "serve without main") == 0) {
+        pthread_create(&(pthread_t){0}, NULL, serve, NULL);
+        pthread_exit(NULL);
     }
     printf("%ld\n", sum);
 }
