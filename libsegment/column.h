@@ -22,8 +22,8 @@ enum {
     LEVEL_HAS_EXCEPTIONS = 0x80,
     LEVEL_MAX_PACKED = 56, /* so that one unaligned load gets any value */
     MAX_LEVELS = 3,
-    SHORT_COLUMN = 4, /* one with fewer words is plain numbers */
-    COLUMN_SLACK = 8, /* values are packed eight at a time */
+    SHORT_COLUMN = 4,  /* one with fewer words is plain numbers */
+    COLUMN_SLACK = 16, /* values are packed this many at a time */
 };
 
 /*

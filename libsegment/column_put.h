@@ -8,7 +8,7 @@
 #ifndef LIBSEGMENT_COLUMN_PUT_H
 #define LIBSEGMENT_COLUMN_PUT_H
 
-#include "libsegment/column.h"
+#include "libsegment/column_avx2.h"
 #include "libsegment/varint.h"
 
 enum {
@@ -18,9 +18,16 @@ enum {
     POSITION_BITS = 5,           /* about what an exception's position takes */
 };
 
+/* Room for a column's exceptions. */
+struct column_scratch {
+    bool avx2; /* whether to use it */
+    _Alignas(32) uint64_t highs[2][GROUP_MAX_EVENTS + COLUMN_SLACK];
+    uint64_t skips[GROUP_MAX_EVENTS + COLUMN_SLACK];
+};
+
 static inline unsigned bit_width(uint64_t value)
 {
-    return value ? 64 - (unsigned)__builtin_clzll(value) : 0;
+    return 64 - (unsigned)__builtin_clzll(value | 1) - (value == 0);
 }
 
 /* Steps of the golden ratio fall in with no period of the data. */
@@ -29,13 +36,17 @@ static inline size_t sample_index(unsigned sample, size_t count)
     return (uint16_t)((sample + 1) * 0x9e37) * count >> 16;
 }
 
-static inline unsigned widest_of(const uint64_t *values, size_t count)
+/* It zeroes the COLUMN_SLACK values after them, which spares the loops that follow their tails. */
+static inline unsigned pad_and_measure(uint64_t *values, size_t count)
 {
-    uint64_t bits = 0;
-#pragma GCC unroll 4
-    for (size_t i = 0; i < count; i++)
-        bits |= values[i];
-    return bit_width(bits);
+    uint64_t bits[4] = {0};
+#pragma GCC unroll 16
+    for (size_t i = 0; i < COLUMN_SLACK; i++)
+        values[count + i] = 0;
+    for (const uint64_t *some = values; some < values + count; some += COLUMN_SLACK)
+        for (size_t i = 0; i < 4; i++)
+            bits[i] |= some[i] | some[i + 4] | some[i + 8] | some[i + 12];
+    return bit_width(bits[0] | bits[1] | bits[2] | bits[3]);
 }
 
 static inline void put_bits_by(uint8_t *out, const uint64_t *values, size_t count, unsigned width,
@@ -57,14 +68,15 @@ static inline void put_bits_by(uint8_t *out, const uint64_t *values, size_t coun
     }
 }
 
-/* Every value must fit the width. It zeroes the COLUMN_SLACK values after them. */
-static inline uint8_t *put_level(uint8_t *out, uint64_t *values, size_t count, unsigned width,
-                                 unsigned flags)
+/* The values must be padded, and fit the width. */
+static inline uint8_t *put_level(uint8_t *out, const uint64_t *values, size_t count, unsigned width,
+                                 unsigned flags, bool avx2)
 {
     width = width > LEVEL_MAX_PACKED ? 64 : width;
     *out++ = (uint8_t)(width | flags);
-    memset(values + count, 0, COLUMN_SLACK * sizeof *values);
-    if (width > LEVEL_MAX_PACKED)
+    if (avx2 && width > 0 && width <= AVX2_MOST_BITS)
+        avx2_put_bits(out, values, count, width);
+    else if (width > LEVEL_MAX_PACKED)
         memcpy(out, values, count * sizeof *values);
     else if (width > LEVEL_MAX_PACKED / 2)
         put_bits_by(out, values, count, width, 1);
@@ -77,9 +89,8 @@ static inline uint8_t *put_level(uint8_t *out, uint64_t *values, size_t count, u
     return out + (count * width + 7) / 8;
 }
 
-/* The width that looks best for a level. `*rare` says that no sample exceeds it. */
-static inline unsigned choose_width(const uint64_t *values, size_t count, unsigned widest,
-                                    bool *rare)
+/* The width that looks best for a level. */
+static inline unsigned choose_width(const uint64_t *values, size_t count, unsigned widest)
 {
     if (count < FEWEST_WITH_EXCEPTIONS || widest < 2)
         return widest;
@@ -104,39 +115,43 @@ static inline unsigned choose_width(const uint64_t *values, size_t count, unsign
         best = (bits << 8 | widths[i]) < best ? bits << 8 | widths[i] : best;
     }
     unsigned width = best & UINT8_MAX;
-    *rare = width == top;
     return width > LEVEL_MAX_PACKED ? widest : width;
 }
 
-/* Room for a column's exceptions. */
-struct column_scratch {
-    uint64_t highs[2][GROUP_MAX_EVENTS + COLUMN_SLACK];
-    uint64_t places[GROUP_MAX_EVENTS + COLUMN_SLACK];
-};
-
-/* Leaves the low bits in `values`, and returns how many had more. */
-static inline size_t split_exceptions(uint64_t *values, size_t count, unsigned width, bool rare,
-                                      uint64_t *highs, uint64_t *places)
+/* A bit for each of COLUMN_SLACK values that exceeds the mask. */
+static inline uint64_t exceeding(const uint64_t *values, uint64_t mask)
 {
-    uint64_t mask = (UINT64_C(1) << width) - 1;
-    size_t found = 0;
-    memset(values + count, 0, COLUMN_SLACK * sizeof *values);
-    for (size_t i = 0; i < count; i += COLUMN_SLACK) {
-        uint64_t *some = values + i;
-        if (rare &&
-            (some[0] | some[1] | some[2] | some[3] | some[4] | some[5] | some[6] | some[7]) <= mask)
-            continue;
-#pragma GCC unroll 8
-        for (size_t j = 0; j < COLUMN_SLACK; j++) {
-            uint64_t value = some[j];
-            highs[found] = value >> width;
-            places[found] = i + j;
-            found += value > mask;
-            some[j] = value & mask;
+    uint64_t any = 0, found = 0;
+    for (unsigned i = 0; i < COLUMN_SLACK; i++)
+        any |= values[i];
+    if (any <= mask)
+        return 0;
+#pragma GCC unroll 16
+    for (unsigned i = COLUMN_SLACK; i-- > 0;)
+        found = 2 * found + (values[i] > mask);
+    return found;
+}
+
+/* Leaves the low bits in the padded values, and returns how many had more. */
+static inline size_t split_exceptions(uint64_t *values, size_t count, unsigned width,
+                                      uint64_t *highs, uint64_t *skips, bool avx2)
+{
+    const uint64_t mask = (UINT64_C(1) << width) - 1;
+    size_t found = 0, next = 0;
+    for (size_t start = 0; start < count; start += 64) {
+        uint64_t places = 0;
+        for (size_t i = 0; i < 64 && start + i < count; i += COLUMN_SLACK) {
+            const uint64_t *some = values + start + i;
+            places |= (avx2 ? avx2_exceeding(some, mask) : exceeding(some, mask)) << i;
+        }
+        for (; places; places &= places - 1, found++) {
+            size_t place = start + (size_t)__builtin_ctzll(places);
+            highs[found] = values[place] >> width;
+            values[place] &= mask;
+            skips[found] = place - next;
+            next = place + 1;
         }
     }
-    for (size_t i = found - 1; i > 0; i--)
-        places[i] -= places[i - 1] + 1;
     return found;
 }
 
@@ -144,18 +159,18 @@ static inline size_t split_exceptions(uint64_t *values, size_t count, unsigned w
 static inline uint8_t *column_put_values(uint8_t *out, uint64_t *values, size_t count,
                                          struct column_scratch *scratch)
 {
+    const bool avx2 = scratch->avx2;
     for (unsigned level = 1;; level++) {
-        bool rare = false;
-        unsigned widest = widest_of(values, count);
-        unsigned width = level < MAX_LEVELS ? choose_width(values, count, widest, &rare) : widest;
+        unsigned widest = pad_and_measure(values, count);
+        unsigned width = level < MAX_LEVELS ? choose_width(values, count, widest) : widest;
         if (width == widest)
-            return put_level(out, values, count, width, 0);
+            return put_level(out, values, count, width, 0, avx2);
 
-        uint64_t *highs = scratch->highs[level % 2], *places = scratch->places;
-        size_t exceptions = split_exceptions(values, count, width, rare, highs, places);
-        out = put_level(out, values, count, width, LEVEL_HAS_EXCEPTIONS);
+        uint64_t *highs = scratch->highs[level % 2], *skips = scratch->skips;
+        size_t exceptions = split_exceptions(values, count, width, highs, skips, avx2);
+        out = put_level(out, values, count, width, LEVEL_HAS_EXCEPTIONS, avx2);
         out = varint_put(out, exceptions);
-        out = put_level(out, places, exceptions, widest_of(places, exceptions), 0);
+        out = put_level(out, skips, exceptions, pad_and_measure(skips, exceptions), 0, avx2);
         values = highs;
         count = exceptions;
     }
@@ -201,11 +216,13 @@ static inline uint8_t *column_put_words(uint8_t *out, uint64_t *words, size_t co
     out = varint_put(out, mode);
     if (mode == MODE_BASE) {
         out = varint_put(out, base);
+#pragma GCC unroll 4
         for (size_t i = 0; i < count; i++)
             words[i] = zigzag(words[i] - base);
     } else if (mode == MODE_STEPS) {
         out = varint_put(varint_put(out, words[0]), zigzag(stride));
         count--;
+#pragma GCC unroll 4
         for (size_t i = 0; i < count; i++)
             words[i] = zigzag(words[i + 1] - words[i] - stride);
     }

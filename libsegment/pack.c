@@ -1,12 +1,14 @@
 /* The first pass of pack.h. It reads each event's ticks, tag and key once, and trusts none. */
 #include "libsegment/pack.h"
 
+#include <sys/param.h>
+
 #define MAX_GAP UINT32_MAX /* a longer silence, or a step back, starts a new batch */
 
 enum {
     RECORD_WORDS = PACK_RECORD_SIZE / sizeof(uint64_t),
-    PREFETCH_WORDS = 64 * RECORD_WORDS, /* records are in another core's cache */
-    GROUP_LOAD = 32 << 10,              /* a group ends once it has passed this */
+    PREFETCH_WORDS = 128 * RECORD_WORDS, /* records are in another core's cache */
+    GROUP_LOAD = 32 << 10,               /* a group ends once it has passed this */
 };
 
 _Static_assert(2 * GROUP_MAX_EVENTS + GROUP_LOAD / 8 + TBUS_MAX_WORDS <= GROUP_MAX_WORDS,
@@ -17,17 +19,15 @@ _Static_assert(PACK_TARGET_SIZE + 14 * GROUP_MAX_WORDS + 32 * GROUP_MAX_EVENTS +
                    BATCH_MAX_BODY,
                "the group that passes the target size must still fit");
 
-static inline uint32_t shortcut_of(uint64_t shape)
-{
-    return (uint32_t)shape * 0x9e3779b1U >> (32 - PACK_SHORTCUT_BITS);
-}
+_Static_assert((2 * GROUP_MAX_EVENTS + (GROUP_LOAD + TBUS_MAX_BLOB) / PACK_RECORD_SIZE) *
+                       RECORD_WORDS <=
+                   UINT16_MAX,
+               "a place must reach all of a group's records");
 
 void packer_start(struct packer *packer, uint64_t first_ticks)
 {
-    for (uint32_t i = 0; i < packer->slot_count; i++) {
-        packer->buckets[packer->slots[i].bucket] = 0;
-        packer->shortcuts[shortcut_of(packer->slots[i].shape)] = NULL;
-    }
+    for (uint32_t i = 0; i < packer->slot_count; i++)
+        packer->buckets[packer->slots[i].bucket] = NULL;
     packer->batch++;
     packer->first_ticks = packer->ticks = first_ticks;
     packer->reach_ticks = 0;
@@ -35,58 +35,67 @@ void packer_start(struct packer *packer, uint64_t first_ticks)
     packer->count = packer->size = packer->staged = 0;
     packer->slot_count = packer->blob_count = packer->most_words = 0;
     packer->depth = packer->lowest_depth = 0;
+    packer->has_keys = packer->has_steps = false;
     memset(&packer->group, 0, offsetof(struct pack_group, gaps));
 }
 
-static inline uint32_t first_bucket(uint32_t shape, uint64_t key)
+static inline size_t first_bucket(uint32_t shape, uint64_t key)
 {
-    return (uint32_t)(((key << 20) + shape) * 0x9e3779b97f4a7c15U >> (64 - PACK_BUCKET_BITS));
+    uint32_t folded_key = (uint32_t)(key * 0xbf58476d1ce4e5b9U >> 32);
+    return (shape + folded_key) * 0x9e3779b1U >> (32 - PACK_BUCKET_BITS);
 }
 
-/* Returns the slot's number + 1, or 0 if there is no room for it. */
-static uint32_t find_slot(struct packer *packer, uint32_t shape, uint64_t key, enum tbus_kind kind)
+static inline size_t next_bucket(size_t bucket)
 {
-    uint32_t bucket = first_bucket(shape, key);
-    for (; packer->buckets[bucket]; bucket = (bucket + 1) % ARRAY_SIZE(packer->buckets)) {
-        const struct pack_slot *slot = &packer->slots[packer->buckets[bucket] - 1];
-        if (slot->shape == shape && slot->key == key)
-            return packer->buckets[bucket];
+    return (bucket + 1) % (1 << PACK_BUCKET_BITS);
+}
+
+/* The bucket that holds the slot, or else the empty one that would. */
+static inline size_t find_bucket(const struct packer *packer, uint32_t shape, uint64_t key)
+{
+    for (size_t bucket = first_bucket(shape, key);; bucket = next_bucket(bucket)) {
+        const struct pack_slot *slot = packer->buckets[bucket];
+        if (!slot || (slot->shape == shape && slot->key == key))
+            return bucket;
     }
+}
+
+/* Returns NULL if there is no room for it. */
+static struct pack_slot *add_slot(struct packer *packer, size_t bucket, uint32_t shape,
+                                  uint64_t key, enum tbus_kind kind)
+{
     if (packer->slot_count == BATCH_MAX_SLOTS)
-        return 0;
+        return NULL;
     if (!kind && packer->kind_of)
         kind = packer->kind_of(packer->context, shape & TBUS_SHAPE_SITE_MASK);
     uint32_t words = tbus_shape_words(shape), row_words = batch_row_words(shape);
     uint16_t number = (uint16_t)packer->slot_count++;
     packer->slots[number] = (struct pack_slot){
         .shape = shape,
+        .next.slot = number,
         .key = key,
-        .tally = number,
-        .bucket = (uint16_t)bucket,
-        .successor = number,
-        .trial_successor = number,
-        .step = (int8_t)tbus_depth_step(shape, kind),
+        .tag = pack_event_records(shape, UINT32_MAX) ? shape : UINT64_MAX,
         .largest_blob = shape & TBUS_SHAPE_BLOB ? TBUS_MAX_BLOB : 0,
-        .more_words = (uint8_t)(row_words > 2 ? row_words - 2 : 0),
+        .bucket = (uint16_t)bucket,
+        .load = (uint16_t)(row_words > 2 ? (row_words - 2) * sizeof(uint64_t) : 0),
+        .trial_successor = number,
         .backdated = tbus_kind_traits(kind)->family == TBUS_FAMILY_BACKDATED && words > 0,
     };
-    if (!(shape & TBUS_SHAPE_KEYED) && (shape & TBUS_SHAPE_SITE_MASK) >= PACK_FIRST_SITE)
-        packer->shortcuts[shortcut_of(shape)] = &packer->slots[number];
-    return packer->buckets[bucket] = number + 1;
+    packer->successors[number] = number;
+    packer->steps[number] = tbus_depth_step(shape, kind);
+    packer->has_steps |= packer->steps[number] != 0;
+    packer->has_keys |= (shape & TBUS_SHAPE_KEYED) != 0;
+    return packer->buckets[bucket] = &packer->slots[number];
 }
 
 static inline void note_event(struct packer *packer, size_t count, uint64_t gap,
-                              struct pack_slot *slot, size_t record, uint64_t blob_size)
+                              struct pack_slot *slot, size_t word, uint64_t blob_size)
 {
+    union pack_rank rank = slot->next;
     packer->group.gaps[count] = gap;
-    packer->group.notes[count] = slot->tally | record << 32 | blob_size << 48;
-    slot->tally += PACK_ONE_EVENT;
-}
-
-/* What an event adds to its group's `load`. */
-static inline uint32_t load_of(const struct pack_slot *slot, uint64_t blob_size)
-{
-    return slot->more_words * (uint32_t)sizeof(uint64_t) + (uint32_t)blob_size;
+    packer->group.ranks[count] = rank;
+    packer->group.places[count].both = (uint32_t)(word | blob_size << 16);
+    slot->next.both = rank.both + (union pack_rank){.before = 1}.both;
 }
 
 static bool group_is_full(const struct pack_group *group)
@@ -110,65 +119,101 @@ static inline __attribute__((always_inline)) bool note_any(struct packer *packer
     uint64_t gap = ticks - packer->ticks, key = shape & TBUS_SHAPE_KEYED ? first_word : 0;
     if (gap > MAX_GAP)
         return false;
-    uint32_t found = packer->buckets[first_bucket(shape, key)];
-    if (__builtin_expect(!found || packer->slots[found - 1].shape != shape ||
-                             packer->slots[found - 1].key != key,
-                         0)) {
-        found = find_slot(packer, shape, key, kind);
-        if (!found)
-            return false;
-    }
+    size_t bucket = find_bucket(packer, shape, key);
+    struct pack_slot *slot = packer->buckets[bucket];
+    if (__builtin_expect(!slot, 0) && !(slot = add_slot(packer, bucket, shape, key, kind)))
+        return false;
     if (__builtin_expect(cpu != packer->cpu, 0)) {
         group->cpu_changes[group->cpu_change_count].event = (uint16_t)group->count;
         group->cpu_changes[group->cpu_change_count++].cpu = cpu;
         packer->cpu = cpu;
     }
-    struct pack_slot *slot = &packer->slots[found - 1];
-    note_event(packer, group->count++, gap, slot, record, blob_size);
-    group->load += load_of(slot, blob_size);
+    note_event(packer, group->count++, gap, slot, record * RECORD_WORDS, blob_size);
+    group->load += slot->load + blob_size;
     packer->ticks = ticks;
     return true;
 }
 
+static inline bool has_two_words_at_most(uint64_t tag)
+{
+    return (tag & (TBUS_SHAPE_BLOB | TBUS_SHAPE_WORDS_MASK << TBUS_SHAPE_WORDS_SHIFT)) <=
+           2 << TBUS_SHAPE_WORDS_SHIFT;
+}
+
+/* The slot of a tag with no CPU and no blob size, or NULL. */
+static inline __attribute__((always_inline)) struct pack_slot *
+known_slot(const struct packer *packer, uint64_t tag, const uint64_t *record, bool has_keys)
+{
+    uint64_t key = has_keys ? pack_read(&record[2]) & -(tag / TBUS_SHAPE_KEYED & 1) : 0;
+    for (size_t bucket = first_bucket((uint32_t)tag, key);; bucket = next_bucket(bucket)) {
+        struct pack_slot *slot = packer->buckets[bucket];
+        if (__builtin_expect(!slot, 0) ||
+            __builtin_expect(slot->tag == tag && (!has_keys || slot->key == key), 1))
+            return slot;
+    }
+}
+
 /*
- * Notes events while they have a shortcut, and stay on one CPU. On its own, this loop has the
- * registers that it needs. Returns where it stopped.
+ * Notes events while they have a slot already, and stay on one CPU. Returns where it stopped.
+ * An event's length is chosen by branches on its tag alone, which a CPU guesses or soon corrects.
  */
-static __attribute__((noinline)) size_t
-note_by_shortcut(struct packer *packer, const uint64_t *records, size_t at, size_t end)
+static inline __attribute__((always_inline)) size_t
+note_known(struct packer *packer, const uint64_t *records, size_t from, size_t to, bool has_keys)
 {
     struct pack_group *group = &packer->group;
     const uint64_t same_cpu = (uint64_t)packer->cpu << 32;
     uint64_t last_ticks = packer->ticks;
-    size_t count = group->count;
+    size_t count = group->count, at = from * RECORD_WORDS, end = to * RECORD_WORDS;
     /* No more records than there is room for events, so that one test ends the loop. */
-    size_t stop = end - at < GROUP_MAX_EVENTS - count ? end : at + GROUP_MAX_EVENTS - count;
+    size_t stop = MIN(end, at + (GROUP_MAX_EVENTS - count) * RECORD_WORDS);
     for (; at < stop; count++) {
-        const uint64_t *record = records + at * RECORD_WORDS;
+        const uint64_t *record = &records[at];
+        __asm__("" : "+r"(record)); /* or gcc computes each address below from scratch */
         __builtin_prefetch(record + PREFETCH_WORDS);
-        uint64_t ticks = pack_read(&record[0]), tag = pack_read(&record[1]) ^ same_cpu;
-        struct pack_slot *slot = packer->shortcuts[shortcut_of(tag)];
-        uint64_t gap = ticks - last_ticks;
-        if (!slot || gap > MAX_GAP)
+        uint64_t tag = pack_read(&record[1]) ^ same_cpu, gap = pack_read(&record[0]) - last_ticks;
+        if (__builtin_expect(gap > MAX_GAP, 0))
             break;
-        if (__builtin_expect(tag == slot->shape && slot->more_words == 0, 1)) {
-            note_event(packer, count, gap, slot, at++, 0);
+        if (__builtin_expect(has_two_words_at_most(tag), 1)) {
+            struct pack_slot *slot = known_slot(packer, tag, record, has_keys);
+            if (!slot)
+                break;
+            note_event(packer, count, gap, slot, at, 0);
+            at += RECORD_WORDS;
         } else {
             uint64_t blob_size = tag >> 48;
-            size_t next = at + pack_records_for(tbus_shape_words((uint32_t)tag), blob_size);
-            if (tag << 16 >> 16 != slot->shape || blob_size > slot->largest_blob || next > end)
+            size_t length = pack_records_for(tbus_shape_words((uint32_t)tag), blob_size);
+            size_t next = at + 2 * RECORD_WORDS;
+            if (length != 2) {
+                next = at + length * RECORD_WORDS;
+                __asm__ volatile(""); /* keeps the branch */
+            }
+            struct pack_slot *slot = known_slot(packer, tag << 16 >> 16, record, has_keys);
+            if (__builtin_expect(!slot || blob_size > slot->largest_blob || next > end, 0))
                 break;
             note_event(packer, count, gap, slot, at, blob_size);
             at = next;
-            group->load += load_of(slot, blob_size);
-            if (group->load >= GROUP_LOAD)
+            group->load += slot->load + (uint32_t)blob_size;
+            if (__builtin_expect(group->load >= GROUP_LOAD, 0))
                 stop = 0;
         }
-        last_ticks = ticks;
+        last_ticks += gap;
     }
     packer->ticks = last_ticks;
     group->count = (uint32_t)count;
-    return at;
+    return at / RECORD_WORDS;
+}
+
+/* On their own, these loops have the registers that they need. */
+static __attribute__((noinline)) size_t note_unkeyed(struct packer *packer, const uint64_t *records,
+                                                     size_t from, size_t to)
+{
+    return note_known(packer, records, from, to, false);
+}
+
+static __attribute__((noinline)) size_t note_keyed(struct packer *packer, const uint64_t *records,
+                                                   size_t from, size_t to)
+{
+    return note_known(packer, records, from, to, true);
 }
 
 /* Returns how many records the group took. */
@@ -176,11 +221,10 @@ static size_t note_group(struct packer *packer, const uint64_t *records, size_t 
 {
     size_t at = 0;
     while (at < count && !group_is_full(&packer->group)) {
-        const uint64_t *record = records + at * RECORD_WORDS;
-        __builtin_prefetch(record + PREFETCH_WORDS);
-        uint64_t tag = pack_read(&record[1]);
-        size_t next = tag & TBUS_SHAPE_KEYED ? at : note_by_shortcut(packer, records, at, count);
+        size_t next = (packer->has_keys ? note_keyed : note_unkeyed)(packer, records, at, count);
         if (next == at) {
+            const uint64_t *record = records + at * RECORD_WORDS;
+            uint64_t tag = pack_read(&record[1]);
             next += pack_event_records(tag, count - at);
             if (next == at ||
                 !note_any(packer, pack_read(&record[0]), tag, pack_read(&record[2]), at, 0))

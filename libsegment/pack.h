@@ -15,32 +15,43 @@ enum {
     PACK_NO_CPU = 0xffff,
     PACK_TARGET_SIZE = 64 << 10, /* no group is added to a larger body */
     PACK_BUCKET_BITS = 12,
-    PACK_SHORTCUT_BITS = 10,
-    PACK_ONE_EVENT = 1 << 16,
     PACK_BLOB_BITS = 10,
     PACK_STAGE_TARGET = 64 << 10,
 };
 
+/* Which of a group's events: its slot's number, and how many of that slot come before it. */
+union pack_rank {
+    struct {
+        uint16_t slot, before;
+    };
+    uint32_t both;
+};
+
+/* Where an event is among the group's records. */
+union pack_place {
+    struct {
+        uint16_t word, blob_size;
+    };
+    uint32_t both;
+};
+
 struct pack_slot {
     uint32_t shape;
-    uint32_t events; /* in the batch; right once it is finished */
+    union pack_rank next; /* of its next event */
     uint64_t key;
-    uint32_t tally;     /* its number, plus PACK_ONE_EVENT for each of its events in the group */
-    uint16_t sorted_at; /* where its events start, once the group is sorted by slot */
-    uint16_t bucket;
+    uint64_t tag; /* its shape; all ones if no record may have that */
     uint16_t largest_blob;
-    uint16_t successor;       /* as a reader will guess it */
+    uint16_t bucket;
+    uint16_t load;            /* the bytes of an event's words beyond two */
     uint16_t trial_successor; /* to see whether guessing would pay */
-    int8_t step;              /* what its events add to the depth of open spans */
-    uint8_t more_words;       /* beyond two, for each event */
     bool backdated;
 };
 
 /* A blob that the body holds. */
 struct pack_blob {
-    uint64_t batch; /* in which it was written */
-    const uint8_t *bytes;
-    uint32_t size;
+    uint64_t stamp; /* the batch in which it was written << 16, plus its size */
+    uint64_t samples[4];
+    uint32_t offset; /* in the body */
     uint32_t number;
 };
 
@@ -51,9 +62,8 @@ struct pack_group {
     uint32_t cpu_change_count;
     uint32_t load; /* bytes of blobs, and of words beyond two for each event */
     uint64_t gaps[GROUP_MAX_EVENTS + COLUMN_SLACK];
-    /* Its slot's tally before it; and above that its place: its record, and its blob's size << 16.
-     */
-    uint64_t notes[GROUP_MAX_EVENTS];
+    union pack_rank ranks[GROUP_MAX_EVENTS];
+    union pack_place places[GROUP_MAX_EVENTS];
     struct {
         uint16_t event, cpu;
     } cpu_changes[GROUP_MAX_EVENTS];
@@ -77,11 +87,14 @@ struct packer {
     int32_t depth;       /* of open spans, from 0 at the start */
     int32_t lowest_depth;
     uint32_t staged; /* records */
+    bool has_keys;   /* in any slot */
+    bool has_steps;
 
     struct pack_group group;
     struct pack_slot slots[BATCH_MAX_SLOTS];
-    uint16_t buckets[1 << PACK_BUCKET_BITS];              /* slot + 1 */
-    struct pack_slot *shortcuts[1 << PACK_SHORTCUT_BITS]; /* to slots with no key */
+    int32_t steps[BATCH_MAX_SLOTS];       /* what a slot's events add to the depth of open spans */
+    uint16_t successors[BATCH_MAX_SLOTS]; /* as a reader will guess them */
+    struct pack_slot *buckets[1 << PACK_BUCKET_BITS];
     struct pack_blob blobs[1 << PACK_BLOB_BITS];
     /* packer_add() lays its events out as records here. */
     uint64_t stage[(PACK_STAGE_TARGET + TBUS_MAX_BLOB) / 8 + 2 * TBUS_MAX_WORDS];
@@ -143,10 +156,10 @@ static inline uint32_t packer_last_cpu(const struct packer *packer)
 /* Fills in the batch's `to`, its ticks and its sizes, from its `from` and what was added. */
 void packer_finish(struct packer *packer, struct batch *batch);
 
-/* Reads a word that another process may be writing. */
+/* Reads, once, a word that another process may be writing. gcc makes slower code of an atomic. */
 static inline uint64_t pack_read(const uint64_t *word)
 {
-    return __atomic_load_n(word, __ATOMIC_RELAXED);
+    return *(const volatile uint64_t *)word;
 }
 
 /* For pack.c: writes the group, whose events are in `records`, and empties it. */

@@ -3,24 +3,28 @@
 #include "libsegment/pack.h"
 
 enum {
-    TRIAL_EVENTS = 256
+    HEADER_WORDS = 2, /* an event's ticks and tag */
+    TRIAL_EVENTS = 256,
+    SAMPLED_WHOLE = 32, /* bytes of a blob */
 };
 
 struct pack_workspace {
-    uint32_t sorted[GROUP_MAX_EVENTS];       /* the events' places, by slot */
+    const union pack_place *sorted; /* the events' places, by slot */
+    union pack_place room_to_sort[GROUP_MAX_EVENTS];
+    uint32_t starts[BATCH_MAX_SLOTS];        /* of each slot among those */
     uint16_t blob_numbers[GROUP_MAX_EVENTS]; /* in the same order */
-    uint64_t column[GROUP_MAX_EVENTS + COLUMN_SLACK];
+    _Alignas(32) uint64_t column[GROUP_MAX_EVENTS + COLUMN_SLACK];
     struct column_scratch scratch;
 };
 
 static uint32_t events_in_group(const struct pack_slot *slot)
 {
-    return slot->tally / PACK_ONE_EVENT;
+    return slot->next.before;
 }
 
-static const uint64_t *words_at(const uint64_t *records, uint32_t place)
+static const uint64_t *words_at(const uint64_t *records, union pack_place place)
 {
-    return records + (size_t)(uint16_t)place * (PACK_RECORD_SIZE / sizeof *records) + 2;
+    return records + place.word + HEADER_WORDS;
 }
 
 static uint8_t *put_new_slots(const struct packer *packer, uint8_t *out)
@@ -45,27 +49,26 @@ static uint8_t *put_cpu_changes(const struct pack_group *group, uint8_t *out)
     return out;
 }
 
-/* Fills `sorted`, puts the events' slots in `column`, and follows the depth of open spans. */
+/* Sets `sorted`, puts the events' slots in `column`, and follows the depth of open spans. */
 static void sort_by_slot(struct packer *packer, struct pack_workspace *work)
 {
-    struct pack_group *group = &packer->group;
+    const struct pack_group *group = &packer->group;
     const size_t count = group->count;
-    if (packer->slot_count == 1 && packer->slots[0].step == 0) {
-        for (size_t i = 0; i < count; i++)
-            work->sorted[i] = (uint32_t)(group->notes[i] >> 32);
-        return;
-    }
     for (uint32_t i = 0, at = 0; i < packer->slot_count; at += events_in_group(&packer->slots[i++]))
-        packer->slots[i].sorted_at = (uint16_t)at;
+        work->starts[i] = at;
+    work->sorted = group->places;
+    if (packer->slot_count == 1 && !packer->has_steps)
+        return;
     int32_t depth = packer->depth, lowest = packer->lowest_depth;
+#pragma GCC unroll 4
     for (size_t i = 0; i < count; i++) {
-        uint64_t note = group->notes[i];
-        const struct pack_slot *slot = &packer->slots[note % PACK_ONE_EVENT];
-        work->column[i] = note % PACK_ONE_EVENT;
-        depth += slot->step;
+        size_t slot = group->ranks[i].slot;
+        work->column[i] = slot;
+        work->room_to_sort[work->starts[slot] + group->ranks[i].before] = group->places[i];
+        depth += packer->steps[slot];
         lowest = depth < lowest ? depth : lowest;
-        work->sorted[slot->sorted_at + (uint32_t)note / PACK_ONE_EVENT] = (uint32_t)(note >> 32);
     }
+    work->sorted = work->room_to_sort;
     packer->depth = depth;
     packer->lowest_depth = lowest;
 }
@@ -90,8 +93,8 @@ static uint8_t *put_order(struct packer *packer, struct pack_workspace *work, ui
     bool guessed = packer->slot_count > 2 && order_repeats(packer, work);
     for (size_t i = 0, last = 0, count = guessed ? group->count : 0; i < count; i++) {
         size_t slot = work->column[i];
-        work->column[i] = (slot + 1) & -(size_t)(packer->slots[last].successor != slot);
-        packer->slots[last].successor = (uint16_t)slot;
+        work->column[i] = (slot + 1) & -(size_t)(packer->successors[last] != slot);
+        packer->successors[last] = (uint16_t)slot;
         last = slot;
     }
     out = varint_put(out, guessed);
@@ -105,43 +108,77 @@ static uint64_t load(const uint8_t *bytes)
     return word;
 }
 
-/* Only its ends and its middle are hashed: a collision costs bytes, not correctness. */
-static uint64_t hash_blob(const uint8_t *blob, uint32_t size)
+/* Four words from all over a blob. Of up to SAMPLED_WHOLE bytes they leave none out. */
+static void sample_blob(uint64_t samples[4], const uint8_t *blob, uint32_t size)
 {
-    /* Records are padded to whole words, so a short blob can be loaded as one. */
-    if (size < 8)
-        return size ? (load(blob) << (64 - 8 * size) | size) * 0x9e3779b97f4a7c15U : 0;
-    uint64_t ends = load(blob) * 0xbf58476d1ce4e5b9U + load(blob + size - 8) * 0x9e3779b97f4a7c15U;
-    return ends + (load(blob + size / 2 - 4) + size) * 0x94d049bb133111ebU;
+    if (size < 8) {
+        /* A blob follows its record's tag, so the word that ends with it can be loaded. */
+        samples[0] = size ? load(blob + size - 8) >> (64 - 8 * size) : 0;
+        samples[1] = samples[2] = samples[3] = 0;
+        return;
+    }
+    uint32_t last = size - 8, third = (last + 2) / 3;
+    samples[0] = load(blob);
+    samples[1] = load(blob + third);
+    samples[2] = load(blob + last - third);
+    samples[3] = load(blob + last);
 }
 
+/* Of 16 bytes or more. A call of memcmp() would cost the loop round it its registers. */
 static bool same_bytes(const uint8_t *a, const uint8_t *b, uint32_t size)
 {
-    if (size < 8)
-        return size == 0 || (load(a) ^ load(b)) << (64 - 8 * size) == 0;
-    if (size > 32)
-        return memcmp(a, b, size) == 0;
-    uint32_t last = size - 8, second = last < 8 ? last : 8, third = last < 16 ? last : 16;
-    return !((load(a) ^ load(b)) | (load(a + second) ^ load(b + second)) |
-             (load(a + third) ^ load(b + third)) | (load(a + last) ^ load(b + last)));
+    for (size_t at = 0; at < size - 16; at += 16)
+        if (memcmp(a + at, b + at, 16) != 0)
+            return false;
+    return memcmp(a + size - 16, b + size - 16, 16) == 0;
+}
+
+/* A collision costs bytes, not correctness. */
+static size_t bucket_of_blob(const uint64_t samples[4], uint32_t size)
+{
+    uint64_t hash = (samples[0] + 2 * samples[2] + size) * 0xbf58476d1ce4e5b9U +
+                    (samples[3] + 2 * samples[1]) * 0x9e3779b97f4a7c15U;
+    return hash >> (64 - PACK_BLOB_BITS);
+}
+
+static __attribute__((noinline)) uint8_t *put_blob(struct packer *packer, uint8_t *out,
+                                                   struct pack_blob *known, const uint8_t *blob,
+                                                   uint32_t size)
+{
+    out = varint_put(out, size + 1);
+    known->stamp = (packer->batch << 16) + size;
+    known->offset = (uint32_t)(out - packer->body);
+    known->number = packer->blob_count++;
+    sample_blob(known->samples, blob, size);
+    return mempcpy(out, blob, size);
+}
+
+static bool is_known(const struct packer *packer, const struct pack_blob *known,
+                     const uint64_t samples[4], const uint8_t *blob, uint32_t size)
+{
+    return known->stamp == (packer->batch << 16) + size && known->samples[0] == samples[0] &&
+           known->samples[1] == samples[1] && known->samples[2] == samples[2] &&
+           known->samples[3] == samples[3] &&
+           (size <= SAMPLED_WHOLE || same_bytes(packer->body + known->offset, blob, size));
 }
 
 /* Writes the slot's blobs that the body does not hold yet, and numbers them all. */
-static uint8_t *put_new_blobs(struct packer *packer, struct pack_workspace *work, uint8_t *out,
-                              const struct pack_slot *slot, const uint64_t *records)
+static __attribute__((noinline, flatten)) uint8_t *
+put_new_blobs(struct packer *packer, struct pack_workspace *work, uint8_t *out,
+              const struct pack_slot *slot, const uint64_t *records)
 {
-    const uint32_t words = tbus_shape_words(slot->shape);
-    const uint64_t batch = packer->batch;
-    for (size_t i = slot->sorted_at, end = i + events_in_group(slot); i < end; i++) {
-        const uint8_t *blob = (const uint8_t *)(words_at(records, work->sorted[i]) + words);
-        uint32_t size = work->sorted[i] >> 16;
-        struct pack_blob *known = &packer->blobs[hash_blob(blob, size) >> (64 - PACK_BLOB_BITS)];
-        if (known->batch != batch || known->size != size || !same_bytes(known->bytes, blob, size)) {
-            out = varint_put(out, size + 1);
-            *known = (struct pack_blob){batch, out, size, packer->blob_count++};
-            out = mempcpy(out, blob, size);
-        }
-        work->blob_numbers[i] = (uint16_t)known->number;
+    const uint64_t *blobs = records + tbus_shape_words(slot->shape);
+    const union pack_place *place = &work->sorted[work->starts[slot->next.slot]];
+    uint16_t *number = &work->blob_numbers[work->starts[slot->next.slot]];
+    for (const uint16_t *end = number + events_in_group(slot); number < end; place++) {
+        const uint8_t *blob = (const uint8_t *)words_at(blobs, *place);
+        uint32_t size = place->blob_size;
+        uint64_t samples[4];
+        sample_blob(samples, blob, size);
+        struct pack_blob *known = &packer->blobs[bucket_of_blob(samples, size)];
+        if (__builtin_expect(!is_known(packer, known, samples, blob, size), 0))
+            out = put_blob(packer, out, known, blob, size);
+        *number++ = (uint16_t)known->number;
     }
     return out;
 }
@@ -150,7 +187,7 @@ static void note_reach(struct packer *packer, struct pack_workspace *work,
                        const struct pack_slot *slot, const uint64_t *records)
 {
     for (size_t i = 0; i < events_in_group(slot); i++) {
-        const uint64_t *words = words_at(records, work->sorted[slot->sorted_at + i]);
+        const uint64_t *words = words_at(records, work->sorted[work->starts[slot->next.slot] + i]);
         uint64_t start = pack_read(&words[-2]) - pack_read(&words[0]);
         int64_t reach = (int64_t)(packer->first_ticks - start);
         if (reach > (int64_t)packer->reach_ticks)
@@ -163,14 +200,16 @@ static uint8_t *put_slot(struct pack_workspace *work, uint8_t *out, const struct
 {
     const size_t count = events_in_group(slot), words = tbus_shape_words(slot->shape);
     const size_t columns = batch_row_words(slot->shape);
-    const uint32_t *places = &work->sorted[slot->sorted_at];
-    const uint16_t *blob_numbers = &work->blob_numbers[slot->sorted_at];
+    const union pack_place *places = &work->sorted[work->starts[slot->next.slot]];
+    const uint16_t *blob_numbers = &work->blob_numbers[work->starts[slot->next.slot]];
     uint64_t *column = work->column;
     for (size_t word = !!(slot->shape & TBUS_SHAPE_KEYED); word < columns; word++) {
         if (word < words) {
-#pragma GCC unroll 4
+            const uint64_t *first = records + HEADER_WORDS + word;
+            __asm__("" : "+r"(first)); /* or gcc adds its parts again for each event */
+#pragma GCC unroll 8
             for (size_t i = 0; i < count; i++)
-                column[i] = pack_read(words_at(records, places[i]) + word);
+                column[i] = pack_read(&first[places[i].word]);
         } else {
             for (size_t i = 0; i < count; i++)
                 column[i] = blob_numbers[i];
@@ -180,10 +219,11 @@ static uint8_t *put_slot(struct pack_workspace *work, uint8_t *out, const struct
     return out;
 }
 
-static void write_group(struct packer *packer, const uint64_t *records)
+static void write_group(struct packer *packer, const uint64_t *records, bool avx2)
 {
     struct pack_group *group = &packer->group;
     struct pack_workspace room, *work = &room;
+    work->scratch.avx2 = avx2;
     struct pack_slot *slots = packer->slots, *end = slots + packer->slot_count;
     uint8_t *out = varint_put(packer->body + packer->size, group->count);
     out = put_cpu_changes(group, put_new_slots(packer, out));
@@ -204,8 +244,7 @@ static void write_group(struct packer *packer, const uint64_t *records)
             note_reach(packer, work, slot, records);
         out = put_slot(work, out, slot, records);
         words += events_in_group(slot) * batch_row_words(slot->shape);
-        slot->events += events_in_group(slot);
-        slot->tally %= PACK_ONE_EVENT;
+        slot->next.before = 0;
     }
     packer->most_words = words > packer->most_words ? words : packer->most_words;
     packer->size = (uint32_t)(out - packer->body);
@@ -218,19 +257,13 @@ static void write_group(struct packer *packer, const uint64_t *records)
 static __attribute__((flatten, noinline)) void write_portably(struct packer *packer,
                                                               const uint64_t *records)
 {
-    write_group(packer, records);
+    write_group(packer, records, false);
 }
 
-#if defined(__x86_64__)
-#define HAS_AVX2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"))
-__attribute__((target("avx2,bmi,bmi2,lzcnt")))
-#else
-#define HAS_AVX2() false
-#endif
-static __attribute__((flatten, noinline)) void
-write_with_avx2(struct packer *packer, const uint64_t *records)
+WITH_AVX2 static __attribute__((flatten, noinline)) void write_with_avx2(struct packer *packer,
+                                                                         const uint64_t *records)
 {
-    write_group(packer, records);
+    write_group(packer, records, true);
 }
 
 void pack_group_write(struct packer *packer, const uint64_t *records)

@@ -178,12 +178,38 @@ static void events_unpack_as_they_were_packed(void **state)
     }
 }
 
+/* The packer knows a blob by samples of it. */
+static void blobs_that_differ_in_any_one_byte_stay_apart(void **state)
+{
+    static struct packer packer;
+    static struct sample_event events[200];
+    static char blobs[100][100];
+    for (uint32_t size = 1; size < ARRAY_SIZE(blobs); size++) {
+        size_t count = 2 * (size + 1);
+        for (size_t i = 0; i < count; i++) {
+            char *blob = blobs[i % (size + 1)];
+            blob[i % (size + 1)] = 1;
+            events[i].event = (struct pack_event){.shape = PACK_FIRST_SITE | TBUS_SHAPE_BLOB,
+                                                  .words = events[i].words,
+                                                  .blob = blob,
+                                                  .blob_size = size};
+        }
+        struct batch batch = {0};
+        packer_start(&packer, 0);
+        assert_int_equal(pack_as_records(&packer, events, count), count);
+        packer_finish(&packer, &batch);
+        const struct sample_event *next = events;
+        assert_true(fabric_unpack(&batch, packer.body, check_event, &next));
+        assert_int_equal(next - events, count);
+    }
+}
+
 /* Values of one width, with some wider ones among them, about a base and along a stride. */
 static void columns_of_every_width_and_length_read_back(void **state)
 {
     static struct column_scratch scratch;
     static uint64_t words[GROUP_MAX_EVENTS], copy[GROUP_MAX_EVENTS + COLUMN_SLACK];
-    static uint8_t bytes[16 * GROUP_MAX_EVENTS];
+    static uint8_t bytes[16 * GROUP_MAX_EVENTS], by_vectors[sizeof bytes];
     for (uint64_t round = 0, seed = 5; round < 4000; round++) {
         size_t count = 1 + (next_random(&seed) % GROUP_MAX_EVENTS >> round % 11);
         uint64_t base = round % 3 ? 0 : next_random(&seed),
@@ -194,7 +220,13 @@ static void columns_of_every_width_and_length_read_back(void **state)
             copy[i] = words[i] = base + i * stride +
                                  (next_random(&seed) % odds ? usual : random_of_any_width(&seed));
         }
+        scratch.avx2 = false;
         const uint8_t *end = column_put_words(bytes, copy, count, &scratch);
+        scratch.avx2 = HAS_AVX2();
+        memcpy(copy, words, count * sizeof *words);
+        assert_int_equal(column_put_words(by_vectors, copy, count, &scratch) - by_vectors,
+                         end - bytes);
+        assert_memory_equal(by_vectors, bytes, (size_t)(end - bytes));
         assert_in_range(end - bytes, 1, 14 * count);
         struct decoder whole = {bytes, end}, skipped = whole, cut = {bytes, end - 1};
         assert_true(column_get_words(&whole, copy, count) && whole.at == end);
@@ -272,6 +304,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(varints_take_a_byte_for_seven_bits),
         cmocka_unit_test(events_unpack_as_they_were_packed),
+        cmocka_unit_test(blobs_that_differ_in_any_one_byte_stay_apart),
         cmocka_unit_test(columns_of_every_width_and_length_read_back),
         cmocka_unit_test(a_drifting_counter_converts_within_a_few_nanoseconds),
         cmocka_unit_test(a_step_of_the_wall_clock_is_not_smeared),
