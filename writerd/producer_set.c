@@ -9,7 +9,8 @@
 
 #define SCAN_INTERVAL SECOND /* for a process that died before it could announce its region */
 #define SHORTEST_PROBE_INTERVAL (10 * MILLISECOND)
-#define LONGEST_PROBE_INTERVAL (500 * MILLISECOND)
+#define USUAL_PROBE_INTERVAL (500 * MILLISECOND)
+#define LONGEST_PROBE_INTERVAL (2 * SECOND)
 #define YOUTH (200 * MILLISECOND)
 
 enum {
@@ -100,12 +101,31 @@ static void meet_region(void *context, uint64_t id)
     view_close(&view);
 }
 
-/* Most processes that die are young, and their memory is wanted back soon. */
-static void schedule_probe(struct producer *producer, int64_t now)
+/* Most processes that die are young, and their memory is wanted back soon. A crowd takes turns. */
+static void schedule_probe(const struct producer_set *producers, struct producer *producer,
+                           int64_t now)
 {
-    int64_t interval = SHORTEST_PROBE_INTERVAL + (now - producer->found_at) / 2;
+    int64_t round = (int64_t)producers->all.count * SHORTEST_PROBE_INTERVAL;
+    int64_t longest = MIN(MAX(round, USUAL_PROBE_INTERVAL), LONGEST_PROBE_INTERVAL);
     producer->probe_at =
-        now + (interval < LONGEST_PROBE_INTERVAL ? interval : LONGEST_PROBE_INTERVAL);
+        now + MIN(SHORTEST_PROBE_INTERVAL + (now - producer->found_at) / 2, longest);
+}
+
+/* What an idle process shares has left the caches. Asked for together, the misses overlap. */
+static void prefetch_all(const struct producer_set *producers)
+{
+    for (size_t i = 0; i < producers->all.count; i++) {
+        const struct producer *producer = producers->all.items[i];
+        const struct tbus_region *region = producer->view.shared;
+        if (!region)
+            continue;
+        __builtin_prefetch(&region->ring_count);
+        __builtin_prefetch(&region->ringless);
+        __builtin_prefetch(&region->heap);
+        for (size_t s = 0; s < producer->streams.count; s++)
+            if (producer->streams.items[s]->cursor.map.ring)
+                __builtin_prefetch(&producer->streams.items[s]->cursor.map.ring->head);
+    }
 }
 
 /* Returns whether any bit was set. */
@@ -133,6 +153,8 @@ bool producer_set_update(struct producer_set *producers, int64_t now, enum scan_
     if (reach == SCAN_ACTIVE && !take_active_bits(control, bits) && !producers->has_young_or_dead)
         return false;
 
+    if (reach != SCAN_ACTIVE)
+        prefetch_all(producers);
     bool grew = producers->has_young_or_dead = false;
     for (size_t i = 0; i < producers->all.count; i++) {
         struct producer *producer = producers->all.items[i];
@@ -143,7 +165,7 @@ bool producer_set_update(struct producer_set *producers, int64_t now, enum scan_
         /* Death first: after it, the rings that we find are all there will ever be. */
         if (reach == SCAN_THOROUGH || now >= producer->probe_at) {
             producer_probe(producer);
-            schedule_probe(producer, now);
+            schedule_probe(producers, producer, now);
         }
         grew |= producer_find_rings(producer);
         producers->has_young_or_dead |= young || producer->dead;

@@ -29,9 +29,11 @@ static bool top_up(const struct refill *refill, const struct producer_set *produ
     return tbus_heap_refill(&heap, purpose, spare + step);
 }
 
+/* Until it has a ring, a process is backing that memory itself. */
 static bool may_need_spare(const struct producer *producer)
 {
-    return producer->view.shared && !producer->dead && !producer->wrecked;
+    return producer->view.shared && !producer->dead && !producer->wrecked &&
+           producer->view.rings_seen > 0;
 }
 
 bool refill_step(struct refill *refill, const struct producer_set *producers, int64_t now)
