@@ -14,6 +14,7 @@
 
 #define TOKEN_BIT (UINT64_C(1) << 63) /* keeps a token from being 0 */
 #define INLINE static inline __attribute__((always_inline))
+#define RARE __attribute__((noinline, cold)) /* and so compiled for size */
 #define likely(condition) __builtin_expect(!!(condition), 1)
 
 enum {
@@ -41,9 +42,10 @@ static inline bool is_plainly_on(uint32_t gate)
 }
 
 /* Whether the gate, this thread and the process all belong to one region: false after a fork. */
-static inline bool is_current(const struct tbus_writer *self, const uint32_t *gate)
+static inline bool is_current(const struct tbus_writer *self, const uint32_t *gate,
+                              uint64_t table_size)
 {
-    return (uintptr_t)gate - (uintptr_t)self->table < self->fast_table_size &&
+    return (uintptr_t)gate - (uintptr_t)self->table < table_size &&
            self->table == atomic_load_explicit(&tbus_process()->table, memory_order_relaxed);
 }
 
@@ -112,41 +114,30 @@ static uint16_t current_cpu(const struct tbus_writer *self)
 #endif
 }
 
-/* Returns the word for a text field that may take `room` bytes. */
-INLINE uint64_t measure_text(const struct tbus_value *value, const struct tbus_field *field,
-                             uint32_t room)
+/* The word for a text that has more than `size` bytes. It is cut between characters. */
+RARE static uint64_t cut_text(const char *text, const struct tbus_field *field, uint64_t size)
 {
-    const char *text = (const char *)(uintptr_t)value->bits;
-    if (!likely(text))
-        return TBUS_TEXT_NULL;
-    uint64_t size = value->size;
-    if (size > INT64_MAX) {
-        uint64_t array = TBUS_UNTIL_NUL - size;
-        size = tbus_text_size(text, array && array <= room ? array : room + 1);
-    }
-    if (likely(size <= room))
-        return size << TBUS_TEXT_SIZE_SHIFT;
-    size = room;
-    /* Cut between characters. */
     for (int i = 0; field->type == TBUS_TYPE_STR && i < MAX_UTF8_CONTINUATION && size > 0; i++)
         size -= (text[size] & 0xc0) == 0x80;
     return size << TBUS_TEXT_SIZE_SHIFT | TBUS_TEXT_CUT;
 }
 
-/* Gives each text field its word, and returns the size of them all. */
-INLINE uint32_t measure_texts(const struct tbus_site *site, const struct tbus_value *values,
-                              uint64_t texts, uint64_t *words)
+/* Returns the word for text field `i`, which follows `used` bytes of words and texts. */
+INLINE uint64_t measure_text(const struct tbus_site *site, const struct tbus_value *values,
+                             size_t i, size_t used)
 {
-    uint32_t count = site->field_count;
-    uint32_t size = 0, room = TBUS_MAX_EVENT_SIZE - count * (uint32_t)sizeof *words;
-    for (; texts; texts &= texts - 1) {
-        uint32_t i = (uint32_t)__builtin_ctzll(texts);
-        /* One long text must not leave the fields after it empty. */
-        uint32_t kept = (count - 1 - i) * TEXT_KEPT_FOR_LATER_FIELDS;
-        words[i] = measure_text(&values[i], &site->fields[i], room - size - kept);
-        size += (uint32_t)(words[i] >> TBUS_TEXT_SIZE_SHIFT);
+    const char *text = (const char *)(uintptr_t)values[i].bits;
+    if (!likely(text))
+        return TBUS_TEXT_NULL;
+    /* One long text must not leave the fields after it empty. */
+    size_t kept = (site->field_count - 1 - i) * TEXT_KEPT_FOR_LATER_FIELDS;
+    uint64_t room = TBUS_MAX_EVENT_SIZE - used - kept, size = values[i].size;
+    if (size > INT64_MAX) {
+        uint64_t array = TBUS_UNTIL_NUL - size;
+        size = tbus_text_size(text, likely(array - 1 >= room) ? room + 1 : array);
     }
-    return size;
+    return likely(size <= room) ? size << TBUS_TEXT_SIZE_SHIFT
+                                : cut_text(text, &site->fields[i], room);
 }
 
 __attribute__((noinline)) static uint64_t text_fields(const struct tbus_site *site)
@@ -161,7 +152,7 @@ static inline uint64_t stamp(enum tbus_kind kind)
 {
     if (!likely(!tbus_program.monotonic))
         return tbus_read_monotonic();
-    return tbus_stamp_is_ordered(kind) ? tbus_counter_ordered() : tbus_counter();
+    return likely(!tbus_stamp_is_ordered(kind)) ? tbus_counter() : tbus_counter_ordered();
 }
 
 /* Turns a span's start and end into its age and duration, neither of them negative. */
@@ -173,19 +164,6 @@ static void backdate(uint64_t *words, const struct tbus_value *values, uint64_t 
     words[1] = end - start;
 }
 
-/* Puts each text field's word in place of its address, and the texts after all the words. */
-INLINE void copy_texts(uint64_t *out, uint32_t count, const struct tbus_value *values,
-                       uint64_t texts, const uint64_t *words)
-{
-    void *blob = out + count;
-    for (; texts; texts &= texts - 1) {
-        uint32_t i = (uint32_t)__builtin_ctzll(texts);
-        out[i] = words[i]; /* NOLINT(clang-analyzer-core.uninitialized.Assign): measured */
-        blob = tbus_copy(blob, (const void *)(uintptr_t)values[i].bits,
-                         words[i] >> TBUS_TEXT_SIZE_SHIFT);
-    }
-}
-
 /* To the nesting, an end that names its begin is a mark. */
 static inline enum tbus_kind kind_of(const struct tbus_site *site, uint32_t shape)
 {
@@ -194,49 +172,84 @@ static inline enum tbus_kind kind_of(const struct tbus_site *site, uint32_t shap
     return shape & TBUS_SHAPE_STRAY ? TBUS_KIND_MARK : TBUS_KIND_END;
 }
 
-__attribute__((noinline)) static uint64_t
-lose_event(struct tbus_writer *self, const struct tbus_site *site, enum tbus_kind kind)
+RARE static uint64_t lose_event(struct tbus_writer *self, const struct tbus_site *site,
+                                enum tbus_kind kind)
 {
     tbus_count_loss(self, kind);
     return follow_nesting(self, site, kind, tbus_counter());
 }
 
+/* A site's events have its fields, but the end of a scope has one word or none. */
+static inline size_t word_count(const struct tbus_site *site, uint32_t shape)
+{
+    return likely(!(shape & TBUS_SHAPE_CLOSE)) ? site->field_count : !!(shape & TBUS_SHAPE_STRAY);
+}
+
 /*
- * Stores or counts an event of any shape, leaves the writer that the caller entered, and returns
- * the token. Sizes come from the site and the caller, which no wild write reaches.
+ * Writes and publishes an event, or returns false if the block is too short for it. Sizes come from
+ * the site and the caller, which no wild write reaches.
  */
+INLINE bool put_in_block(struct tbus_writer *self, const struct tbus_site *site, uint32_t shape,
+                         const struct tbus_value *values, uint64_t texts, uint64_t *ticks)
+{
+    const size_t count = word_count(site, shape), header = offsetof(struct tbus_record, words);
+    const int64_t space =
+        (int64_t)((self->limit - self->head) * sizeof(struct tbus_record) - header);
+    size_t used = count * sizeof(uint64_t);
+    if (!likely((int64_t)used <= space))
+        return false;
+    struct tbus_record *record = &self->records[self->head & self->mask];
+    uint64_t *out = (uint64_t *)record + 2;
+    prefetch_to_write(record + PREFETCH_RECORDS);
+    uint64_t tag = tbus_tag(shape, current_cpu(self), 0);
+    record->ticks = *ticks = stamp(site->kind);
+    for (size_t i = 0; i < count; i++)
+        out[i] = values[i].bits;
+    if (!likely(site->kind != TBUS_KIND_SPAN) && count >= 2)
+        backdate(out, values, *ticks);
+    for (; texts; texts &= texts - 1) {
+        size_t i = (unsigned)__builtin_ctzll(texts);
+        uint64_t word = measure_text(site, values, i, used), size = word >> TBUS_TEXT_SIZE_SHIFT;
+        if (!likely((int64_t)(used + size) <= space))
+            return false;
+        out[i] = word;
+        tbus_copy((uint8_t *)out + used, (const void *)(uintptr_t)values[i].bits, size);
+        used += size;
+        tag += tbus_tag(0, 0, (uint16_t)size);
+    }
+    record->tag = tag;
+    size_t fillers = (header + used - 1) / sizeof *record;
+    self->ring_state->fillers += fillers;
+    tbus_publish(self, self->head + fillers + 1);
+    return true;
+}
+
+RARE static bool make_room(struct tbus_writer *self, const struct tbus_site *site, uint32_t shape,
+                           const struct tbus_value *values, uint64_t texts)
+{
+    size_t used = word_count(site, shape) * sizeof(uint64_t);
+    for (; texts; texts &= texts - 1)
+        used += measure_text(site, values, (unsigned)__builtin_ctzll(texts), used) >>
+                TBUS_TEXT_SIZE_SHIFT;
+    return tbus_ring_make_room(self, tbus_event_records(0, (uint32_t)used));
+}
+
+/* Stores or counts an event, leaves the writer that the caller entered, and returns the token. */
 __attribute__((noinline)) static uint64_t put_event(struct tbus_writer *self,
                                                     const struct tbus_site *site, uint32_t shape,
                                                     const struct tbus_value *values, uint64_t texts)
 {
-    enum tbus_kind kind = kind_of(site, shape);
-    uint32_t count = likely(!(shape & TBUS_SHAPE_CLOSE)) ? site->field_count : values != NULL;
-    if (!values && (count || texts))
-        __builtin_unreachable();
-    uint64_t text_words[TBUS_MAX_WORDS];
-    uint32_t blob_size = measure_texts(site, values, texts, text_words);
-    uint32_t records = tbus_event_records(count, blob_size);
-    if (!likely(self->head + records <= self->limit) && !tbus_ring_make_room(self, records)) {
-        uint64_t token = lose_event(self, site, kind);
-        leave(self);
-        return token;
+    uint64_t ticks;
+    /* Room is made more than once only if another thread lengthens a text meanwhile. */
+    while (!likely(put_in_block(self, site, shape, values, texts, &ticks))) {
+        if (!make_room(self, site, shape, values, texts)) {
+            uint64_t token = lose_event(self, site, kind_of(site, shape));
+            leave(self);
+            return token;
+        }
     }
-
-    uint64_t head = self->head, ticks = stamp(kind);
-    struct tbus_record *record = &self->records[head & self->mask];
-    uint64_t *out = (uint64_t *)record + 2;
-    prefetch_to_write(record + PREFETCH_RECORDS);
-    record->ticks = ticks;
-    record->tag = tbus_tag(shape, current_cpu(self), (uint16_t)blob_size);
-    for (uint32_t i = 0; i < count; i++)
-        out[i] = values[i].bits; /* NOLINT(clang-analyzer-core.uninitialized.Assign): one each */
-    if (kind == TBUS_KIND_SPAN && count >= 2)
-        backdate(out, values, ticks);
-    copy_texts(out, count, values, texts, text_words);
-    self->ring_state->fillers += records - 1;
-    tbus_publish(self, head + records);
     leave(self);
-    return follow_nesting(self, site, kind, ticks);
+    return follow_nesting(self, site, kind_of(site, shape), ticks);
 }
 
 uint64_t tbus_emit_anyhow(struct tbus_site *site, uint32_t closing, const struct tbus_value *values)
@@ -273,19 +286,37 @@ uint64_t tbus_emit_anyhow(struct tbus_site *site, uint32_t closing, const struct
     return token;
 }
 
-/* The path of every event with more than two numbers. */
-static uint64_t emit_fields(struct tbus_site *site, const struct tbus_value *values, uint64_t texts)
+__attribute__((noinline)) static uint64_t emit_fields_slowly(struct tbus_site *site,
+                                                             const struct tbus_value *values)
+{
+    return tbus_enabled(site) ? tbus_emit_anyhow(site, 0, values) : 0;
+}
+
+INLINE uint64_t emit_through(struct tbus_writer *self, struct tbus_site *site,
+                             const struct tbus_value *values, uint64_t texts)
 {
     const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE); /* see point_at() */
     uint32_t state = __atomic_load_n(gate, __ATOMIC_RELAXED);
-    if (likely(is_plainly_on(state) && values)) {
-        struct tbus_writer *self = tbus_writer();
-        if (likely(!self->busy && is_current(self, gate))) {
-            enter(self);
-            return put_event(self, site, state & ~TBUS_GATE_FAST, values, texts);
-        }
-    }
-    return tbus_enabled(site) ? tbus_emit_anyhow(site, 0, values) : 0;
+    if (!likely(is_plainly_on(state) && values && !self->busy &&
+                is_current(self, gate, self->table_size)))
+        return emit_fields_slowly(site, values);
+    enter(self);
+    return put_event(self, site, state & ~TBUS_GATE_FAST, values, texts);
+}
+
+/* Apart, so that only those who must search for their writer save registers for that. */
+__attribute__((noinline)) static uint64_t
+emit_after_search(struct tbus_site *site, const struct tbus_value *values, uint64_t texts)
+{
+    return tbus_is_on_(site) ? emit_through(tbus_find_writer(), site, values, texts) : 0;
+}
+
+/* The path of every event with more than two numbers. */
+static uint64_t emit_fields(struct tbus_site *site, const struct tbus_value *values, uint64_t texts)
+{
+    if (likely(tbus_writer_is_thread_local()))
+        return emit_through(tbus_thread_local_writer(), site, values, texts);
+    return emit_after_search(site, values, texts);
 }
 
 /* Fills in the operand with the stack, from the frame that `caller` returns to. */
@@ -331,7 +362,7 @@ uint64_t tbus_emit_pair(struct tbus_site *site, uint64_t first, uint64_t second)
     uint64_t ticks;
     if (likely(state & TBUS_GATE_FAST)) {
         struct tbus_writer *self = tbus_thread_local_writer();
-        if (likely(is_current(self, gate) &&
+        if (likely(is_current(self, gate, self->fast_table_size) &&
                    put_record(self, state & ~TBUS_GATE_FAST, first, second, &ticks)))
             return follow_nesting(self, site, site->kind, ticks);
     }
@@ -358,7 +389,7 @@ void tbus_scope_end(struct tbus_site *site, uint64_t token)
     if (likely(is_plainly_on(state) && tbus_writer_is_thread_local())) {
         struct tbus_writer *self = tbus_thread_local_writer();
         if (likely(*innermost_scope(self) == scope_checksum(site, token) &&
-                   is_current(self, gate) &&
+                   is_current(self, gate, self->fast_table_size) &&
                    put_record(self, (state & TBUS_SHAPE_SITE_MASK) | TBUS_SHAPE_CLOSE, 0, 0,
                               &ticks))) {
             self->scope_depth--;

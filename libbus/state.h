@@ -133,6 +133,7 @@ struct tbus_writer {
     uint32_t scope_depth; /* runs free: only the innermost entry is ever read */
     uint32_t scopes[TBUS_SCOPE_DEPTH]; /* checksums of the open begins; see emit.c */
 
+    uint64_t table_size; /* 0 if the thread has no ring */
     struct tbus_ring_state *ring_state;
     uint32_t thread; /* its number, once it has a ring */
     bool wants_sync;
@@ -169,7 +170,8 @@ static inline struct tbus_writer *tbus_thread_local_writer(void)
 
 static inline struct tbus_writer *tbus_writer(void)
 {
-    return tbus_writer_is_thread_local() ? tbus_thread_local_writer() : tbus_find_writer();
+    return __builtin_expect(tbus_writer_is_thread_local(), 1) ? tbus_thread_local_writer()
+                                                              : tbus_find_writer();
 }
 
 #define tbus_self (*tbus_writer())

@@ -15,22 +15,33 @@
 /* Keeps the compiler from turning the loop round it back into a call of libc. */
 #define TBUS_KEEP_LOOP(counter) __asm__("" : "+r"(counter))
 
+#ifdef __SSE2__
+/* An aligned block lies in one page, so it can be read whole if any byte of it can. */
+__attribute__((no_sanitize("address", "thread"))) static inline unsigned
+tbus_zeros_in_block(uintptr_t address)
+{
+    return (unsigned)_mm_movemask_epi8(
+        _mm_cmpeq_epi8(*(const __m128i *)address, _mm_setzero_si128()));
+}
+#endif
+
 /* Like strnlen(). */
-__attribute__((no_sanitize("address", "thread"))) static inline size_t
-tbus_text_size(const char *text, size_t most)
+static inline size_t tbus_text_size(const char *text, size_t most)
 {
     size_t size = 0;
 #ifdef __SSE2__
-    /* An aligned block lies in one page, so it can be read whole if any byte of it can. */
-    for (unsigned skip = (uintptr_t)text % 16; size < most; size += 16 - skip, skip = 0) {
-        __m128i block = _mm_load_si128((const void *)((uintptr_t)text + size - skip));
-        unsigned ends = (unsigned)_mm_movemask_epi8(_mm_cmpeq_epi8(block, _mm_setzero_si128()));
-        /* The limit is an end too, so that no decision rests on the bytes beyond it. */
-        size_t left = most - size;
-        ends = ends >> skip | (left <= 16 && left + skip <= 16 ? 1U << left : 0);
+    if (most == 0)
+        return 0;
+    unsigned skip = (uintptr_t)text % 16,
+             ends = tbus_zeros_in_block((uintptr_t)text - skip) >> skip;
+    for (size_t reach = 16 - skip; reach < most; reach += 16) {
         if (ends)
-            return size + (size_t)__builtin_ctz(ends);
+            return size + (unsigned)__builtin_ctz(ends);
+        size = reach;
+        ends = tbus_zeros_in_block((uintptr_t)text + size);
     }
+    /* The limit is an end too, so that no decision rests on the bytes beyond it. */
+    size += (unsigned)__builtin_ctz(ends | 1U << (most - size) % 32);
 #else
     for (; size < most && text[size]; size++)
         TBUS_KEEP_LOOP(size);

@@ -152,6 +152,7 @@ static void attach(struct tbus_writer *self, struct tbus_presence *process, cons
     struct tbus_ring_state *ring_state = take_ring(process);
     if (ring_state)
         settle_in(self, ring_state, name);
+    self->table_size = ring_state ? process->table_size : 0;
     if (self->cpu && !tbus_program.monotonic)
         self->fast_table_size = process->table_size;
 }
