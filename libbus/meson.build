@@ -30,7 +30,8 @@ bus_options = {
   'dependencies': threads,
   'gnu_symbol_visibility': 'hidden',
 }
-bus_small = [bus_arguments, get_option('optimization') in ['0', 'g'] ? [] : '-Os']
+bus_small = [bus_arguments, '-ffunction-sections',
+  get_option('optimization') in ['0', 'g'] ? [] : '-Os']
 bus_objects = [
   shm_library.extract_all_objects(recursive: false),
   static_library('bus-event-path', 'emit.c', c_args: bus_arguments, pic: true,
@@ -52,7 +53,11 @@ libbus_static = static_library('bus', 'writer.c',
 libbus = shared_library('bus', 'writer.c',
   objects: bus_objects,
   c_args: [bus_arguments, '-DTBUS_SHARED_LIBRARY'],
-  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'libbus.map', '-Wl,-z,nodelete'],
+  link_args: [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'libbus.map',
+    '-Wl,-z,nodelete',
+    '-Wl,--gc-sections', # parts of shm/ and common/ are for writerd alone
+  ],
   link_depends: 'libbus.map',
   version: meson.project_version(),
   install: true,
