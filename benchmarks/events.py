@@ -34,7 +34,10 @@ def mean(bench: Bench, lttng: Lttng | None) -> None:
     add(f'{mark}: tracebus', tracebus, 'mark', 1e8, *STORED)
     add(f'{mark}: tracebus, shared library', partial(tracebus, variant='-shared'), 'mark', 1e8,
         *STORED)
-    add(f'{mark}: tracebus, flight mode', partial(tracebus, flags=['--flight']), 'mark', 5e7)
+    # In flight mode nothing drains the ring, so these time the producer alone.
+    for work, title in (('mark', mark), ('triple', 'mark, three integers'),
+                        ('text', WORKS['text'])):
+        add(f'{title}: tracebus, flight mode', partial(tracebus, flags=['--flight']), work, 5e7)
     # A dropped event is a cheap one, so where writerd may fall behind the producer waits for it.
     waiting = partial(tracebus, flags=LOSSLESS)
     for work, title in WORKS.items():
@@ -45,7 +48,7 @@ def mean(bench: Bench, lttng: Lttng | None) -> None:
                 work, 2e7, *STORED)
         for name, tracer in peers(lttng).items():
             add(f'{title}: {name}', tracer, work, 3e6, *STORED)
-    add('stack of 5 frames: tracebus', waiting, 'stack', 5e5, *STORED)
+    add('stack of 5 frames: tracebus', waiting, 'stack', 2e7, *STORED)
     add('disabled site: tracebus', tracebus, 'disabled', 5e8)
     if lttng:
         add('disabled site: LTTng-UST', lttng.measure, 'disabled', 5e8)

@@ -88,6 +88,12 @@ ALWAYS_INLINE int text(uint64_t n)
     return 1;
 }
 
+ALWAYS_INLINE int triple(uint64_t n)
+{
+    EMIT_TRIPLE(n);
+    return 1;
+}
+
 ALWAYS_INLINE int wide(uint64_t n)
 {
     EMIT_WIDE(n);
@@ -149,7 +155,8 @@ ALWAYS_INLINE uint64_t time_one(int (*work)(uint64_t), uint64_t n)
 
 #define WORKS(X) \
     X(nothing)   \
-    X(rdtsc) X(gettime) X(mark) X(disabled) X(span) X(text) X(wide) X(call) X(stack) X(mixed)
+    X(rdtsc)     \
+    X(gettime) X(mark) X(disabled) X(span) X(text) X(triple) X(wide) X(call) X(stack) X(mixed)
 #define DEFINE(work)                                                                           \
     __attribute__((noinline, aligned(64))) static void work##_loop(uint64_t from, uint64_t to) \
     {                                                                                          \

@@ -71,6 +71,8 @@ static inline int start_fdr(void)
 #include <tracebus/bus.h>
 
 #define EMIT_STACK() TBUS_STACK("stack")
+#define EMIT_TRIPLE(n) \
+    TBUS_MARK("triple", TBUS_U64("a", n), TBUS_U64("b", (n) + 1), TBUS_U64("c", (n) + 2))
 #define EMIT_MARK(name, n) TBUS_MARK(#name, TBUS_U64("n", n))
 #define EMIT_SPAN(n)                          \
     do {                                      \
@@ -85,8 +87,10 @@ static inline int start_fdr(void)
 
 #endif
 
+/* Only tracebus is timed on these. */
 #ifndef EMIT_STACK
 #define EMIT_STACK() abort()
+#define EMIT_TRIPLE(n) abort()
 #endif
 
 #endif
