@@ -66,7 +66,14 @@ static bool has_kind(const struct state_record *state, int kind)
 
 int64_t time_in_state(struct track *track, enum part_kind kind, int64_t from, int64_t to)
 {
-    return time_where(track, has_kind, (int)kind, from, to);
+    if (!track->task)
+        return time_where(track, has_kind, (int)kind, from, to);
+    int64_t time = 0;
+    for (const struct task_run *run = intervals_reaching(&track->runs, from);
+         run && run->time.start < to; run = intervals_next(&track->runs, &run->time))
+        time += time_where(run->other, has_kind, (int)kind, time_max(from, run->time.start),
+                           time_min(to, run->time.end));
+    return time;
 }
 
 int64_t time_waiting_for_cpu(struct track *track, int64_t from, int64_t to)

@@ -26,6 +26,7 @@ const struct span_record *span_from(struct track *track, int64_t ts);
 /* The latest blocked state of a thread that starts before `to` and ends after `from`, or NULL. */
 const struct state_record *last_block(struct track *track, int64_t from, int64_t to);
 
+/* A task has the states of whichever thread runs it. */
 int64_t time_in_state(struct track *track, enum part_kind kind, int64_t from, int64_t to);
 int64_t time_waiting_for_cpu(struct track *track, int64_t from, int64_t to);
 

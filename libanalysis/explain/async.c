@@ -40,7 +40,11 @@ static void wait_from(struct division *division, int64_t from)
  */
 static bool take_own_work(struct division *division)
 {
-    struct track *track = division->next->track;
+    const struct hop *next = division->next;
+    if (next != division->last && next->async && next->phase == HOP_END && next->previous &&
+        time_of(next->previous) >= division->from && next->previous != division->last->previous)
+        return false; /* what lies before it belongs to that child */
+    struct track *track = next->track;
     const struct hop *previous = intervals_previous(&track->hops, &division->next->time);
     if (!division->last->async || !previous || previous->id != division->next->id ||
         previous->time.start < division->from || previous->time.start >= division->to)
@@ -121,6 +125,10 @@ static void take_onward_call(struct division *division, const struct hop *hop)
         visit_answering(walk, hop, track, replied ? hop->time.start : division->to);
     if (!done.hop || done.hop->time.start < division->from)
         return;
+    /* A step that follows the request's own work on the loop sends a call, and reads no answer. */
+    const struct hop *before = hop->previous_of_id;
+    if (done.overrun == 0 && before && before->track == track && time_of(before) > done.at)
+        replied = false;
     bool awaited = done.overrun > 0
                        ? visit_is_usually_awaited(walk, done.hop)
                        : replied || goes_on_after(division, done.hop->time.start, done.at);

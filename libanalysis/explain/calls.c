@@ -23,7 +23,7 @@ struct caller_view {
     bool usually_waits;               /* typical instances spend that span waiting for calls */
     bool ran;                         /* it was on a CPU for most of the trip */
     const struct state_record *block; /* its wait at the time of the answer */
-    bool held_up;                     /* it is a task, whose thread had no time for it anyway */
+    bool held_up;        /* it had no CPU, or it is a task whose thread had no time for it */
     bool waker_was_slow; /* the thread that woke it had been at one thing for most of the trip */
     bool long_block;     /* which took most of the trip */
 };
@@ -70,7 +70,8 @@ static struct caller_view view_caller(const struct walk *walk, struct track *tra
     view.ran =
         time_in_state(track, PART_RUNNING, call->sent, done) > trip / 2 ||
         (!view.long_block && time_in_state(track, PART_RUNNING, call->sent, done) > trip / 8);
-    view.held_up = run && !hold_up.doubt && hold_up.since < done - trip / 2;
+    view.held_up = (run && !hold_up.doubt && hold_up.since < done - trip / 2) ||
+                   time_waiting_for_cpu(track, call->sent, done) > trip - trip / 4;
     return view;
 }
 
@@ -193,8 +194,9 @@ static bool find_flow_call(const struct walk *walk, const struct hop *reply, int
 static bool find_async_call(const struct walk *walk, const struct hop *end, int64_t from,
                             struct call *call)
 {
-    *call =
-        (struct call){CALL_ASYNC, {.hop = end, .at = end->time.start}, end->previous->time.start};
+    *call = (struct call){.type = CALL_ASYNC,
+                          .done = {.hop = end, .at = end->time.start},
+                          .sent = end->previous->time.start};
     if (call->sent <= from || call->done.at <= call->sent)
         return false;
     struct caller_view view = view_caller(walk, end->track, call, end->time.start);
@@ -252,7 +254,8 @@ static bool find_unmarked_call(const struct walk *walk, struct track *holder, co
         return true;
     if (waited_for_other(&view, gave_up) || (view.ran && !view.usually_waits))
         return false;
-    bool awaited = habits_times_awaited(walk->habits, visit) > 0;
+    call->times_awaited = habits_times_awaited(walk->habits, visit);
+    bool awaited = call->times_awaited > 0;
     if (!walk->learns && habits_is_apart_from(walk->habits, visit, holder_span)) {
         /* It may be a handler that only slow instances call from here. */
         call->done.doubt = DOUBT_NO_REPLY;
@@ -282,13 +285,17 @@ static void find_unmarked_calls(const struct walk *walk, const struct hop *held,
     }
 }
 
-/* An answer counts for more than giving up at about the same moment. */
+/*
+ * An answer counts for more than giving up at about the same moment, and that for more than a call
+ * that nothing marks. Habit breaks a tie.
+ */
 static int64_t rank_of(const struct call *call)
 {
     int64_t trip = call->done.at - call->sent;
     bool weak =
         call->unmarked || call->done.overrun > 0 || call->done.doubt || call->type == CALL_ASYNC;
-    return call->done.at - (weak ? HAND_OVER_TIME + trip / 20 : 0);
+    int64_t margin = HAND_OVER_TIME + trip / (call->unmarked || call->done.doubt ? 20 : 40);
+    return call->done.at - (weak ? margin : 0) + (int64_t)call->times_awaited;
 }
 
 static int answered_last_first(const void *a, const void *b)

@@ -13,7 +13,8 @@ enum call_type {
 struct call {
     enum call_type type;
     struct departure done;
-    bool unmarked; /* the flow has no hop that stands for the answer to this very call */
+    bool unmarked;        /* the flow has no hop that stands for the answer to this very call */
+    size_t times_awaited; /* by typical instances */
     int64_t sent;
     int64_t earliest;   /* the caller did not wait for it before this */
     int64_t waiting_at; /* a moment at which the caller was waiting for it */

@@ -96,6 +96,20 @@ class WaitTest(ShapeTest):
                              ?10+d 1 in 0''',
                    kind='preempted', by='hog', without=['ticker'])
 
+    def test_a_thread_without_a_cpu_awaits_no_other_branch_of_its_flow(self):
+        self.check('''0 1 in 0; 1 1 flow_begin request {n}; 2 1 begin work; ?30 1 preempted 0
+                      ?29+d 1 kernel.cpu_holder 50000000 50000000 7 700 hog; ?30+d 1 in 0
+                      100+d 1 end work; 101+d 1 flow_end request {n}; 102+d 1 out 0
+                      ?10 2.1 begin sibling; ?11 2.1 flow_step request {n}
+                      ?d-9000 2.1 end sibling''', kind='preempted', by='hog', without=['sibling'])
+
+    def test_a_task_that_computes_awaits_no_other_branch_of_its_flow(self):
+        self.check('''0 1 in 0; 1 1 task {n}; 2 1 begin request; 3 1 flow_begin rpc {n}
+                      4 1 flow_step rpc {n}; 5 1 begin work; 1000+d 1 end work
+                      1001+d 1 end request; 1002+d 1 task 0; 1003+d 1 out 0
+                      10 2.1 begin sibling; 11 2.1 flow_step rpc {n}; 990+d 2.1 end sibling''',
+                   kind='running', span='work', without=['sibling'])
+
     def test_a_limit_is_named_with_its_cgroup(self):
         instance = self.check(RUNS + '''?10 1 preempted 0; ?10+d 1 in 0
                               ?9+d 1 kernel.throttle 50000000 50000000 /web 20000000 100000000''',

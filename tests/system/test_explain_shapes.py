@@ -44,6 +44,13 @@ class EventLoopTest(ShapeTest):
                       3000+d 1 async_end query {n}; 3001+d 1 async_end request {n}''',
                    span='query', without=['audit'])
 
+    def test_work_at_the_end_of_an_async_child_belongs_to_that_child(self):
+        self.check('''0 1 async_begin request {n}; 1 1 async_begin outer {n}
+                      2 1 async_begin inner {n}; 400 1 async_end inner {n}; 401 1 begin parse
+                      900+d 1 end parse; 901+d 1 async_end outer {n}; 901+d 1 begin log
+                      910+d 1 end log; 910+d 1 async_end request {n}''', span='parse')
+        self.assertGreater(self.time_in(self.explain('request')[0], name='outer'), STALL * US)
+
     def test_a_server_that_serves_a_flow_in_an_async_span(self):
         self.check('''0 1 begin request; 1 1 flow_begin rpc {n}
                       10 2.1 async_begin serve {n}; 11 2.1 flow_step rpc {n}
@@ -220,6 +227,23 @@ class CallTest(ShapeTest):
                       500+d 1 flow_end rpc {other}; 510+d 2.2 flow_step request {n}
                       1000+d 2.2 flow_end request {n}; ?40 2.2 flow_end request {third};''' +
                    other + self.shard('4.1', '{other}', 'query', 10, '490+d'), span='query')
+
+    def test_a_step_that_sends_a_call_reads_no_answer_from_a_sibling(self):
+        self.check('''0 1 begin request; 1 1 flow_begin rpc {n}
+                      10 2.1 async_begin serve {n}; 11 2.1 flow_step rpc {n}
+                      12 2.1 async_begin nap {n}; 800+d 2.1 async_end nap {n}
+                      801+d 2.1 flow_step rpc {n}; 911+d 2.1 async_end serve {n}
+                      1000+d 1 flow_end rpc {n}; 1001+d 1 end request;''' +
+                   self.shard('3.1', '{n}', 'sibling', 20, '300+h'),
+                   span='nap', without=['sibling'])
+
+    def test_a_call_that_times_out_outranks_a_hand_off_that_goes_on_too(self):
+        audit = self.shard('3.1', '{n}', 'audit', 5, '1010+d+h').replace('rpc', 'request')
+        self.check('''0 1 flow_begin request {n}; 1 1 begin call; 2 1 flow_begin rpc {other}
+                      1000+d 1 flow_end rpc {other}; 1020+d 1 end call
+                      1021+d 1 flow_end request {n};''' + audit.replace('handle', 'job') +
+                   self.shard('2.1', '{other}', 'stuck', 10, '950+d+d'),
+                   span='stuck', without=['audit'])
 
     def test_work_that_never_answers_is_at_best_a_guess(self):
         instance = self.check('0 1 begin request; 1 1 flow_begin rpc {n}; 2001+d 1 end request;' +

@@ -427,7 +427,8 @@ const char *describe_doubt(enum doubt doubt)
         [DOUBT_NO_REPLY] = "nothing shows that it waited for that work; a flow step where it gets "
                            "the answer, or recording with --causes as root, would settle it",
         [DOUBT_ABANDONED] = "that work went on afterwards, and may never have been awaited; "
-                            "recording with --causes would settle it",
+                            "a flow of its own for the call, or recording with --causes as root, "
+                            "would settle it",
         [DOUBT_HAND_OVER] = "nothing shows when the flow was sent on; a flow step just before "
                             "the send would settle it",
         [DOUBT_NOT_READY] = "that thread was busy, but the request may not have been ready; a flow "
