@@ -1,32 +1,42 @@
-"""What --causes costs in each tier: a computing program, Redis, and a thread that keeps switching.
+"""What --causes costs in each tier: a computing program, two servers, and threads that only switch.
 
-Each run does the same work without `tracebus record` and then under it in each tier, so that a
-change in the machine's speed falls on all alike. The program has one CPU, Redis's client has
+A shared host changes speed by more than recording does. So one process does the same short piece of
+work many times, with `tracebus record --attach` on for every other piece, and each recorded piece
+is compared with the mean of its two neighbours. The slowdown is the median of those ratios, and ±
+is half of that median's 95 % confidence interval. The program has one CPU, a server's clients have
 another, and writerd runs wherever the scheduler puts it.
 """
+import math
 import os
-import socket
+import shutil
 import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
-from rig import (BUILD, COLLECTOR_CPU, PRODUCER_CPU, TRACEBUS, Bench, Command, Figures,
-                 cpu_seconds, have, run, scratch, size_of, words)
+from rig import (BUILD, PRODUCER_CPU, TRACEBUS, Bench, Command, cpu_seconds, have, run, scratch,
+                 size_of, words)
+from servers import POSTGRES, number_in, serving
 
 TITLE = 'The cost of --causes'
 WORKLOAD = BUILD / 'benchmarks' / 'workload'
 SWITCHING = BUILD / 'tests' / 'programs' / 'switching'
 NO_CAPABILITIES = ['setpriv', '--bounding-set=-all', '--inh-caps=-all'] if os.geteuid() == 0 else []
+PIECES_PER_RUN = 8
+SETTLING_SECONDS = 0.25
+
+Work = Callable[[], float]  # does one piece, and returns the seconds that it took
 
 
 @dataclass
-class Outcome:
-    seconds: float = 0
-    writerd_seconds: float = 0
-    size: int = 0
+class Recording:
+    seconds: float
+    writerd_share: float
+    bytes_per_second: float
 
 
 def tiers() -> dict[str, Command]:
@@ -41,94 +51,109 @@ def tiers() -> dict[str, Command]:
     return {**found, 'proc': [*NO_CAPABILITIES, SWITCHING, 'forbid-perf', 'exec']}
 
 
-@contextmanager
-def started(command: Command, tier: Command | None, outcome: Outcome
-            ) -> Iterator['subprocess.Popen[str]']:
-    with scratch() as folder:
-        record = [] if tier is None else [*tier, TRACEBUS, 'record', '-o', folder, '--']
-        with subprocess.Popen(words([*record, *words(command, PRODUCER_CPU)]), text=True,
-                              stdin=subprocess.PIPE, stdout=subprocess.PIPE,
-                              stderr=subprocess.DEVNULL) as process:
-            yield process
-        outcome.size = size_of(folder)
-
-
-@contextmanager
-def counting_writerd(record: int, outcome: Outcome) -> Iterator[None]:
-    pids = subprocess.run(words(['pgrep', '-P', record, '-x', 'writerd']), text=True,
-                          capture_output=True).stdout.split()
-    time.sleep(0.2)  # writerd reads the kernel's symbols once, at its start
-    before = sum(cpu_seconds(int(pid)) for pid in pids)
-    yield
-    outcome.writerd_seconds = sum(cpu_seconds(int(pid)) for pid in pids) - before
-
-
-def run_workload(name: str, rounds: int, tier: Command | None) -> Outcome:
-    outcome = Outcome()
-    with started([WORKLOAD, name, rounds], tier, outcome) as process:
-        assert process.stdin and process.stdout
-        process.stdout.readline()
-        with counting_writerd(process.pid, outcome):
-            print(file=process.stdin, flush=True)
-            outcome.seconds = float(process.stdout.readline())
-    return outcome
-
-
-def run_redis(requests: int, tier: Command | None) -> Outcome:
-    with socket.create_server(('127.0.0.1', 0)) as probe:
-        port = probe.getsockname()[1]
-    outcome = Outcome()
-    server = ['redis-server', '--bind', '127.0.0.1', '--port', port, '--save', '']
-    with started(server, tier, outcome) as process:
-        assert process.stdout
+def record(pid: int, tier: Command, work: Work) -> Recording:
+    """The start is not timed: writerd reads symbols then, and finds which threads are busy."""
+    with scratch() as folder, subprocess.Popen(
+            words([*tier, TRACEBUS, 'record', '-o', folder, '--attach', pid]),
+            stderr=subprocess.PIPE, text=True) as recorder:
+        assert recorder.stderr
         try:
-            if not any('Ready to accept' in line for line in process.stdout):
-                raise SystemExit('bench: redis-server did not start')
-            with counting_writerd(process.pid, outcome):
-                rows = run(['redis-benchmark', '-h', '127.0.0.1', '-p', port, '-n', requests,
-                            '-r', 100000, '-t', 'set,get', '--csv'], cpu=COLLECTOR_CPU)
+            if not any('recording process' in line for line in recorder.stderr):
+                raise SystemExit('bench: record could not attach')
+            writerd = int(run(['pgrep', '-P', recorder.pid, '-x', 'writerd']))
+            attached = time.perf_counter()
+            while time.perf_counter() < attached + SETTLING_SECONDS:
+                work()
+            start, used = time.perf_counter(), cpu_seconds(writerd)
+            seconds = work()
+            end, used = time.perf_counter(), cpu_seconds(writerd) - used
         finally:
-            process.terminate()
-            process.stdout.read()
-    outcome.seconds = sum(requests / float(row.split('"')[3]) for row in rows.splitlines()[1:])
-    return outcome
+            recorder.terminate()
+            recorder.communicate()
+        return Recording(seconds, used / (end - start), size_of(folder) / (end - attached))
 
 
-def compare(bench: Bench, row: str, work: Callable[[Command | None], Outcome],
+def margin(values: list[float]) -> float:
+    """Half of the median's 95 % confidence interval, from the order of the values alone."""
+    outside = max(0, math.floor((len(values) - 1.96 * math.sqrt(len(values))) / 2) - 1)
+    ordered = sorted(values)
+    return (ordered[-1 - outside] - ordered[outside]) / 2
+
+
+def compare(bench: Bench, row: str, pid: int, ways: dict[str, Command], work: Work,
             switches: int = 0) -> None:
-    ways = tiers()
-    runs = [{'none': work(None), **{name: work(tier) for name, tier in ways.items()}}
-            for _ in range(bench.runs)]
-
-    def figures(plain: Outcome, traced: Outcome) -> Figures:
-        found = {'slowdown, %': 100 * (traced.seconds / plain.seconds - 1),
-                 'writerd, % of a core': 100 * traced.writerd_seconds / traced.seconds,
-                 'KB/s': traced.size / traced.seconds / 1000}
+    work()
+    for name, tier in ways.items():
+        plains, recordings = [work()], []
+        for _ in range(PIECES_PER_RUN * bench.runs):
+            recordings.append(record(pid, tier, work))
+            plains.append(work())
+        pairs = [(one.seconds, (before + after) / 2)
+                 for one, before, after in zip(recordings, plains, plains[1:])]
+        slowdowns = [100 * (recorded / usual - 1) for recorded, usual in pairs]
+        figures = {
+            'slowdown, %': statistics.median(slowdowns), '±': margin(slowdowns),
+            'writerd, % of a core': 100 * statistics.median(r.writerd_share for r in recordings),
+            'KB/s': statistics.median(r.bytes_per_second for r in recordings) / 1000}
         if switches:
-            found['switches/s'] = switches / traced.seconds
-            found['added to a switch, µs'] = 1e6 * (traced.seconds - plain.seconds) / switches
-        return found
-    for name in ways:
-        samples = [figures(outcomes['none'], outcomes[name]) for outcomes in runs]
-        bench.add(TITLE, f'{row}: {name}',
-                  {key: statistics.median(sample[key] for sample in samples) for key in samples[0]})
+            figures['switches/s'] = switches / statistics.median(r.seconds for r in recordings)
+            figures['added to a switch, µs'] = 1e6 / switches * statistics.median(
+                recorded - usual for recorded, usual in pairs)
+        bench.add(TITLE, f'{row}: {name}', figures)
 
 
-def computing(bench: Bench) -> None:
-    compare(bench, 'computing', lambda tier: run_workload('compute', bench.count(1e5), tier))
+@contextmanager
+def workload(name: str, rounds: int) -> Iterator[tuple[int, Work]]:
+    with subprocess.Popen(words([*NO_CAPABILITIES, WORKLOAD, name, rounds], PRODUCER_CPU),
+                          text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        def work() -> float:
+            assert process.stdout
+            print(file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+        yield process.pid, work
 
 
-def serving(bench: Bench) -> None:
-    if have('redis-server', 'redis-benchmark'):
-        compare(bench, 'Redis', lambda tier: run_redis(bench.count(1e5), tier))
+def computing(bench: Bench, ways: dict[str, Command]) -> None:
+    with workload('compute', bench.count(4e4)) as (pid, work):
+        compare(bench, 'computing', pid, ways, work)
 
 
-def switching(bench: Bench) -> None:
-    rounds = bench.count(2e5)
-    compare(bench, 'switching', lambda tier: run_workload('switch', rounds, tier), 2 * rounds)
+def switching(bench: Bench, ways: dict[str, Command]) -> None:
+    rounds = bench.count(8e4)
+    with workload('switch', rounds) as (pid, work):
+        compare(bench, 'switching', pid, ways, work, 2 * rounds)
+
+
+def redis(bench: Bench, ways: dict[str, Command]) -> None:
+    if not have('redis-server', 'redis-benchmark'):
+        return
+    with tempfile.TemporaryDirectory(prefix='tracebus-bench-') as folder:
+        socket, count = Path(folder) / 'redis.sock', bench.count(8e4)
+        load = ['redis-benchmark', '-s', socket, '-q', '-t', 'get', '-n', count]
+        with serving([*NO_CAPABILITIES, 'redis-server', '--port', 0, '--unixsocket', socket,
+                      '--save', ''], ['redis-cli', '-s', socket, 'ping']) as pid:
+            compare(bench, 'Redis GET', pid, ways,
+                    lambda: count / number_in(r'([\d.]+) requests per second', load))
+
+
+def postgres(bench: Bench, ways: dict[str, Command]) -> None:
+    """It runs as a user of its own, whom only the top tier can watch."""
+    if os.geteuid() != 0 or 'privileged' not in ways or not have(str(POSTGRES / 'pgbench')):
+        return
+    with tempfile.TemporaryDirectory(prefix='tracebus-bench-') as folder:
+        shutil.chown(folder, 'postgres')
+        user = ['setpriv', '--reuid=postgres', '--regid=postgres', '--init-groups']
+        address, count = ['-h', folder, '-U', 'postgres'], bench.count(4e3)
+        run([*user, POSTGRES / 'initdb', '--no-sync', '--auth=trust', f'{folder}/data'])
+        load = [POSTGRES / 'pgbench', *address, '-S', '-n', '-c', 4, '-t', count, 'postgres']
+        with serving([*user, POSTGRES / 'postgres', '-D', f'{folder}/data', '-k', folder, '-h', ''],
+                     [POSTGRES / 'pg_isready', *address]) as pid:
+            run([POSTGRES / 'pgbench', *address, '--initialize', 'postgres'])
+            compare(bench, 'PostgreSQL SELECT', pid, {'privileged': ways['privileged']},
+                    lambda: 4 * count / number_in(r'tps = ([\d.]+)', load))
 
 
 def measure(bench: Bench, _: object) -> None:
     if have('pgrep') and SWITCHING.exists():
-        for part in computing, serving, switching:
-            part(bench)
+        for part in computing, redis, postgres, switching:
+            part(bench, tiers())

@@ -1,7 +1,7 @@
 /*
  * Programs for causes.py, with no instrumentation: `workload compute N` sorts, and
- * `workload switch N` passes a byte between two threads on one CPU. It prints "ready", waits for a
- * line, prints the seconds that the work took, and waits for the end of its input.
+ * `workload switch N` passes a byte between two threads on one CPU. For each line of its input it
+ * does the work once, and prints the seconds that it took.
  */
 #include <pthread.h>
 #include <stdio.h>
@@ -37,9 +37,6 @@ static void *echo(void *unused)
 
 static void pass_byte(long rounds)
 {
-    pthread_t partner;
-    if (pipe(there) != 0 || pipe(back) != 0 || pthread_create(&partner, NULL, echo, NULL) != 0)
-        exit(1);
     char byte = 0;
     for (long round = 0; round < rounds; round++)
         if (write(there[1], &byte, 1) != 1 || read(back[0], &byte, 1) != 1)
@@ -55,15 +52,15 @@ static double seconds(void)
 
 int main(int argc, char **argv)
 {
-    if (argc != 3)
+    pthread_t partner;
+    if (argc != 3 || pipe(there) != 0 || pipe(back) != 0 ||
+        pthread_create(&partner, NULL, echo, NULL) != 0)
         return 2;
-    puts("ready");
-    fflush(stdout);
-    getchar();
-    double start = seconds();
-    (strcmp(argv[1], "compute") == 0 ? compute : pass_byte)(strtol(argv[2], NULL, 10));
-    printf("%.6f\n", seconds() - start);
-    fflush(stdout);
-    getchar();
+    while (getchar() != EOF) {
+        double start = seconds();
+        (strcmp(argv[1], "compute") == 0 ? compute : pass_byte)(strtol(argv[2], NULL, 10));
+        printf("%.6f\n", seconds() - start);
+        fflush(stdout);
+    }
     return 0;
 }
