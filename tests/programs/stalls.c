@@ -5,6 +5,7 @@
  */
 #include <alloca.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <netinet/in.h>
 #include <poll.h>
 #include <pthread.h>
@@ -409,16 +410,27 @@ static void *echo(void *pipes)
     return NULL;
 }
 
-/* It switches as fast as it can, and then waits for a mutex. */
-FRAME chatter(void)
+/* Switches as fast as it can, for so many rounds or until the stall is over. */
+FRAME pass_bytes(long rounds)
 {
     static int pipes[4];
     pthread_t partner;
     MUST(pipe(pipes) == 0 && pipe(pipes + 2) == 0);
     MUST(pthread_create(&partner, NULL, echo, pipes) == 0);
     char byte = 0;
-    for (int i = 0; i < 3000; i++)
+    for (long i = 0; i < rounds && !is_over; i++)
         MUST(write(pipes[1], &byte, 1) == 1 && read(pipes[2], &byte, 1) == 1);
+}
+
+FRAME keep_switching(void)
+{
+    pass_bytes(LONG_MAX);
+    BARRIER();
+}
+
+FRAME chatter(void)
+{
+    pass_bytes(3000);
     cache_get();
     BARRIER();
 }
@@ -487,6 +499,7 @@ static const struct stall {
     {"syscall", make_keys, write_manifest},
     {"faults", grow_arena, write_manifest},
     {"chatter", chatter, hold_mutex},
+    {"switching", keep_switching, write_manifest},
     {"churn", churn, write_manifest},
 };
 

@@ -210,6 +210,20 @@ class Samples(Causes):
         self.assertEqual([name for name in functions(sample) if name in expected], expected)
         self.assertEqual(sample['fields']['period'], 2000000)
 
+    def test_a_thread_that_keeps_switching_is_sampled_seldom_until_it_computes(self):
+        daemon = self.start_causes()
+        process = self.start_stall('switching', 'compute', through=ONE_CPU)
+
+        def await_sample(function, period):
+            wait_for(lambda: find(self.events('--kernel', '--name', 'kernel.sample', status=None),
+                                  'kernel.sample', function, {'period': period}), 'that period')
+        await_sample(None, 16000000)
+        self.release(process)
+        await_sample('compare_keys', 1000000)
+        self.release(process)
+        self.assertEqual(process.wait(PATIENCE), 0)
+        self.stop_writerd(daemon)
+
     def test_page_faults_have_their_stack(self):
         daemon = self.start_causes()
         process = self.start_stall('faults')
@@ -293,6 +307,13 @@ class ProcTier(Inference, TierTest):
         self.release(joining)
         wait_for(lambda: [event for event in find(self.evidence(), 'kernel.polled', tid=wait['tid'])
                           if event['ts'] > wait['ts']], 'a later switch')
+        self.stop_writerd(daemon)
+
+    def test_the_observer_preempts_nobody_while_it_gets_a_cpu_in_time(self):
+        self.require('ps')
+        daemon = self.start_causes()
+        wait_for(lambda: 'writerd-kernel B' in ' '.join(self.execute(
+            'ps', '-L', '-o', 'comm,cls', '-p', daemon.pid).stdout.split()), 'SCHED_BATCH')
         self.stop_writerd(daemon)
 
     def test_page_faults_are_counted(self):

@@ -10,6 +10,7 @@ enum observer_channel {
 enum sample_tag {
     TAG_CLOCK,
     TAG_FAULT,
+    TAG_SLOW_CLOCK,
     TAG_WAKEUP,
 };
 

@@ -6,6 +6,7 @@
 #include "writerd/kernel/waits.h"
 
 #define SHORTEST_WAIT (50 * MICROSECOND)
+#define SHORTEST_WAIT_WHEN_HOT (500 * MICROSECOND)
 #define SHORTEST_WAIT_WHEN_BUSY (4 * MILLISECOND)
 #define SHORTEST_THROTTLING (2 * MILLISECOND)
 #define LONGEST_POLL_INTERVAL (50 * MILLISECOND)
@@ -43,6 +44,15 @@ static int64_t next_poll(const struct looks *looks, const struct kernel_task *ta
            (interval < LONGEST_POLL_INTERVAL ? interval : LONGEST_POLL_INTERVAL);
 }
 
+static int64_t shortest_wait(const struct looks *looks, const struct kernel_task *task)
+{
+    if (is_busy(looks, task))
+        return SHORTEST_WAIT_WHEN_BUSY;
+    if (looks->wants_retry && task->unseen >= LONGEST_UNSEEN)
+        return 1;
+    return task->is_hot ? SHORTEST_WAIT_WHEN_HOT : SHORTEST_WAIT;
+}
+
 /* Or INT64_MAX. */
 static int64_t next_look(const struct looks *looks, const struct kernel_task *task)
 {
@@ -64,8 +74,7 @@ static int64_t next_look(const struct looks *looks, const struct kernel_task *ta
         return INT64_MAX; /* the last look failed */
     if (task->seen.at)
         return waits_next_look(task);
-    int64_t shortest = looks->wants_retry && task->unseen >= LONGEST_UNSEEN ? 1 : SHORTEST_WAIT;
-    int64_t due = task->state_since + (is_busy(looks, task) ? SHORTEST_WAIT_WHEN_BUSY : shortest);
+    int64_t due = task->state_since + shortest_wait(looks, task);
     return task->looked_at < due ? due : INT64_MAX;
 }
 
@@ -124,6 +133,7 @@ static struct kernel_task *look_at(struct looks *looks, struct kernel_task *task
 
 static void take_due_look(struct looks *looks, struct kernel_task *task, int64_t now)
 {
+    yielding_offer(looks->yielding);
     int64_t start = tbus_monotonic_ns();
     task = look_at(looks, task, now);
     if (looks->polls && task->stirred_at >= now)

@@ -11,9 +11,11 @@
 #define WRITERD_KERNEL_LOOKS_H
 
 #include "writerd/kernel/switches.h"
+#include "writerd/kernel/yielding.h"
 
 struct looks {
     struct switches *switches;
+    struct yielding *yielding;
     bool polls;      /* there are no switches from perf */
     bool inspects;   /* waits are wanted, and not only throttling */
     struct heap due; /* by time; the tie is a tid */

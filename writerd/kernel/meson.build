@@ -16,6 +16,7 @@ writerd_sources += files(
   'perf.c',
   'polling.c',
   'procfs.c',
+  'sample_rates.c',
   'samples.c',
   'sockets.c',
   'source.c',
@@ -28,4 +29,5 @@ writerd_sources += files(
   'wakers.c',
   'wakeups.c',
   'watching.c',
+  'yielding.c',
 )

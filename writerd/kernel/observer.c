@@ -2,7 +2,7 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <sys/syscall.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "common/message.h"
@@ -93,6 +93,7 @@ static void take_switch(struct observer *observer, const struct perf_record *rec
     } else if (record->type == PERF_SWITCHED_IN) {
         switches_in(&observer->switches, task, record->time, record->cpu);
     } else {
+        sample_rates_count(&observer->watching.samples.rates, task, record);
         switches_out(&observer->switches, task, record);
     }
     if (record->type == PERF_BLOCKED)
@@ -103,12 +104,14 @@ static void take_switch(struct observer *observer, const struct perf_record *rec
 
 static void take_record(void *context, const struct perf_record *record)
 {
+    struct observer *observer = context;
+    yielding_offer(&observer->yielding);
     if (record->type == PERF_LOST)
-        take_loss(context, record);
+        take_loss(observer, record);
     else if (record->channel == CHANNEL_SAMPLES)
-        take_sample(context, record);
+        take_sample(observer, record);
     else
-        take_switch(context, record);
+        take_switch(observer, record);
 }
 
 void observer_emit(struct observer *observer, const struct extension_event *event)
@@ -167,6 +170,7 @@ static void go_round(struct observer *observer, const struct claim_list *claims,
     for (size_t i = 0; i < claims->list.count; i++)
         claims_apply(watching, &claims->list.items[i]);
     wakeups_tend(&watching->wakeups, now);
+    sample_rates_tend(&watching->samples.rates, &watching->perf, &observer->switches, now);
     looks_take(&observer->looks, now);
     cgroups_poll(&observer->cgroups, now);
     if (observer->extension)
@@ -208,24 +212,6 @@ static struct timespec timespec_of(int64_t time)
     return (struct timespec){.tv_sec = time / SECOND, .tv_nsec = time % SECOND};
 }
 
-/* Since Linux 6.12 a thread that asks for short turns gets them sooner. Its share stays the same.
- */
-static void ask_for_short_turns(void)
-{
-    struct {
-        uint32_t size, policy;
-        uint64_t flags;
-        int32_t nice;
-        uint32_t priority;
-        uint64_t runtime, deadline, period;
-    } attributes = {0};
-    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
-        attributes.policy != SCHED_OTHER)
-        return;
-    attributes.runtime = 200 * MICROSECOND;
-    syscall(SYS_sched_setattr, 0, &attributes, 0);
-}
-
 static void *observe(void *context)
 {
     struct observer *observer = context;
@@ -233,7 +219,8 @@ static void *observe(void *context)
     if (observer->watching.tier == TIER_PRIVILEGED && observer->journal->settings->causes &&
         settings_stay(observer->journal->settings))
         kallsyms_start_reading(&observer->kallsyms);
-    ask_for_short_turns();
+    yielding_start(&observer->yielding);
+    int64_t due = INT64_MAX;
     struct claim_list claims = {0};
     pthread_mutex_lock(&observer->lock);
     while (!observer->is_stopping) {
@@ -245,9 +232,11 @@ static void *observe(void *context)
         bool everything = asked != observer->rounds_answered;
         pthread_mutex_unlock(&observer->lock);
 
+        yielding_begin_round(&observer->yielding, due);
         go_round(observer, &claims, everything);
 
-        const struct timespec until = timespec_of(next_round(observer));
+        due = MAX(next_round(observer), tbus_monotonic_ns());
+        const struct timespec until = timespec_of(due);
         pthread_mutex_lock(&observer->lock);
         observer->rounds_answered = asked;
         pthread_cond_signal(&observer->answered);
@@ -278,7 +267,9 @@ bool observer_start(struct observer *observer, struct journal *journal,
         .extension = extension,
         .tasks = {.journal = journal},
         .switches = {.tasks = &observer->tasks, .cgroups = &observer->cgroups},
-        .looks = {.switches = &observer->switches, .inspects = journal->settings->causes},
+        .looks = {.switches = &observer->switches,
+                  .yielding = &observer->yielding,
+                  .inspects = journal->settings->causes},
         .watching = {.tasks = &observer->tasks,
                      .looks = &observer->looks,
                      .extension = extension,

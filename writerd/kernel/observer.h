@@ -20,6 +20,7 @@ struct observer {
     struct cgroups cgroups;
     struct switches switches;
     struct looks looks;
+    struct yielding yielding;
     struct watching watching;
     size_t cpu_count;
     int64_t horizon; /* of the last round */

@@ -54,21 +54,28 @@ int samples_watch(const struct samples *samples, struct perf *perf, pid_t tid)
     clock.tag = TAG_CLOCK;
     clock.attributes.config = PERF_COUNT_SW_CPU_CLOCK;
     clock.attributes.sample_period = (uint64_t)samples->period;
-    clock.attributes.mmap = clock.attributes.mmap2 = 1;
     if (samples->sees_kernel) {
         clock.attributes.sample_type |= PERF_SAMPLE_CALLCHAIN;
         clock.attributes.sample_max_stack = KERNEL_STACK_DEPTH;
         clock.attributes.exclude_callchain_user = 1;
     }
-    int watch = perf_add(perf, &clock);
-    watch = watch < 0 ? watch : perf_add(perf, &faults);
+    struct perf_watch slow_clock = clock;
+    slow_clock.tag = TAG_SLOW_CLOCK;
+    slow_clock.attributes.sample_period *= SLOW_CLOCK_FACTOR;
+    slow_clock.attributes.disabled = 1;
+    faults.attributes.mmap = faults.attributes.mmap2 = 1; /* this one is always on */
+    int watch = perf_add(perf, &faults);
+    int fast_watch = watch < 0 ? watch : perf_add(perf, &clock);
+    watch = fast_watch < 0 ? fast_watch : perf_add(perf, &slow_clock);
+    if (watch < 0 && fast_watch > 0)
+        perf_remove(perf, fast_watch);
     return watch < 0 ? watch : 0;
 }
 
 struct pending_sample {
     const struct samples *samples;
     struct kernel_task *task;
-    int64_t time;
+    int64_t time, period;
     uint32_t cpu;
     struct unwound_stack stack;
 };
@@ -76,24 +83,30 @@ struct pending_sample {
 static void add_sample(void *context, const struct kernel_path *path)
 {
     const struct pending_sample *sample = context;
-    journal_add(sample->samples->tasks->journal, &sample->task->journal, EVIDENCE_SAMPLE,
-                sample->time, sample->cpu,
-                (const struct journal_value[]){
-                    value_stack(&sample->stack), value_time(sample->samples->period),
-                    value_text(evidence_modes[path->mode]), value_text(path->syscall),
-                    value_text(path->function)});
+    journal_add(
+        sample->samples->tasks->journal, &sample->task->journal, EVIDENCE_SAMPLE, sample->time,
+        sample->cpu,
+        (const struct journal_value[]){value_stack(&sample->stack), value_time(sample->period),
+                                       value_text(evidence_modes[path->mode]),
+                                       value_text(path->syscall), value_text(path->function)});
 }
 
 void samples_take(const struct samples *samples, struct kernel_task *task,
                   const struct perf_record *record)
 {
     const struct perf_sample *sample = &record->sample;
-    if (sample->watch < task->sample_watches[sample->tag])
+    bool is_slow = sample->tag == TAG_SLOW_CLOCK;
+    int *latest = &task->sample_watches[is_slow ? TAG_CLOCK : sample->tag];
+    int watch = sample->watch - (is_slow ? SLOW_WATCH_OFFSET : 0);
+    if (watch < *latest)
         return;
-    task->sample_watches[sample->tag] = sample->watch;
+    *latest = watch;
 
-    struct pending_sample pending = {
-        .samples = samples, .task = task, .time = record->time, .cpu = record->cpu};
+    struct pending_sample pending = {.samples = samples,
+                                     .task = task,
+                                     .time = record->time,
+                                     .period = samples->period * (is_slow ? SLOW_CLOCK_FACTOR : 1),
+                                     .cpu = record->cpu};
     if (sample->registers) {
         struct stack_copy copy = copy_of(sample->registers);
         copy.bytes = sample->stack;

@@ -3,19 +3,20 @@
 #define WRITERD_KERNEL_SAMPLES_H
 
 #include "writerd/kernel/kallsyms.h"
-#include "writerd/kernel/tasks.h"
+#include "writerd/kernel/sample_rates.h"
 
 struct samples {
     struct kernel_tasks *tasks;
     struct kallsyms *kallsyms;
     int64_t period;
     bool sees_kernel;
+    struct sample_rates rates;
 };
 
 /* Samples the thread, and whatever it starts from now on. Returns 0 or -errno. */
 int samples_watch(const struct samples *samples, struct perf *perf, pid_t tid);
 
-/* Takes a sample with TAG_CLOCK or TAG_FAULT. */
+/* Takes a sample of either clock, or of a fault. */
 void samples_take(const struct samples *samples, struct kernel_task *task,
                   const struct perf_record *record);
 

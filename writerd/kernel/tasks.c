@@ -161,6 +161,7 @@ struct kernel_task *tasks_note_birth(struct kernel_tasks *tasks, struct task_id 
         address_space_copy(&process->space, &parent->process->space);
     }
     tasks_rename(tasks, task, parent->journal.identity.name);
+    memcpy(task->sample_watches, parent->sample_watches, sizeof task->sample_watches);
     task->identified = process->identified && !process->nested && task->journal.identity.name[0];
     if (parent->watched_at && time > parent->watched_at) {
         if (!parent->may_be_cloning || time - parent->watched_at > SECOND)
@@ -181,6 +182,8 @@ struct kernel_task *tasks_note_exec(struct kernel_tasks *tasks, struct kernel_ta
                    before->process->role == ROLE_STRANGER ? ROLE_STRANGER : ROLE_WATCHED);
     tasks_rename(tasks, task, name);
     task->watched_at = same_thread ? before->watched_at : 0;
+    if (same_thread)
+        memcpy(task->sample_watches, before->sample_watches, sizeof task->sample_watches);
     return task;
 }
 

@@ -89,16 +89,18 @@ struct kernel_task {
 
     int64_t watched_at;    /* 0 if it may not have its perf events on every CPU */
     bool may_be_cloning;   /* a clone that was under way by then inherits nothing */
-    int sample_watches[2]; /* the latest that sampled it, by tag */
+    int sample_watches[2]; /* the latest that sampled it: of the fast clock, and of faults */
 
     enum run_state state;
     int64_t state_since;
     uint32_t cpu;     /* that it ran on last */
     uint32_t wakeups; /* since the next */
     int64_t wakeups_since;
-    int64_t off_cpu; /* in all its ended waits together */
-    bool was_woken;  /* it is queued after a wake-up, and not after a preemption */
-    int64_t look_at; /* when looks.c has it due, or 0 */
+    bool is_hot;             /* it keeps blocking after brief runs, as sample_rates.c judges */
+    int64_t ran_since_block; /* until it last left a CPU */
+    int64_t off_cpu;         /* in all its ended waits together */
+    bool was_woken;          /* it is queued after a wake-up, and not after a preemption */
+    int64_t look_at;         /* when looks.c has it due, or 0 */
     int64_t looked_at;
     int64_t unseen;      /* time in ended waits, since one was last seen */
     int64_t holds_until; /* another thread has lately been seen waiting for it */

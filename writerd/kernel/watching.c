@@ -282,6 +282,7 @@ void watching_note_loss(struct watching *watching)
 void watching_reopen(struct watching *watching)
 {
     perf_close(&watching->perf);
+    sample_rates_free(&watching->samples.rates);
     struct tier_refusals refusals = open_tier(watching);
     if (refusals.perf)
         advise_on_tier(watching->tasks->journal->settings, watching->tier, refusals);
@@ -321,6 +322,7 @@ bool watching_start(struct watching *watching, size_t descriptors)
 void watching_stop(struct watching *watching)
 {
     free(watching->untried.items);
+    sample_rates_free(&watching->samples.rates);
     if (watching->load_fd > 0)
         close(watching->load_fd);
     perf_close(&watching->perf);
