@@ -7,13 +7,14 @@ analysis_sources = files(
   'keyed.c',
   'nested.c',
   'omitted.c',
+  'shares.c',
   'spans.c',
   'tasks.c',
   'thread_state.c',
 )
 subdir('explain')
 
-analysis_needs = [segment, symbols, cc.find_library('m')]
+analysis_needs = [segment, symbols, dependency('threads'), cc.find_library('m')]
 
 analysis = declare_dependency(
   dependencies: analysis_needs,

@@ -27,6 +27,24 @@ const char *part_kind_name(enum part_kind kind)
     return names[kind];
 }
 
+struct shared_fields *shared_fields_new(const struct field_list *list)
+{
+    size_t count = list->values.count;
+    struct shared_fields *fields =
+        xrealloc(NULL, 1, sizeof *fields + count * sizeof *list->values.items + list->text.size);
+    struct tbus_field_value *values = (struct tbus_field_value *)(fields + 1);
+    *fields = (struct shared_fields){.list.values = {.items = values, .count = count}, .users = 1};
+    char *text = (char *)(values + count);
+    for (size_t i = 0; i < count; i++) {
+        values[i] = list->values.items[i];
+        if (values[i].data) {
+            values[i].data = memcpy(text, values[i].data, values[i].size);
+            text += values[i].size;
+        }
+    }
+    return fields;
+}
+
 struct shared_fields *shared_fields_hold(struct shared_fields *fields)
 {
     if (fields)
@@ -36,10 +54,8 @@ struct shared_fields *shared_fields_hold(struct shared_fields *fields)
 
 void shared_fields_release(struct shared_fields *fields)
 {
-    if (!fields || --fields->users > 0)
-        return;
-    field_list_free(&fields->list);
-    free(fields);
+    if (fields && --fields->users == 0)
+        free(fields);
 }
 
 struct breakdown *breakdown_new(const struct instance *instance)

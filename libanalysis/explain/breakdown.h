@@ -49,10 +49,10 @@ enum doubt {
     DOUBTS
 };
 
-/* The fields of a span or hop, which history and breakdowns share. */
+/* The fields of a span or hop, which history and breakdowns share. They never change. */
 struct shared_fields {
-    struct field_list list;
-    size_t users;
+    struct field_list list; /* its values and text follow, in the same allocation */
+    _Atomic size_t users;   /* a breakdown may go to another thread than its history */
 };
 
 /* What tells a part from its siblings. */
@@ -115,6 +115,8 @@ static inline bool part_is_location(const struct part *part)
     return part->key.kind == PART_SPAN || part->key.kind == PART_THREAD;
 }
 
+/* A copy, with one user. */
+struct shared_fields *shared_fields_new(const struct field_list *list);
 struct shared_fields *shared_fields_hold(struct shared_fields *fields);
 void shared_fields_release(struct shared_fields *fields);
 

@@ -1,5 +1,7 @@
 #include "libanalysis/explain/explanation.h"
 
+#include "libanalysis/explain/second_pass.h"
+
 enum {
     MORE_TYPICAL_ONES = 4 /* since one alone may not show all that a request waits for */
 };
@@ -65,7 +67,7 @@ int explanations_make(struct explanations *explanations, struct intern_pool *poo
         .done = keep,
         .context = explanations,
     };
-    int error = breakdowns_make(pool, config, &request);
+    int error = second_pass_run(pool, config, selection, &request);
     struct breakdown **breakdowns = explanations->breakdowns.items;
     for (size_t i = 0; i < instances->count && !error; i++)
         *array_push(&explanations->all) =

@@ -59,6 +59,19 @@ void *history_add(struct history *history, struct interval_list *list, size_t si
     return interval;
 }
 
+struct span_record *history_add_span(struct history *history, struct interval_list *list,
+                                     const struct span_record *span)
+{
+    struct span_record *copy = history->spare.count > 0
+                                   ? history->spare.items[--history->spare.count]
+                                   : xrealloc(NULL, 1, sizeof *copy);
+    *copy = *span;
+    intervals_add(list, &copy->time);
+    history->records++;
+    history->backdated += span->backdated;
+    return copy;
+}
+
 void history_link_hop(struct history *history, struct hop *hop)
 {
     hop->previous = hop->phase == HOP_BEGIN ? NULL : map_get(&history->flows, hop->scope, hop->id);
@@ -113,9 +126,12 @@ static bool drop_span(void *context, struct interval *interval)
     struct span_record *span = (struct span_record *)interval;
     if (!is_past(forgetting, interval) && (span->is_root || !is_too_short(forgetting, interval)))
         return false;
-    forgetting->history->backdated -= span->backdated;
+    struct history *history = forgetting->history;
+    history->records--;
+    history->backdated -= span->backdated;
     shared_fields_release(span->fields);
-    return discard(forgetting, interval);
+    *array_push(&history->spare) = span;
+    return true;
 }
 
 /* Of two light samples in a row, the first takes the weight of both. */
@@ -223,6 +239,9 @@ void history_free(struct history *history)
         free(process->pauses.all.items);
         free(process);
     }
+    for (size_t i = 0; i < history->spare.count; i++)
+        free(history->spare.items[i]);
+    free(history->spare.items);
     free(history->losses.all.items);
     map_free(&history->threads);
     map_free(&history->by_tid);

@@ -5,15 +5,13 @@
 #ifndef LIBANALYSIS_EXPLAIN_HISTORY_H
 #define LIBANALYSIS_EXPLAIN_HISTORY_H
 
-#include <sys/queue.h>
-
 #include "libanalysis/explain/breakdown.h"
 #include "libanalysis/explain/intervals.h"
 
 enum {
-    HISTORY_MAX_RECORDS = 1000000,
+    HISTORY_MAX_RECORDS = 400000,
     HISTORY_MAX_BACKDATED = 150000,
-    HISTORY_MAX_HOPS = 500000,
+    HISTORY_MAX_HOPS = 250000,
     CPU_RIVALS_KEPT = 3,
 };
 
@@ -39,14 +37,10 @@ struct span_record {
     bool backdated, interleaved;
     bool holds_flow; /* a flow stepped or ended directly inside it */
     bool is_root;    /* of an instance that is yet to be explained */
-    bool listed;     /* on its track */
 
     /* Where it was last counted, since a span that a path enters twice is still one call. */
     const struct part *counted_in;
     uint64_t counted_for;
-
-    const struct span *open; /* the model's span, until that closes */
-    LIST_ENTRY(span_record) peers;
 };
 
 /* A stretch in which one thread ran one task. It is on the lists of both. */
@@ -124,6 +118,7 @@ struct history {
     struct map flows;     /* the latest hop, by scope and id */
     struct map ids;       /* the latest hop, by id */
     struct interval_list losses;
+    ARRAY(struct span_record *) spare; /* spans come and go by the million */
     size_t records, backdated, hops;
     uint64_t order;
     int64_t floor;     /* shorter spans and states were given up for lack of room */
@@ -141,6 +136,10 @@ struct track *history_find_thread(const struct history *history, const struct th
 /* Appends a zeroed record of `size` bytes, which starts with its interval. */
 void *history_add(struct history *history, struct interval_list *list, size_t size, int64_t start,
                   int64_t end);
+
+/* Appends a copy of a span's record. */
+struct span_record *history_add_span(struct history *history, struct interval_list *list,
+                                     const struct span_record *span);
 
 /* Links a filled-in hop to the earlier ones of its flow and of its id. */
 void history_link_hop(struct history *history, struct hop *hop);

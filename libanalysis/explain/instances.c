@@ -1,9 +1,11 @@
+/* Where nothing links a trace's threads, each of several selectors reads a share of them. */
 #include "libanalysis/explain/instances.h"
 
 #include <errno.h>
 #include <strings.h>
 
 #include "common/glob.h"
+#include "libanalysis/explain/populations.h"
 #include "libanalysis/losses.h"
 #include "libanalysis/omitted.h"
 
@@ -15,7 +17,7 @@ struct name_state {
     const char *text; /* NULL until a span of it has been seen */
     bool wanted, is_pause;
     int64_t longest;
-    struct population *ungrouped[SORTS];
+    struct population_tally *ungrouped[SORTS];
 };
 
 /* What is gathered about an open instance, if the query looks at fields or ids. */
@@ -24,32 +26,29 @@ struct candidate {
     bool has_id;
 };
 
-struct selector {
-    struct selection *selection;
-    struct intern_pool *pool;
-    const struct selection_query *query;
+struct first_pass {
     const struct input *input;
+    struct populations populations;
+    struct map longest; /* by name: of its complete spans */
+    struct thread_dealer dealer;
+};
+
+struct selector {
+    struct first_pass *pass;
+    struct intern_pool pool;
+    const struct selection_query *query;
+    struct input *input;
     struct span_run *run;
     bool inspects, filters;
     ARRAY(struct name_state) names;
-    struct map ungrouped; /* populations, by name and type */
-    struct map groups;    /* populations, by name and type, and the value */
-    bool began_at;        /* some instance began exactly at the moment that the query gives */
+    struct population_tallies tallies;
     int64_t reported;
-    uint64_t random;
-    int error;
+    struct selection seen; /* only its flags and its lateness */
+    struct thread_share share;
+    pthread_t thread;
+    _Atomic uint64_t events; /* so far, for showing progress */
+    char apart[128];         /* from the next one, which another core writes to */
 };
-
-bool is_pause_name(const char *name)
-{
-    return tbus_filter_allows("gc,*.gc,gc.*", name);
-}
-
-bool instances_equal(const struct instance *a, const struct instance *b)
-{
-    return a->population == b->population && a->process == b->process && a->id == b->id &&
-           a->thread_number == b->thread_number && a->start == b->start && a->end == b->end;
-}
 
 /* `name` is the pool's. */
 static bool is_wanted(const struct selection_query *query, const char *name)
@@ -66,10 +65,10 @@ static struct name_state *name_of(struct selector *selector, const struct timeli
 {
     struct name_state *name = array_at(&selector->names, site->name_index);
     if (!name->text) {
-        name->text = intern_bytes(selector->pool, site->info.name, strlen(site->info.name));
+        name->text = intern_bytes(&selector->pool, site->info.name, strlen(site->info.name));
         name->wanted = is_wanted(selector->query, name->text);
         name->is_pause = is_pause_name(name->text);
-        selector->selection->names_functions |= site->names_function;
+        selector->seen.names_functions |= site->names_function;
     }
     return name;
 }
@@ -159,124 +158,43 @@ static bool is_chosen(const struct selection_query *query, const struct candidat
            (id && !tbus_type_is_text(id->type) && id->number.u64 == query->id);
 }
 
-static struct population *new_population(struct selector *selector, const char *name,
-                                         enum span_type type)
-{
-    struct population *population = xcalloc(1, sizeof *population);
-    population->name = name;
-    population->type = type;
-    *array_push(&selector->selection->populations) = population;
-    return population;
-}
-
-static struct population *ungrouped_population(struct selector *selector, const char *name,
-                                               enum span_type type)
-{
-    struct population *population = map_get(&selector->ungrouped, (uintptr_t)name, type);
-    if (!population)
-        map_put(&selector->ungrouped, (uintptr_t)name, type,
-                population = new_population(selector, name, type));
-    return population;
-}
-
 /* NULL if there are too many. */
-static struct population *population_of(struct selector *selector, struct name_state *name,
-                                        const struct span *span)
+static struct population_tally *tally_of(struct selector *selector, struct name_state *name,
+                                         const struct span *span)
 {
     enum span_type type = span->type == SPAN_BACKDATED ? SPAN_NESTED : span->type;
     const char *by = selector->query->by;
     const struct tbus_field_value *value = by && span->user ? find_field(span->user, by) : NULL;
     if (!value) {
         if (!name->ungrouped[type])
-            name->ungrouped[type] = ungrouped_population(selector, name->text, type);
+            name->ungrouped[type] = tallies_find(&selector->tallies, name->text, type, NULL);
         return name->ungrouped[type];
     }
-    selector->selection->by_seen = true;
+    selector->seen.by_seen = true;
     struct tbus_field_value group = *value;
     group.name = by;
-    group.data = value->data ? intern_bytes(selector->pool, value->data, value->size) : NULL;
-    uint64_t sort = (uint64_t)span->site->name_index << 16 | type << 8 | group.type;
-    uint64_t key = tbus_type_is_text(group.type) ? (uintptr_t)group.data : group.number.u64;
-    struct population *population = map_get(&selector->groups, sort, key);
-    if (population || selector->groups.count == SELECTION_MAX_POPULATIONS)
-        return population;
-    population = new_population(selector, name->text, type);
-    population->has_group = true;
-    population->group = group;
-    map_put(&selector->groups, sort, key, population);
-    return population;
-}
-
-/* Reservoir sampling, from a fixed seed: the same input gets the same answer. */
-static void sample(struct selector *selector, const struct instance *instance)
-{
-    struct population *population = instance->population;
-    uint64_t seen = ++population->stored, size = selector->query->sample;
-    selector->random = selector->random * 6364136223846793005U + 1442695040888963407U;
-    uint64_t place =
-        seen <= size ? seen - 1 : (uint64_t)((unsigned __int128)selector->random * seen >> 64);
-    if (place < size)
-        *array_at(&population->sample, place) = *instance;
-}
-
-static void rank(struct ranking *ranking, size_t most, const struct instance *instance)
-{
-    instance_list *slowest = &ranking->slowest;
-    struct heap_entry entry = {.key = instance->duration, .tie = slowest->count};
-    if (slowest->count < most) {
-        *array_push(slowest) = *instance;
-        heap_push(&ranking->shortest, entry);
-    } else if (instance->duration > heap_top_key(&ranking->shortest)) {
-        entry.tie = ranking->shortest.items[0].tie;
-        slowest->items[entry.tie] = *instance;
-        heap_replace_top(&ranking->shortest, entry);
-    }
-}
-
-static bool is_at_moment(struct selector *selector, const struct span *span)
-{
-    int64_t at = selector->query->at;
-    if (span->start == at && !selector->began_at) {
-        struct ranking *ranking = &selector->selection->ranking;
-        ranking->slowest.count = ranking->shortest.count = 0;
-        selector->began_at = true;
-    }
-    return selector->began_at ? span->start == at : span->start <= at && at <= span->end;
-}
-
-static void note_incomplete(struct population *population, const struct span *span)
-{
-    population->incomplete++;
-    if (span->flaws == SPAN_NO_END && !span->holds_loss &&
-        span->duration > population->unfinished_duration) {
-        population->unfinished_start = span->start;
-        population->unfinished_duration = span->duration;
-    }
+    group.data = value->data ? intern_bytes(&selector->pool, value->data, value->size) : NULL;
+    return tallies_find(&selector->tallies, name->text, type, &group);
 }
 
 static void consider(struct selector *selector, struct name_state *name, const struct span *span)
 {
     const struct selection_query *query = selector->query;
-    selector->selection->name_seen = true;
-    if (selector->filters && !input_filter_passes(&query->where_begun, &span->thread->info))
+    selector->seen.name_seen = true;
+    const struct tbus_thread *thread = &span->thread->info;
+    if (selector->filters && !input_filter_passes(&query->where_begun, thread))
         return;
     bool chosen = is_chosen(query, span->user);
-    if ((!chosen && query->narrows) || selector->error)
+    struct population_tally *tally =
+        chosen || !query->narrows ? tally_of(selector, name, span) : NULL;
+    if (!tally)
         return;
-    struct population *population = population_of(selector, name, span);
-    if (!population ||
-        (query->ranks_each && selector->selection->populations.count > SELECTION_MAX_RANKINGS)) {
-        selector->error = -E2BIG;
-        return;
-    }
-    if (span->flaws) {
-        note_incomplete(population, span);
-        return;
-    }
     struct instance instance = {
-        .population = population,
-        .process = span->thread->info.process->id,
-        .thread_number = span->thread->info.number,
+        .population = tally->population,
+        .process = thread->process->id,
+        .thread_number = thread->number,
+        .pid = thread->process->pid,
+        .tid = thread->tid,
         .type = span->type,
         .id = span->id,
         .start = span->start,
@@ -284,21 +202,17 @@ static void consider(struct selector *selector, struct name_state *name, const s
         .duration = span->duration,
         .reported = span->type == SPAN_BACKDATED ? selector->reported : span->end,
     };
-    distribution_add(&population->durations, span->duration);
-    sample(selector, &instance);
-    if (!chosen || (query->has_at && !is_at_moment(selector, span)))
-        return;
-    selector->selection->chosen++;
-    rank(query->ranks_each ? &population->ranking : &selector->selection->ranking, query->slowest,
-         &instance);
-    if (query->each)
-        query->each(query->context, &instance);
+    if (span->flaws)
+        tallies_add_incomplete(&selector->tallies, tally, &instance,
+                               span->flaws == SPAN_NO_END && !span->holds_loss);
+    else
+        tallies_add(&selector->tallies, tally, &instance, chosen);
 }
 
-static void note_lateness(struct selector *selector, int64_t lateness)
+static void note_lateness(struct selection *selection, int64_t lateness)
 {
-    if (lateness > selector->selection->lateness)
-        selector->selection->lateness = lateness;
+    if (lateness > selection->lateness)
+        selection->lateness = lateness;
 }
 
 static void on_closed(void *context, struct span *span, const struct tbus_event *end)
@@ -308,7 +222,7 @@ static void on_closed(void *context, struct span *span, const struct tbus_event 
     if (!span->flaws && span->duration > name->longest)
         name->longest = span->duration;
     if (name->is_pause && span->type == SPAN_BACKDATED)
-        note_lateness(selector, selector->reported - span->start);
+        note_lateness(&selector->seen, selector->reported - span->start);
     if (selector->inspects)
         note_own_event(selector, span, end);
     if (name->wanted && !is_part_of_omitted_flow(span, selector->input))
@@ -331,10 +245,11 @@ static void add_omitted(struct selector *selector, const struct tbus_event *noti
     if (query->by || (query->narrows && selector->inspects) ||
         !omitted_sum_read(&sum, notice, &query->where_begun))
         return;
-    const char *name = intern_bytes(selector->pool, sum.name, strlen(sum.name));
-    if (is_wanted(query, name))
-        distribution_merge(&ungrouped_population(selector, name, sum.type)->durations,
-                           &sum.durations);
+    const char *name = intern_bytes(&selector->pool, sum.name, strlen(sum.name));
+    struct population_tally *tally =
+        is_wanted(query, name) ? tallies_find(&selector->tallies, name, sum.type, NULL) : NULL;
+    if (tally)
+        distribution_merge(&tally->durations, &sum.durations);
     distribution_free(&sum.durations);
 }
 
@@ -348,92 +263,168 @@ static void on_event(void *context, const struct tbus_event *event, const struct
     if (!loses_events(event))
         return;
     if (event->as.lost.reason != TBUS_LOSS_OVERWRITTEN)
-        note_lateness(selector, event->ts - event->as.lost.start);
+        note_lateness(&selector->seen, event->ts - event->as.lost.start);
+    selector->seen.has_losses = true;
+    pthread_mutex_lock(&selector->pass->populations.lock);
     if (selector->query->lost)
         selector->query->lost(selector->query->context, event);
+    pthread_mutex_unlock(&selector->pass->populations.lock);
 }
 
-static int slowest_first(const void *a, const void *b)
+/* Adds what a selector has noted beside its instances, and frees it. */
+static void finish_selector(struct selector *selector)
 {
-    const struct instance *left = a, *right = b;
-    if (left->duration != right->duration)
-        return left->duration < right->duration ? 1 : -1;
-    return (left->start > right->start) - (left->start < right->start);
+    struct first_pass *pass = selector->pass;
+    struct selection *selection = pass->populations.selection;
+    selection->name_seen |= selector->seen.name_seen;
+    selection->by_seen |= selector->seen.by_seen;
+    selection->names_functions |= selector->seen.names_functions;
+    selection->has_losses |= selector->seen.has_losses;
+    note_lateness(selection, selector->seen.lateness);
+    for (size_t i = 0; i < selector->names.count; i++) {
+        const struct name_state *name = &selector->names.items[i];
+        if (name->longest > (intptr_t)map_get(&pass->longest, (uintptr_t)name->text, 0))
+            map_put(&pass->longest, (uintptr_t)name->text, 0, (void *)(intptr_t)name->longest);
+    }
+    intern_pool_free(&selector->pool);
+    free(selector->names.items);
+    tallies_finish(&selector->tallies);
+    map_free(&selector->share.verdicts);
 }
 
-static void finish_ranking(struct ranking *ranking)
+static void suggest_names(struct selection *selection, struct map *longest)
 {
-    if (ranking->slowest.count > 0)
-        qsort(ranking->slowest.items, ranking->slowest.count, sizeof(struct instance),
-              slowest_first);
-    free(ranking->shortest.items);
-    ranking->shortest = (struct heap){0};
+    for (size_t i = 0; i < SELECTION_SUGGESTIONS && longest->count > 0; i++) {
+        const char *best = "";
+        intptr_t best_duration = 0;
+        map_for_each (entry, longest) {
+            const char *name = (const char *)(uintptr_t)entry->key[0];
+            intptr_t duration = (intptr_t)entry->value;
+            if (duration > best_duration || (duration == best_duration && strcmp(name, best) < 0)) {
+                best = name;
+                best_duration = duration;
+            }
+        }
+        selection->longest_names[i] = best;
+        map_remove(longest, (uintptr_t)best, 0);
+    }
+    map_free(longest);
 }
 
-static int longest_first(const void *a, const void *b)
+static void *select_instances(void *context)
 {
-    int64_t left = ((const struct name_state *)a)->longest;
-    int64_t right = ((const struct name_state *)b)->longest;
-    return (left < right) - (left > right);
+    struct selector *selector = context;
+    spans_run(selector->input,
+              &(struct span_consumer){.context = selector,
+                                      .opened = on_opened,
+                                      .stepped = selector->inspects ? on_stepped : NULL,
+                                      .closed = on_closed,
+                                      .event = on_event,
+                                      .spans_outlive_threads = true,
+                                      .run = &selector->run});
+    return NULL;
+}
+
+/* ---- In shares. The first selector speaks for all. ---- */
+
+static bool wants_thread(void *context, const struct timeline_process *process, uint32_t tid)
+{
+    return thread_share_has(&((struct selector *)context)->share, process->info.pid, tid);
+}
+
+static void report_damage(void *context, const char *message)
+{
+    const struct selector *selector = context;
+    const struct input_config *config = input_config(selector->pass->input);
+    /* What is wrong with the files as a whole was said when they were first opened. */
+    if (selector->share.index == 0 && selector->input && config->report)
+        config->report(config->context, message);
+}
+
+static void report_progress(void *context, const struct tbus_reader_totals *totals, bool ended)
+{
+    struct selector *selector = context;
+    const struct input_config *config = input_config(selector->pass->input);
+    selector->events = totals->events;
+    if (selector->share.index > 0 || ended || !config->progress)
+        return;
+    struct tbus_reader_totals sum = *totals;
+    for (size_t i = 1; i < selector->pass->dealer.count; i++)
+        sum.events += selector[i].events;
+    config->progress(config->context, &sum, false);
+}
+
+static int select_in_shares(struct first_pass *pass, struct selector *selectors)
+{
+    struct input_config config = *input_config(pass->input);
+    config.wants_thread = wants_thread;
+    config.report = report_damage;
+    config.progress = report_progress;
+    int error = 0;
+    size_t opened = 0, started = 1;
+    for (; opened < pass->dealer.count && !error; opened += !error) {
+        config.context = &selectors[opened];
+        error = input_again(&selectors[opened].input, pass->input, &config);
+    }
+    while (!error && started < opened &&
+           pthread_create(&selectors[started].thread, NULL, select_instances,
+                          &selectors[started]) == 0)
+        started++;
+    for (size_t i = 0; i < opened; i++) {
+        if (i > 0 && i < started)
+            pthread_join(selectors[i].thread, NULL);
+        else if (!error)
+            select_instances(&selectors[i]);
+        timeline_add_totals(input_reader(pass->input),
+                            tbus_reader_totals(input_reader(selectors[i].input)));
+        input_free(selectors[i].input);
+    }
+    const struct input_config *own = input_config(pass->input);
+    if (own->progress && !error)
+        own->progress(own->context, tbus_reader_totals(input_reader(pass->input)), true);
+    return error;
+}
+
+static size_t count_shares(const struct input *input, const struct trace_contents *contents)
+{
+    bool is_large = tbus_reader_totals(input_reader(input))->bytes >= LEAST_SHARED_BYTES;
+    bool needs_all_threads = contents->links_threads || contents->has_filter_changes;
+    /* Each share would load the symbols again. */
+    return is_large && !needs_all_threads && !contents->has_functions ? shares_for_cpus() : 1;
 }
 
 int selection_read(struct selection *selection, struct intern_pool *pool, struct input *input,
                    const struct selection_query *query)
 {
+    *selection = (struct selection){.contents = trace_contents_of(input, pool)};
+    size_t count = query->each ? 1 : count_shares(input, &selection->contents);
+    struct first_pass pass = {.input = input,
+                              .populations = {.selection = selection, .query = query},
+                              .dealer.count = count};
     const struct input_filter *filter = &query->where_begun;
-    struct selector selector = {
-        .selection = selection,
-        .pool = pool,
-        .query = query,
-        .input = input,
-        .inspects = query->by || query->has_id || query->conditions.count > 0,
-        .filters = filter->hosts || filter->pids.count > 0 || filter->tids.count > 0,
-    };
-    *selection = (struct selection){0};
-    spans_run(input, &(struct span_consumer){.context = &selector,
-                                             .opened = on_opened,
-                                             .stepped = selector.inspects ? on_stepped : NULL,
-                                             .closed = on_closed,
-                                             .event = on_event,
-                                             .spans_outlive_threads = true,
-                                             .run = &selector.run});
-    finish_ranking(&selection->ranking);
-    for (size_t i = 0; i < selection->populations.count; i++)
-        finish_ranking(&selection->populations.items[i]->ranking);
-    if (selector.names.count > 0)
-        qsort(selector.names.items, selector.names.count, sizeof(struct name_state), longest_first);
-    for (size_t i = 0; i < selector.names.count && i < SELECTION_SUGGESTIONS; i++)
-        if (selector.names.items[i].longest > 0)
-            selection->longest_names[i] = selector.names.items[i].text;
-    free(selector.names.items);
-    map_free(&selector.groups);
-    map_free(&selector.ungrouped);
-    return selector.error;
-}
-
-const struct instance *population_typical(const struct population *population,
-                                          const struct instance *slow)
-{
-    int64_t median = distribution_percentile(&population->durations, 50);
-    const struct instance *nearest = NULL;
-    for (size_t i = 0; i < population->sample.count; i++) {
-        const struct instance *other = &population->sample.items[i];
-        if (!instances_equal(other, slow) &&
-            (!nearest || llabs(other->duration - median) < llabs(nearest->duration - median)))
-            nearest = other;
+    struct selector *selectors = xcalloc(count, sizeof *selectors);
+    for (size_t i = 0; i < count; i++) {
+        struct selector *selector = &selectors[i];
+        selector->pass = &pass;
+        selector->pool.parent = pool;
+        selector->query = query;
+        selector->tallies = (struct population_tallies){.all = &pass.populations, .share = i};
+        selector->inspects = query->by || query->has_id || query->conditions.count > 0;
+        selector->filters = filter->hosts || filter->pids.count > 0 || filter->tids.count > 0;
+        selector->share = (struct thread_share){.dealer = &pass.dealer, .index = i};
     }
-    return nearest;
-}
-
-void selection_free(struct selection *selection)
-{
-    for (size_t i = 0; i < selection->populations.count; i++) {
-        struct population *population = selection->populations.items[i];
-        distribution_free(&population->durations);
-        free(population->sample.items);
-        free(population->ranking.slowest.items);
-        free(population);
+    int error = 0;
+    if (count > 1) {
+        error = select_in_shares(&pass, selectors);
+    } else {
+        selectors->input = input;
+        select_instances(selectors);
     }
-    free(selection->populations.items);
-    free(selection->ranking.slowest.items);
+    for (size_t i = 0; i < count; i++)
+        finish_selector(&selectors[i]);
+    populations_finish(&pass.populations);
+    suggest_names(selection, &pass.longest);
+    map_free(&pass.dealer.owners);
+    free(selectors);
+    return pass.populations.too_many ? -E2BIG : error;
 }

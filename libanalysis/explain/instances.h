@@ -4,8 +4,10 @@
 
 #include "common/heap.h"
 #include "libanalysis/distribution.h"
+#include "libanalysis/explain/contents.h"
 #include "libanalysis/explain/intern.h"
 #include "libanalysis/fields.h"
+#include "libanalysis/shares.h"
 #include "libanalysis/spans.h"
 
 enum {
@@ -18,7 +20,7 @@ enum {
 struct instance {
     struct population *population;
     uint64_t process; /* where it began */
-    uint32_t thread_number;
+    uint32_t thread_number, pid, tid;
     enum span_type type;
     uint64_t id;
     int64_t start, end, duration;
@@ -30,7 +32,7 @@ typedef ARRAY(struct instance) instance_list;
 /* The slowest of some instances. Once the pass is over they are in order, the slowest first. */
 struct ranking {
     instance_list slowest;
-    struct heap shortest; /* each tie is a place in `slowest` */
+    struct heap shortest; /* each item is a place in `slowest` */
 };
 
 /* The instances that can be compared: those of one name and sort, and one value of `by`. */
@@ -40,8 +42,11 @@ struct population {
     bool has_group;                /* its instances have the field `by`, with this value: */
     struct tbus_field_value group; /* its text is the pool's */
     struct distribution durations;
-    instance_list sample; /* a fair one */
+    instance_list sample;  /* a fair one; once the pass is over, in the order of their reports */
+    struct heap lots;      /* by which those were drawn */
+    struct instance first; /* that was reported, complete or not */
     uint64_t stored; /* complete instances in the trace; `durations` has the omitted ones too */
+    bool is_ranked;  /* or it has nothing but its counts and durations */
     struct ranking ranking; /* only if the query ranks each population */
     uint64_t incomplete;
     int64_t unfinished_start, unfinished_duration; /* the longest that has no end */
@@ -63,13 +68,18 @@ struct selection_query {
         *trace_id; /* if set, a field `traceparent` or `trace_id` with these digits counts too */
     bool has_at;   /* it must begin at `at` or, if none does, be running then */
     int64_t at;
-    bool narrows;    /* the conditions and the id also limit what instances are compared with */
-    const char *by;  /* a field, or NULL */
-    size_t slowest;  /* how many to keep */
-    bool ranks_each; /* population by itself, and not all together */
-    size_t sample;   /* of each population */
-    /* If set, hears of every complete instance that the query chooses. */
+    bool narrows;       /* the conditions and the id also limit what instances are compared with */
+    const char *by;     /* a field, or NULL */
+    size_t slowest;     /* how many to keep */
+    bool ranks_each;    /* population by itself, and not all together */
+    size_t sample;      /* of each population */
+    size_t most_ranked; /* if set, further populations are not ranked, and so are never too many */
+    /*
+     * If set, these hear of every complete instance that is chosen for a ranking. `each` keeps the
+     * pass on one core. The other is called from a thread for each share, below MOST_SHARES.
+     */
     void (*each)(void *context, const struct instance *instance);
+    void (*each_in_share)(void *context, size_t share, const struct instance *instance);
     void (*lost)(void *context, const struct tbus_event *loss); /* if set, of programs' events */
     void *context;
 };
@@ -80,11 +90,16 @@ struct selection {
     uint64_t chosen; /* complete instances that the query chooses */
     bool name_seen, by_seen;
     bool names_functions; /* so the first pass has already looked for symbols */
+    bool has_losses;
+    struct trace_contents contents;
     const char *longest_names[SELECTION_SUGGESTIONS]; /* for a user who gave none that exists */
     int64_t lateness; /* the longest time from the start of a loss or pause to its report */
 };
 
-/* Reads all of an unfiltered input. Returns 0, or -E2BIG if there are too many populations. */
+/*
+ * Reads all of an unfiltered input, on all cores if it can. Returns 0, -E2BIG if there are too many
+ * populations, or another -errno.
+ */
 int selection_read(struct selection *selection, struct intern_pool *pool, struct input *input,
                    const struct selection_query *query);
 
@@ -108,8 +123,5 @@ static inline const char *population_sort(const struct population *population)
            : population->type == SPAN_ASYNC ? "async"
                                             : "span";
 }
-
-/* Whether a back-dated span of this name stops every thread of its process. */
-bool is_pause_name(const char *name);
 
 #endif

@@ -5,13 +5,16 @@
 const void *intern_bytes(struct intern_pool *pool, const void *bytes, size_t size)
 {
     XXH128_hash_t hash = XXH3_128bits(bytes, size);
+    pthread_mutex_lock(&pool->lock);
     void *copy = map_get(&pool->values, hash.low64, hash.high64);
     if (!copy) {
-        copy = xcalloc(1, size + 1);
-        if (size > 0)
+        copy =
+            pool->parent ? (void *)intern_bytes(pool->parent, bytes, size) : xcalloc(1, size + 1);
+        if (size > 0 && !pool->parent)
             memcpy(copy, bytes, size);
         map_put(&pool->values, hash.low64, hash.high64, copy);
     }
+    pthread_mutex_unlock(&pool->lock);
     return copy;
 }
 
@@ -101,10 +104,15 @@ const char *library_callee(const struct call_stack *stack, const char *function)
 
 void intern_pool_free(struct intern_pool *pool)
 {
-    map_for_each (entry, &pool->values)
-        free(entry->value);
+    if (pool->parent) {
+        for (size_t i = 0; i < pool->inputs.count; i++)
+            *array_push(&pool->parent->inputs) = pool->inputs.items[i];
+    } else {
+        map_for_each (entry, &pool->values)
+            free(entry->value);
+        for (size_t i = 0; i < pool->inputs.count; i++)
+            input_free(pool->inputs.items[i]);
+    }
     map_free(&pool->values);
-    for (size_t i = 0; i < pool->inputs.count; i++)
-        input_free(pool->inputs.items[i]);
     free(pool->inputs.items);
 }

@@ -5,12 +5,16 @@
 #ifndef LIBANALYSIS_EXPLAIN_INTERN_H
 #define LIBANALYSIS_EXPLAIN_INTERN_H
 
+#include <pthread.h>
+
 #include "common/evidence.h"
 #include "common/map.h"
 #include "libanalysis/input.h"
 
-/* Empty when zeroed. */
+/* Empty when zeroed. Any thread may intern values. */
 struct intern_pool {
+    struct intern_pool *parent; /* if set, it owns the values, and takes over the inputs at last */
+    pthread_mutex_t lock;
     struct map values;
     ARRAY(struct input *) inputs; /* kept open, because the names of fields point into them */
 };

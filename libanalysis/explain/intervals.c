@@ -1,9 +1,11 @@
 #include "libanalysis/explain/intervals.h"
 
-static int outer_first(const void *a, const void *b)
+enum {
+    MOST_MOVES = 16 /* for each item on average, before qsort() is quicker than insertion */
+};
+
+static inline int compare(const struct interval *left, const struct interval *right)
 {
-    const struct interval *left = *(struct interval *const *)a;
-    const struct interval *right = *(struct interval *const *)b;
     if (left->start != right->start)
         return left->start < right->start ? -1 : 1;
     if (left->end != right->end)
@@ -11,17 +13,35 @@ static int outer_first(const void *a, const void *b)
     return (left->order > right->order) - (left->order < right->order);
 }
 
+static int outer_first(const void *a, const void *b)
+{
+    return compare(*(struct interval *const *)a, *(struct interval *const *)b);
+}
+
+/* Spans are added as they end, so each only has to move before those that it holds. */
+static void sort_items(struct interval **items, size_t count)
+{
+    size_t moves = 0;
+    for (size_t i = 1; i < count; i++) {
+        struct interval *item = items[i];
+        size_t at = i;
+        for (; at > 0 && compare(items[at - 1], item) > 0; at--)
+            items[at] = items[at - 1];
+        items[at] = item;
+        moves += i - at;
+        if (moves > MOST_MOVES * count) {
+            qsort(items, count, sizeof(struct interval *), outer_first);
+            return;
+        }
+    }
+}
+
 static void sort(struct interval_list *list)
 {
     if (list->sorted)
         return;
     struct interval **items = list->all.items;
-    for (size_t i = 1; i < list->all.count; i++) {
-        if (outer_first(&items[i - 1], &items[i]) > 0) {
-            qsort(items, list->all.count, sizeof(struct interval *), outer_first);
-            break;
-        }
-    }
+    sort_items(items, list->all.count);
     for (size_t i = 0; i < list->all.count; i++) {
         const struct interval *outer = i > 0 ? items[i - 1] : NULL;
         while (outer && outer->end <= items[i]->start)
@@ -117,4 +137,28 @@ void intervals_remove_if(struct interval_list *list,
             list->all.items[kept++] = list->all.items[i];
     list->all.count = kept;
     list->sorted = false;
+}
+
+static int earlier_window_first(const void *a, const void *b)
+{
+    int64_t left = ((const struct time_window *)a)->from;
+    int64_t right = ((const struct time_window *)b)->from;
+    return (left > right) - (left < right);
+}
+
+void windows_join(struct window_list *windows)
+{
+    struct time_window *all = windows->all.items;
+    if (windows->all.count == 0)
+        return;
+    qsort(all, windows->all.count, sizeof *all, earlier_window_first);
+    size_t last = 0;
+    for (size_t i = 1; i < windows->all.count; i++) {
+        if (all[i].from <= all[last].to)
+            all[last].to = time_max(all[last].to, all[i].to);
+        else
+            all[++last] = all[i];
+    }
+    windows->all.count = last + 1;
+    windows->at = 0;
 }

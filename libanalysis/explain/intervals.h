@@ -19,6 +19,27 @@ struct time_window {
     int64_t from, to;
 };
 
+/* Empty when zeroed. */
+struct window_list {
+    ARRAY(struct time_window) all; /* in order and apart, once they are joined */
+    size_t at;                     /* the one that was last looked at */
+};
+
+void windows_join(struct window_list *windows);
+
+/* Moves `at` to the last window that starts by `to`, or else to the first. There must be one. */
+static inline bool windows_overlap(struct window_list *list, int64_t from, int64_t to)
+{
+    const struct time_window *windows = list->all.items;
+    size_t at = list->at;
+    while (at + 1 < list->all.count && windows[at + 1].from <= to)
+        at++;
+    while (at > 0 && windows[at].from > to)
+        at--;
+    list->at = at;
+    return windows[at].from <= to && windows[at].to >= from;
+}
+
 /* The first member of whatever a list holds. An instant has start == end. */
 struct interval {
     int64_t start, end;

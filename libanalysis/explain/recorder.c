@@ -1,25 +1,46 @@
 /*
- * Whether a span overlaps a window is known only when it closes, so every span gets a record when
- * it opens, and most records go back to a list of spares. A flow that has a hop in a window keeps
- * its next few hops too, to show where a call went that its caller had given up on.
+ * Whether a span overlaps a window is known only when it closes, so until then its begin is only
+ * put aside, as it was stored, and most spans never get a record. A flow that has a hop in a window
+ * keeps its next few hops too, to show where a call went that its caller had given up on.
  */
 #include "libanalysis/explain/recorder.h"
 
 enum {
     MOST_LATE_HOPS = 16,
+    LEAST_ROOTS = 256,
+    RECORDS_FOR_A_ROOT = 32,   /* bounds the work of looking through the history so often */
     BRIEF_PREEMPTION = 500000, /* nanoseconds for which the task that ran next is taken to stay */
+};
+
+/* A span that has not closed yet. */
+struct open_record {
+    const struct span *span;
+    struct span_record *record; /* NULL until it is listed */
+    bool holds_flow;
+    const struct tbus_site_info *begin_site; /* NULL once the begin's fields are in `fields` */
+    uint64_t words[TBUS_MAX_WORDS];
+    struct buffer blob;
+    struct shared_fields *fields;
+    LIST_ENTRY(open_record) peers;
 };
 
 static bool overlaps_window(struct recorder *recorder, int64_t from, int64_t to)
 {
-    const struct time_window *windows = recorder->windows;
-    size_t at = recorder->window;
-    while (at + 1 < recorder->window_count && windows[at + 1].from <= to)
-        at++;
-    while (at > 0 && windows[at].from > to)
-        at--;
-    recorder->window = at;
-    return windows[at].from <= to && windows[at].to >= from;
+    return windows_overlap(&recorder->all_windows, from, to);
+}
+
+static inline bool is_wanted(struct recorder *recorder, const struct timeline_thread *thread,
+                             int64_t from, int64_t to)
+{
+    if (!recorder->focus)
+        return overlaps_window(recorder, from, to);
+    struct recorded_thread *recorded = array_at(&recorder->threads, thread->slot);
+    if (recorded->tid != thread->info.tid || recorded->pid != thread->info.process->pid) {
+        recorded->pid = thread->info.process->pid;
+        recorded->tid = thread->info.tid;
+        recorded->windows = focus_windows(recorder->focus, recorded->pid, recorded->tid);
+    }
+    return recorded->windows && windows_overlap(recorded->windows, from, to);
 }
 
 static const struct recorded_name *name_of(struct recorder *recorder,
@@ -47,20 +68,60 @@ static struct track *track_of_live(struct recorder *recorder, const struct timel
 struct track *recorder_track_of(struct recorder *recorder, const struct span *span)
 {
     const struct tbus_thread *began = &span->thread->info;
-    struct track *thread = array_at(&recorder->threads, span->thread->slot)->track;
+    struct recorded_thread *recorded = array_at(&recorder->threads, span->thread->slot);
+    struct track *thread = recorded->track;
+    if (!thread && recorded->thread && recorded->thread->info.process == began->process &&
+        recorded->thread->info.number == began->number)
+        thread = track_of_live(recorder, recorded->thread);
     if (!thread || thread->thread->number != began->number ||
         thread->thread->process != began->process->id)
         thread = history_thread(&recorder->history, intern_thread(recorder->pool, began));
     return span->task ? history_task(&recorder->history, thread, span->task) : thread;
 }
 
-static void add_fields(struct shared_fields **fields, const struct tbus_event *event)
+static void add_fields(struct recorder *recorder, struct shared_fields **fields,
+                       const struct tbus_event *event)
 {
     if (!event || event->site->field_count == 0)
         return;
-    if (!*fields)
-        *fields = shared_fields_hold(xcalloc(1, sizeof **fields));
-    field_list_add(&(*fields)->list, event);
+    field_list_clear(&recorder->scratch);
+    if (*fields)
+        field_list_merge(&recorder->scratch, &(*fields)->list);
+    field_list_add(&recorder->scratch, event);
+    shared_fields_release(*fields);
+    *fields = shared_fields_new(&recorder->scratch);
+}
+
+static void put_begin_aside(struct open_record *open, const struct tbus_event *begin)
+{
+    const struct timeline_event *whole = timeline_event(begin);
+    uint32_t count = timeline_word_count(begin);
+    open->begin_site = begin->site;
+    for (uint32_t i = 0; i < count; i++)
+        open->words[i] = whole->words[i];
+    open->blob.size = 0;
+    buffer_append(&open->blob, whole->blob, whole->blob_size);
+}
+
+/* Adds the fields of the span's begin, if it has not yet, and then those of `event`, or NULL. */
+static void add_span_fields(struct recorder *recorder, struct open_record *open,
+                            const struct tbus_event *event)
+{
+    struct shared_fields **fields = open->record ? &open->record->fields : &open->fields;
+    if (open->begin_site) {
+        struct timeline_event begin = {
+            .info.site = open->begin_site, .words = open->words, .blob = open->blob.data};
+        add_fields(recorder, fields, &begin.info);
+        open->begin_site = NULL;
+    }
+    add_fields(recorder, fields, event);
+}
+
+static void note_flow_inside(struct open_record *open)
+{
+    open->holds_flow = true;
+    if (open->record)
+        open->record->holds_flow = true;
 }
 
 static struct hop *record_hop(struct recorder *recorder, struct span *span,
@@ -72,7 +133,7 @@ static struct hop *record_hop(struct recorder *recorder, struct span *span,
     const struct span *inside =
         async || phase == HOP_BEGIN ? NULL : spans_inside(recorder->run, thread);
     if (inside && inside->user)
-        ((struct span_record *)inside->user)->holds_flow = true;
+        note_flow_inside(inside->user);
 
     uint64_t scope =
         (uint64_t)(async ? timeline_process(event)->index + 1 : 0) << 32 | span->site->name_index;
@@ -100,12 +161,12 @@ static struct hop *record_hop(struct recorder *recorder, struct span *span,
     hop->async = async;
     hop->late = late;
     struct shared_fields *all = span->user;
-    add_fields(&all, event);
+    add_fields(recorder, &all, event);
     span->user = all;
-    if (phase == HOP_END)
+    if (phase != HOP_STEP)
         hop->fields = shared_fields_hold(all);
     else
-        add_fields(&hop->fields, event);
+        add_fields(recorder, &hop->fields, event);
     history_link_hop(history, hop);
     return hop;
 }
@@ -114,10 +175,23 @@ static struct hop *record_hop(struct recorder *recorder, struct span *span,
 static void skip_to_next_window(struct recorder *recorder, int64_t now)
 {
     overlaps_window(recorder, now, now);
-    const struct time_window *window = &recorder->windows[recorder->window];
-    bool is_last = recorder->window + 1 == recorder->window_count, is_early = now < window->from;
+    const struct time_window *window = &recorder->windows[recorder->all_windows.at];
+    bool is_last = recorder->all_windows.at + 1 == recorder->window_count,
+         is_early = now < window->from;
     recorder->next_window = is_early ? window->from : is_last ? STILL_OPEN : window[1].from;
-    spans_skip_intervals(recorder->run, is_early ? INT64_MIN : window->to, recorder->next_window);
+    /* Without switches there are only stalls and losses, and those are never passed over. */
+    if (!recorder->has_switches)
+        spans_skip_intervals(recorder->run, INT64_MIN, INT64_MAX);
+    else
+        spans_skip_intervals(recorder->run, is_early ? INT64_MIN : window->to,
+                             recorder->next_window);
+}
+
+/* A focus fills the history slowly, and whoever takes the breakdowns should get a steady flow. */
+static bool has_many_roots(const struct recorder *recorder)
+{
+    return recorder->new_roots >= LEAST_ROOTS && recorder->focus &&
+           recorder->new_roots >= recorder->history.records / RECORDS_FOR_A_ROOT;
 }
 
 /* Call it before an event is recorded. */
@@ -128,8 +202,10 @@ static void advance(struct recorder *recorder, const struct tbus_event *event)
         skip_to_next_window(recorder, event->ts);
     array_at(&recorder->threads, timeline_thread(event)->slot)->thread = timeline_thread(event);
     if (recorder->history.records >= recorder->room ||
-        recorder->history.backdated > HISTORY_MAX_BACKDATED)
+        recorder->history.backdated > HISTORY_MAX_BACKDATED || has_many_roots(recorder)) {
+        recorder->new_roots = 0;
         recorder->full(recorder->context, event->ts);
+    }
 }
 
 static void on_opened(void *context, struct span *span, const struct tbus_event *begin)
@@ -142,16 +218,19 @@ static void on_opened(void *context, struct span *span, const struct tbus_event 
             record_hop(recorder, span, begin, HOP_BEGIN);
         return;
     }
-    struct span_record *record = LIST_FIRST(&recorder->spare);
-    if (record)
-        LIST_REMOVE(record, peers);
+    struct open_record *open = LIST_FIRST(&recorder->spare);
+    if (open)
+        LIST_REMOVE(open, peers);
     else
-        record = xcalloc(1, sizeof *record);
-    LIST_INSERT_HEAD(&recorder->open, record, peers);
-    record->open = span;
-    record->holds_flow = false;
-    add_fields(&record->fields, begin);
-    span->user = record;
+        open = xcalloc(1, sizeof *open);
+    LIST_INSERT_HEAD(&recorder->open, open, peers);
+    open->span = span;
+    open->record = NULL;
+    open->holds_flow = false;
+    open->begin_site = NULL;
+    if (begin && begin->site->field_count > 0)
+        put_begin_aside(open, begin);
+    span->user = open;
 }
 
 static void on_stepped(void *context, struct span *flow, const struct tbus_event *step)
@@ -160,23 +239,33 @@ static void on_stepped(void *context, struct span *flow, const struct tbus_event
     record_hop(context, flow, step, HOP_STEP);
 }
 
-/* Puts a span on its track, or among its process's pauses. Its end is left open. */
-static void list_span(struct recorder *recorder, struct span_record *record)
+static inline bool wants_span(struct recorder *recorder, const struct span *span, int64_t end)
 {
-    const struct span *span = record->open;
+    if (span->type == SPAN_BACKDATED && name_of(recorder, span->site)->is_pause)
+        return overlaps_window(recorder, span->start, end);
+    return is_wanted(recorder, span->thread, span->start, end);
+}
+
+/* Puts a span on its track, or among its process's pauses. Its end is left open. */
+static void list_span(struct recorder *recorder, struct open_record *open)
+{
+    const struct span *span = open->span;
     const struct recorded_name *name = name_of(recorder, span->site);
     struct track *track = recorder_track_of(recorder, span);
-    record->name = name->text;
-    record->backdated = span->type == SPAN_BACKDATED;
-    record->listed = true;
+    bool backdated = span->type == SPAN_BACKDATED;
+    add_span_fields(recorder, open, NULL);
     /* Of two back-dated spans with the same times, the one reported later is the outer. */
-    record->time = (struct interval){.start = span->start,
-                                     .end = STILL_OPEN,
-                                     .order = record->backdated ? ~span->serial : span->serial};
-    bool pauses = record->backdated && name->is_pause;
-    intervals_add(pauses ? &track->process->pauses : &track->spans, &record->time);
-    recorder->history.records++;
-    recorder->history.backdated += record->backdated;
+    struct span_record record = {.time = {.start = span->start,
+                                          .end = STILL_OPEN,
+                                          .order = backdated ? ~span->serial : span->serial},
+                                 .name = name->text,
+                                 .fields = open->fields,
+                                 .backdated = backdated,
+                                 .holds_flow = open->holds_flow};
+    open->fields = NULL;
+    bool pauses = backdated && name->is_pause;
+    open->record = history_add_span(&recorder->history,
+                                    pauses ? &track->process->pauses : &track->spans, &record);
 }
 
 static void on_closed(void *context, struct span *span, const struct tbus_event *end)
@@ -190,24 +279,25 @@ static void on_closed(void *context, struct span *span, const struct tbus_event 
         shared_fields_release(span->user);
         return;
     }
-    struct span_record *record = span->user;
-    LIST_REMOVE(record, peers);
+    struct open_record *open = span->user;
     span->user = NULL;
-    if (!record->listed && !overlaps_window(recorder, span->start, span->end)) {
-        if (record->fields)
-            field_list_clear(&record->fields->list);
-        LIST_INSERT_HEAD(&recorder->spare, record, peers);
+    LIST_REMOVE(open, peers);
+    LIST_INSERT_HEAD(&recorder->spare, open, peers);
+    if (open->record) {
+        recorder_track_of(recorder, span)->spans.sorted = false;
+    } else if (wants_span(recorder, span, span->end)) {
+        list_span(recorder, open);
+    } else {
+        if (open->fields)
+            shared_fields_release(open->fields);
+        open->fields = NULL;
         return;
     }
-    if (record->listed)
-        recorder_track_of(recorder, span)->spans.sorted = false;
-    else
-        list_span(recorder, record);
-    add_fields(&record->fields, end);
-    record->time.end = span->end;
-    record->interleaved = span->interleaved;
-    record->open = NULL;
-    recorder->closed(recorder->context, span, record, NULL);
+    add_span_fields(recorder, open, end);
+    open->record->time.end = span->end;
+    open->record->interleaved = span->interleaved;
+    recorder->closed(recorder->context, span, open->record, NULL);
+    recorder->new_roots += open->record->is_root;
 }
 
 /* Records the run of a thread's task up to `ts`. */
@@ -267,7 +357,7 @@ static double share_of(int64_t part, int64_t whole)
 static void describe_rivals(struct recorder *recorder, const struct thread_interval *interval,
                             struct state_record *state)
 {
-    struct cpu_rival *rival = state->rivals;
+    struct cpu_rival *rival = memset(state->rivals, 0, sizeof state->rivals);
     const struct cpu_wait *wait = interval->cpu_wait;
     wait = wait && wait->waited > 0 ? wait : NULL;
     if (wait && wait->throttled > 0) {
@@ -281,7 +371,7 @@ static void describe_rivals(struct recorder *recorder, const struct thread_inter
         rival->name = intern_text(recorder->pool, wait->holders[i].task.name);
         rival++->share = share_of(wait->holders[i].held, wait->waited);
     }
-    if (rival == state->rivals && interval->end - interval->start <= BRIEF_PREEMPTION) {
+    if (rival == state->rivals && interval->end - state->time.start <= BRIEF_PREEMPTION) {
         rival->name = intern_text(recorder->pool, interval->ran_next.name);
         rival->share = rival->name ? 1 : 0;
     }
@@ -306,21 +396,36 @@ static enum part_kind kind_of(const struct thread_interval *interval)
     return PART_OWN;
 }
 
+/* The first part of this state, if catching up has cut it. Only the rest knows its waker. */
+static struct state_record *cut_off_part(struct recorder *recorder,
+                                         const struct thread_interval *interval)
+{
+    const struct recorded_thread *recorded = array_at(&recorder->threads, interval->thread->slot);
+    if (interval->start != recorded->caught_up_at || !recorded->track)
+        return NULL;
+    const struct interval_list *states = &recorded->track->states;
+    struct state_record *last = intervals_item(states, states->all.count - 1);
+    return last && last->kind == kind_of(interval) && last->time.end == interval->start ? last
+                                                                                        : NULL;
+}
+
 static void on_interval(void *context, const struct thread_interval *interval,
                         const struct span *inside)
 {
     struct recorder *recorder = context;
     enum part_kind kind = kind_of(interval);
-    if (kind == PART_OWN || !overlaps_window(recorder, interval->start, interval->end))
+    struct state_record *state = cut_off_part(recorder, interval);
+    if (!state && (kind == PART_OWN ||
+                   !is_wanted(recorder, interval->thread, interval->start, interval->end)))
         return;
     struct track *track = track_of_live(recorder, interval->thread);
     struct state_record *last = intervals_item(&track->states, track->states.all.count - 1);
-    if (kind == PART_RUNNING && last && last->kind == kind && last->time.end == interval->start) {
-        last->time.end = interval->end;
-        return;
-    }
-    struct state_record *state = history_add(&recorder->history, &track->states, sizeof *state,
-                                             interval->start, interval->end);
+    if (kind == PART_RUNNING && last && last->kind == kind && last->time.end == interval->start)
+        state = last;
+    if (!state)
+        state = history_add(&recorder->history, &track->states, sizeof *state, interval->start,
+                            interval->end);
+    state->time.end = interval->end;
     state->kind = kind;
     if (interval->state == THREAD_BLOCKED)
         describe_wait(recorder, track, interval, state);
@@ -337,7 +442,7 @@ static unsigned choice_in(const struct tbus_event *event, size_t field, const ch
 
 static void record_sample(struct recorder *recorder, const struct tbus_event *event, bool is_fault)
 {
-    if (!overlaps_window(recorder, event->ts, event->ts))
+    if (!is_wanted(recorder, timeline_thread(event), event->ts, event->ts))
         return;
     struct track *track = track_of_live(recorder, timeline_thread(event));
     struct sample_record *sample =
@@ -394,6 +499,10 @@ static void on_event(void *context, const struct tbus_event *event, const struct
         record_loss(recorder, event, event->as.lost.start, timeline_loses_evidence(event));
         return;
     }
+    if (!recorder->has_switches && tbus_kind_traits(event->kind)->family == TBUS_FAMILY_SWITCH) {
+        recorder->has_switches = true;
+        recorder->next_window = INT64_MIN;
+    }
     advance(recorder, event);
     if (event->kind == TBUS_KIND_TASK) {
         struct recorded_thread *recorded =
@@ -401,7 +510,7 @@ static void on_event(void *context, const struct tbus_event *event, const struct
         record_run(recorder, recorded, event->ts);
         recorded->task = event->as.id;
     } else if (inside && inside->user && span_extended_by(event, inside)) {
-        add_fields(&((struct span_record *)inside->user)->fields, event);
+        add_span_fields(recorder, inside->user, event);
     } else if (event->site->evidence) {
         record_evidence(recorder, event);
     }
@@ -420,6 +529,9 @@ static void on_thread_ended(void *context, const struct timeline_thread *thread)
 void recorder_run(struct recorder *recorder)
 {
     recorder->next_window = INT64_MIN;
+    recorder->all_windows.all.items = (struct time_window *)recorder->windows;
+    recorder->all_windows.all.count = recorder->window_count;
+    recorder->focus = focus_of(recorder->input);
     spans_run(recorder->input, &(struct span_consumer){.context = recorder,
                                                        .opened = on_opened,
                                                        .stepped = on_stepped,
@@ -433,25 +545,27 @@ void recorder_run(struct recorder *recorder)
 
 void recorder_catch_up(struct recorder *recorder, int64_t now)
 {
-    struct span_record *record;
-    LIST_FOREACH(record, &recorder->open, peers)
-    if (!record->listed && overlaps_window(recorder, record->open->start, now))
-        list_span(recorder, record);
+    for (struct open_record *open = LIST_FIRST(&recorder->open); open;
+         open = LIST_NEXT(open, peers))
+        if (!open->record && wants_span(recorder, open->span, now))
+            list_span(recorder, open);
     for (size_t slot = 0; slot < recorder->threads.count; slot++) {
         record_run(recorder, &recorder->threads.items[slot], now);
         const struct timeline_thread *thread = recorder->threads.items[slot].thread;
         if (thread)
             spans_flush_intervals(recorder->run, thread);
+        recorder->threads.items[slot].caught_up_at = now;
     }
 }
 
 void recorder_free(struct recorder *recorder)
 {
-    for (struct span_record *spare = LIST_FIRST(&recorder->spare), *next; spare; spare = next) {
+    for (struct open_record *spare = LIST_FIRST(&recorder->spare), *next; spare; spare = next) {
         next = LIST_NEXT(spare, peers);
-        shared_fields_release(spare->fields);
+        buffer_free(&spare->blob);
         free(spare);
     }
+    field_list_free(&recorder->scratch);
     history_free(&recorder->history);
     free(recorder->threads.items);
     free(recorder->names.items);

@@ -1,7 +1,13 @@
-/* Copies into a history whatever the model reports that overlaps some windows of time. */
+/*
+ * Copies into a history whatever the model reports that overlaps some windows of time.
+ * If the input has a focus, each thread is recorded only in its own windows.
+ */
 #ifndef LIBANALYSIS_EXPLAIN_RECORDER_H
 #define LIBANALYSIS_EXPLAIN_RECORDER_H
 
+#include <sys/queue.h>
+
+#include "libanalysis/explain/focus.h"
 #include "libanalysis/explain/history.h"
 
 struct recorded_thread {
@@ -9,6 +15,9 @@ struct recorded_thread {
     uint64_t task;       /* that it runs, since: */
     int64_t task_since;
     const struct timeline_thread *thread;
+    int64_t caught_up_at;        /* its state was cut there, and goes on */
+    uint32_t pid, tid;           /* with a focus, the thread that has: */
+    struct window_list *windows; /* NULL if none */
 };
 
 struct recorded_name {
@@ -32,11 +41,15 @@ struct recorder {
 
     struct history history;
     struct span_run *run;
-    size_t window; /* the one that was last looked at */
+    struct window_list all_windows;
+    const struct focus *focus;
+    size_t new_roots; /* since `full` was called */
     int64_t now, next_window;
     ARRAY(struct recorded_thread) threads; /* by slot */
     ARRAY(struct recorded_name) names;
-    LIST_HEAD(, span_record) open, spare;
+    LIST_HEAD(, open_record) open, spare;
+    struct field_list scratch;
+    bool has_switches;
 };
 
 /* Reads the whole input. */

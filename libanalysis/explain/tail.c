@@ -9,6 +9,7 @@
 #include <math.h>
 
 #include "libanalysis/explain/intervals.h"
+#include "libanalysis/explain/second_pass.h"
 #include "libanalysis/explain/tail_causes.h"
 
 enum {
@@ -137,7 +138,8 @@ static void choose_tail(struct tail_run *run, struct tail_builder *builder,
         tail->threshold = instance->duration;
         tail->excess += time_max(0, instance->duration - tail->median);
     }
-    tail->cut = tail->count == TAIL_MAX_INSTANCES && wanted > tail->count;
+    tail->cut = tail->count == slowest->count && wanted > tail->count &&
+                tail->population->stored > tail->count;
     if (request->worst > 0)
         (void)array_at(&tail->worst,
                        (request->worst < tail->count ? request->worst : tail->count) - 1);
@@ -193,7 +195,7 @@ int tails_make(struct tails *tails, struct intern_pool *pool, const struct input
     *tails = (struct tails){0};
     for (size_t i = 0; i < selection->populations.count; i++) {
         const struct population *population = selection->populations.items[i];
-        if (population->ranking.slowest.count == 0)
+        if (!population->is_ranked || population->ranking.slowest.count == 0)
             continue;
         double percent = fmax(99, 100 * (1 - request->fraction));
         *array_push(&tails->all) = (struct tail){
@@ -213,7 +215,7 @@ int tails_make(struct tails *tails, struct intern_pool *pool, const struct input
     for (size_t i = 0; i < tails->all.count; i++)
         choose_sample(&run, &builders[i]);
 
-    int error = breakdowns_make(pool, config,
+    int error = second_pass_run(pool, config, selection,
                                 &(struct breakdown_request){.instances = run.instances.items,
                                                             .count = run.instances.count,
                                                             .first_typical = first_typical,

@@ -33,7 +33,7 @@ struct tail {
     const struct population *population;
     uint64_t count;         /* instances in it */
     uint64_t ordinary;      /* of those: they are not unusual, and have no cause */
-    bool cut;               /* it would have had more than TAIL_MAX_INSTANCES */
+    bool cut;               /* it would have had more than the selection has ranked */
     int64_t threshold;      /* the duration of its fastest */
     int64_t median, excess; /* by how much they exceed the median, together */
     double percent;         /* 99, or more for a smaller tail */
@@ -47,7 +47,7 @@ struct tail {
 };
 
 struct tails {
-    ARRAY(struct tail) all; /* one for each population that has a complete instance */
+    ARRAY(struct tail) all; /* one for each ranked population that has a complete instance */
     struct map breakdowns;  /* how many examples use each that is kept */
 };
 

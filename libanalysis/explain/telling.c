@@ -28,15 +28,34 @@ struct counting {
     bool slow;
 };
 
+/* Most values, such as ids, occur once. Until one recurs, the map holds just this odd number. */
+static void *sighting_of(const struct counting *counting)
+{
+    return (void *)(uintptr_t)(counting->serial << 2 | (uint64_t)counting->slow << 1 | 1);
+}
+
+static bool is_sighting(const void *value)
+{
+    return (uintptr_t)value & 1;
+}
+
 static void count(const struct counting *counting, uint64_t what, uint64_t value,
                   const struct trait *like)
 {
     struct map *traits = &counting->counts->traits;
     struct trait *trait = map_get(traits, what, value);
-    if (!trait && traits->count == MOST_TRAITS)
+    if (!trait && traits->count < MOST_TRAITS)
+        map_put(traits, what, value, sighting_of(counting));
+    if (!trait || trait == sighting_of(counting))
         return;
-    if (!trait)
+    if (is_sighting(trait)) {
+        bool was_slow = (uintptr_t)trait & 2;
         map_put(traits, what, value, trait = xmemdup(like, sizeof *like));
+        trait->slow = was_slow;
+        trait->others = !was_slow;
+        if (like->field.data)
+            trait->field.data = intern_bytes(counting->pool, like->field.data, like->field.size);
+    }
     if (trait->last_counted == counting->serial)
         return;
     trait->last_counted = counting->serial;
@@ -46,7 +65,6 @@ static void count(const struct counting *counting, uint64_t what, uint64_t value
 
 static void count_fields(const struct counting *counting, const struct shared_fields *fields)
 {
-    bool has_room = counting->counts->traits.count < MOST_TRAITS;
     for (size_t i = 0; fields && i < fields->list.values.count; i++) {
         struct trait trait = {.type = TRAIT_FIELD, .field = fields->list.values.items[i]};
         struct tbus_field_value *field = &trait.field;
@@ -54,10 +72,7 @@ static void count_fields(const struct counting *counting, const struct shared_fi
         if (tbus_type_is_text(field->type))
             value = field->data ? XXH3_64bits(field->data, field->size) : 0;
         field->name = intern_bytes(counting->pool, field->name, strlen(field->name));
-        if (field->data && has_room)
-            field->data = intern_bytes(counting->pool, field->data, field->size);
-        if (has_room || map_get(&counting->counts->traits, (uintptr_t)field->name, value))
-            count(counting, (uintptr_t)field->name, value, &trait);
+        count(counting, (uintptr_t)field->name, value, &trait);
     }
 }
 
@@ -175,9 +190,11 @@ trait_list traits_telling(const struct trait_counts *counts, uint64_t total, boo
     double tries = 0;
     map_for_each (entry, &counts->traits) {
         const struct trait *trait = entry->value;
-        tries += trait->slow + trait->others >= FEWEST_SLOW;
+        tries += !is_sighting(trait) && trait->slow + trait->others >= FEWEST_SLOW;
     }
     map_for_each (entry, &counts->traits) {
+        if (is_sighting(entry->value))
+            continue;
         struct trait trait = *(const struct trait *)entry->value;
         if (weigh(&trait, counts, total, tries))
             *array_push(&telling) = trait;
@@ -195,7 +212,8 @@ trait_list traits_telling(const struct trait_counts *counts, uint64_t total, boo
 void trait_counts_free(struct trait_counts *counts)
 {
     map_for_each (entry, &counts->traits)
-        free(entry->value);
+        if (!is_sighting(entry->value))
+            free(entry->value);
     map_free(&counts->traits);
     free(counts->slow_starts.items);
     free(counts->other_starts.items);

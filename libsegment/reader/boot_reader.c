@@ -93,7 +93,7 @@ static void enqueue(struct boot_reader *boot, struct pending_batch *found, struc
 
 static bool is_hidden(const struct reading *reading, const struct batch *batch)
 {
-    return batch->flags & BATCH_EVIDENCE && !reading->evidence;
+    return batch->flags & BATCH_EVIDENCE ? !reading->evidence : reading->selection.only_evidence;
 }
 
 /* Whether a batch or a run from after the window may report a span that began before its end. */

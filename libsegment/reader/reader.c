@@ -220,6 +220,11 @@ struct tbus_field_value tbus_event_field(const struct tbus_event *event, size_t 
                                      .size = null ? 0 : word >> TBUS_TEXT_SIZE_SHIFT};
 }
 
+uint32_t timeline_word_count(const struct tbus_event *event)
+{
+    return ((const struct known_site *)event->site)->word_count;
+}
+
 const struct tbus_reader_totals *tbus_reader_totals(const struct tbus_reader *reader)
 {
     return &reader->reading.totals;
@@ -255,6 +260,38 @@ void timeline_select(struct tbus_reader *reader, const struct timeline_selection
 struct timeline_share_counts timeline_share_counts(const struct tbus_reader *reader)
 {
     return reader->reading.share_counts;
+}
+
+bool timeline_list_sites(struct tbus_reader *reader,
+                         void (*each)(void *context, const struct timeline_site *site),
+                         void *context)
+{
+    bool has_named_ends = false;
+    reader->reading.selection.shares = 1; /* so that catalogs look at their outlines */
+    for (size_t i = 0; i < reader->inventory.segments.count; i++) {
+        struct catalog *catalog = catalog_hold(reader->inventory.segments.items[i]);
+        has_named_ends |= catalog->has_named_ends;
+        map_for_each (entry, &catalog->sites)
+            each(context, entry->value);
+        catalog_release(catalog);
+    }
+    return has_named_ends;
+}
+
+void timeline_add_totals(struct tbus_reader *reader, const struct tbus_reader_totals *other)
+{
+    struct tbus_reader_totals *totals = &reader->reading.totals;
+    totals->events += other->events;
+    totals->unknown_losses += other->unknown_losses;
+    if (__builtin_add_overflow(totals->lost, other->lost, &totals->lost))
+        totals->lost = UINT64_MAX;
+    if (__builtin_add_overflow(totals->omitted, other->omitted, &totals->omitted))
+        totals->omitted = UINT64_MAX;
+    /* Each reader checks every block. */
+    if (other->damaged_blocks > totals->damaged_blocks)
+        totals->damaged_blocks = other->damaged_blocks;
+    if (other->bytes_read > totals->bytes_read)
+        totals->bytes_read = other->bytes_read;
 }
 
 bool timeline_has_outlines(const struct tbus_reader *reader)

@@ -73,6 +73,9 @@ static inline const struct timeline_process *timeline_process(const struct tbus_
     return (const struct timeline_process *)event->thread->process;
 }
 
+/* How many `words` it has. */
+uint32_t timeline_word_count(const struct tbus_event *event);
+
 /* Whether a loss is one of context switches or other evidence, and not of a program's events. */
 static inline bool timeline_loses_evidence(const struct tbus_event *loss)
 {
@@ -103,7 +106,8 @@ struct timeline_selection {
     /* The events and losses of a thread that this refuses are left out, and not counted. */
     bool (*thread)(void *context, const struct timeline_process *process, uint32_t tid);
     void *context;
-    bool checks_all; /* decode the refused sites' events too, to see that they are sound */
+    bool only_evidence; /* all other batches are passed over, and not counted */
+    bool checks_all;    /* decode the refused sites' events too, to see that they are sound */
     /*
      * If `shares` is not 0, the reader takes only one in that many parts of each file, for a caller
      * that counts a whole input with several readers. A `share` of `shares` or more takes none.
@@ -125,6 +129,17 @@ struct timeline_share_counts {
 };
 
 struct timeline_share_counts timeline_share_counts(const struct tbus_reader *reader);
+
+/*
+ * Calls `each` for the sites that each segment defines, and returns whether any event is a named
+ * end. The reader is then good only for closing.
+ */
+bool timeline_list_sites(struct tbus_reader *reader,
+                         void (*each)(void *context, const struct timeline_site *site),
+                         void *context);
+
+/* Adds what another reader of the same files has found in the threads that it wanted. */
+void timeline_add_totals(struct tbus_reader *reader, const struct tbus_reader_totals *other);
 
 /* False if a sealed segment is of version 1, which cannot be read in shares. */
 bool timeline_has_outlines(const struct tbus_reader *reader);

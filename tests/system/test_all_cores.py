@@ -1,4 +1,4 @@
-"""stats gives the same on all cores as on one."""
+"""stats, explain and report give the same on all cores as on one."""
 import os
 import random
 
@@ -30,6 +30,23 @@ def random_lines(*extra):
     yield from extra
 
 
+def served_requests(*extra):
+    """On four threads at once, with many ties. A janitor holds up each 50th."""
+    choose, lines = random.Random(4), []
+    for n in range(6000):
+        at, thread = 500 * n, THREADS[n % 4]
+        end = at + 100 + choose.randrange(3) + 900 * (n % 50 == 7) + 300 * (n % 70 == 9)
+        lines += [(at, f'{thread} begin request key={choose.randrange(4)}'),
+                  (at + 1, f'{thread} begin query'), (end, f'{thread} end query'),
+                  (end + 1, f'{thread} end request')]
+        if n % 50 == 7:
+            lines += [(at + 2, '3.1 in 3'), (at + 3, '3.1 begin tidy'),
+                      (at + 5, f'{thread} out 0'), (at + 899, '3.1 end tidy'),
+                      (at + 900, f'{thread} kernel.wakeup task 3 301 janitor'),
+                      (at + 901, f'{thread} in 0'), (at + 902, '3.1 out 3')]
+    return [f'{time} {rest}' for time, rest in sorted(lines)] + list(extra)
+
+
 class AllCores(ComposedTest):
     def setUp(self):
         super().setUp()
@@ -40,8 +57,13 @@ class AllCores(ComposedTest):
         super().compose(lines)
         self.assertGreater(self.segments()[0].stat().st_size, SHARED_OUT)
 
-    def check_same(self, *arguments, status=0):
-        command = TRACEBUS, 'stats', *arguments, self.dir
+    def damage(self):
+        with open(self.segments()[0], 'r+b') as segment:
+            segment.seek(SHARED_OUT // 2)
+            segment.write(b'damage')
+
+    def check_same(self, *arguments, status=0, subcommand='stats'):
+        command = TRACEBUS, subcommand, *arguments, self.dir
         alone = self.execute('taskset', '-c', min(os.sched_getaffinity(0)), *command, status=status)
         shared = self.execute(*command, status=status)
         self.assertEqual((shared.stdout, shared.stderr), (alone.stdout, alone.stderr))
@@ -70,9 +92,25 @@ class AllCores(ComposedTest):
             self.compose(random_lines(moves))
             self.assertRegex(self.check_same('--format', 'csv'), r'\nspan,job,1,0,,100000,')
 
+    def test_tails_and_reports(self):
+        def explain(*arguments, **options):
+            return self.check_same('--name', 'request', '--format', 'json', *arguments,
+                                   subcommand='explain', **options)
+        self.compose(served_requests())
+        tail, = parse_json(explain('--tail', '2%'))['tails']
+        self.assertEqual((tail['count'], tail['causes'][0]['count']), (6000, 120))
+        self.assertRegex(tail['causes'][0]['summary'], 'woken by .* in tidy')
+        explain('--tail', '40%', '--by', 'key')
+        explain('--worst', 30, '--where', 'key=1')
+        self.check_same('-o', '-', subcommand='report')
+
+        self.compose(served_requests('4000000 1.2 lost 3900000'))
+        self.assertIn('"lost":7,', self.check_same('-o', '-', '--strict', subcommand='report',
+                                                   status=3))
+        self.damage()
+        explain('--tail', '2%', status=3)
+
     def test_damage_is_reported_once(self):
         self.compose(random_lines())
-        with open(self.segments()[0], 'r+b') as segment:
-            segment.seek(SHARED_OUT // 2)
-            segment.write(b'damage')
+        self.damage()
         self.check_same(status=3)

@@ -117,6 +117,16 @@ class TailTest(TailCase):
         cause, = self.tail('--tail', '50%')['causes']
         self.assertEqual((cause['span'], cause['count']), ('lock', 15_000))
 
+    def test_a_wait_keeps_its_waker_while_other_instances_are_explained(self):
+        self.compose(['0 1.2 in 1; 0 1.3 in 2; 1 1.2 begin request; 1 1.3 begin tidy; 2 1.2 out 1',
+                      *(f'{10 * n + time} 1.1 {edge} request' for n in range(1, 900)
+                        for time, edge in ((0, 'begin'), (5, 'end'))),
+                      '9000 1.3 end tidy; 9001 1.2 kernel.wakeup task 1 103 janitor',
+                      '9002 1.2 in 1; 9003 1.2 end request'])
+        cause, = self.tail('--tail', '0.1%')['causes']
+        self.assertRegex(cause['summary'], 'woken by .* in tidy')
+        self.assertGreater(cause['share'], 0.99)
+
     def test_mistakes_get_a_remedy(self):
         self.compose(requests(40, lambda n, tenant: {}))
         for arguments, words in ((('--tail', '0.01'), 'such as 1%'),

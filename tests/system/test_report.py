@@ -182,6 +182,17 @@ class FileTest(ReportCase):
         self.report('--name', 'top*', '--tail', '50%')
         self.assertTrue(1_000_000 < self.page.stat().st_size < 3_000_000, self.page.stat().st_size)
 
+    def test_the_names_with_most_time_get_the_sections_even_if_they_come_late(self):
+        self.compose(f'{100 * n + time} 1 {edge} name{n // 20}' for n in range(20 * 30)
+                     for time, edge in ((0, 'begin'), (1 + n // 20, 'end')))
+        self.report()
+        data = json.loads(re.search(r'{"events":.*}', self.page.read_text())[0].split('</')[0])
+        self.assertEqual([section['name'] for section in data['sections']],
+                         [f'name{n}' for n in range(29, 21, -1)])
+        self.assertEqual([row['section'] for row in data['overview']], [*range(8)] + [-1] * 22)
+        self.assertEqual({sum(cell[2] for cell in section['heat']['cells'])
+                          for section in data['sections']}, {20})
+
     def test_it_does_not_overwrite_the_trace(self):
         self.compose('10 1 mark lonely')
         segment, = self.dir.iterdir()

@@ -85,6 +85,7 @@ void question_read(struct question *question, struct intern_pool *pool)
     if (error == -E2BIG)
         die(STATUS_USAGE, "--by %s has more than %s values; choose a field that has few",
             question->query.by, count_text(SELECTION_MAX_POPULATIONS).text);
+    question_check_pass(error);
     question->config = *input_config(input);
     question->config.context = NULL;
     question->config.report = question->selection.names_functions ? NULL : warn_of_symbols;
@@ -101,16 +102,21 @@ void question_check_pass(int error)
         die(STATUS_FAILURE, "cannot read the trace a second time: %s", strerror(-error));
 }
 
-void question_read_tails(struct question *question, struct intern_pool *pool,
-                         const struct tail_request *request, struct tails *tails)
+void question_rank(struct question *question, struct intern_pool *pool, size_t slowest)
 {
     if (question->at || question->query.has_id)
         die(STATUS_USAGE, "--id and --at point at one instance, which has no tail; use --where or "
                           "--from to narrow it");
     question->query.narrows = question->query.ranks_each = true;
-    question->query.slowest = TAIL_MAX_INSTANCES;
+    question->query.slowest = slowest;
     question->query.sample = TAIL_SAMPLE_SIZE;
     question_read(question, pool);
+}
+
+void question_read_tails(struct question *question, struct intern_pool *pool,
+                         const struct tail_request *request, struct tails *tails)
+{
+    question_rank(question, pool, TAIL_MAX_INSTANCES);
     question_check_pass(tails_make(tails, pool, &question->config, &question->selection, request));
 }
 

@@ -27,6 +27,9 @@ extern const struct option_spec population_options[], instance_options[];
 /* Runs the first pass. Exits if the trace cannot be read. */
 void question_read(struct question *question, struct intern_pool *pool);
 
+/* The first pass for tails, each of which has at most `slowest` instances. */
+void question_rank(struct question *question, struct intern_pool *pool, size_t slowest);
+
 /* Both passes, for the slowest `request->fraction` of each population. */
 void question_read_tails(struct question *question, struct intern_pool *pool,
                          const struct tail_request *request, struct tails *tails);

@@ -23,12 +23,13 @@ static size_t row_of(int64_t duration)
     return HEAT_ROWS_PER_OCTAVE * octave + (value >> (octave - 2)) % HEAT_ROWS_PER_OCTAVE;
 }
 
-void heat_maps_count(void *context, const struct instance *instance)
+void heat_maps_count(void *context, size_t share, const struct instance *instance)
 {
     struct heat_maps *maps = context;
-    struct heat_grid *grid = map_get(&maps->grids, (uintptr_t)instance->population, 0);
+    struct heat_grid *grid = map_get(&maps->grids[share], (uintptr_t)instance->population, 0);
     if (!grid)
-        map_put(&maps->grids, (uintptr_t)instance->population, 0, grid = xcalloc(1, sizeof *grid));
+        map_put(&maps->grids[share], (uintptr_t)instance->population, 0,
+                grid = xcalloc(1, sizeof *grid));
     grid->counts[row_of(instance->duration)][column_of(maps, instance->start)]++;
 }
 
@@ -43,15 +44,19 @@ void heat_maps_note_loss(void *context, const struct tbus_event *loss)
 void heat_maps_print(struct output *out, const struct heat_maps *maps,
                      const struct population *population)
 {
-    const struct heat_grid *grid = map_get(&maps->grids, (uintptr_t)population, 0);
+    const struct heat_grid *grids[MOST_SHARES];
+    for (size_t share = 0; share < MOST_SHARES; share++)
+        grids[share] = map_get(&maps->grids[share], (uintptr_t)population, 0);
     const char *comma = "";
     output_printf(out, "{\"columns\":%d,\"cells\":[", HEAT_COLUMNS);
-    for (size_t row = 0; grid && row < HEAT_ROWS; row++) {
+    for (size_t row = 0; row < HEAT_ROWS; row++) {
         for (size_t column = 0; column < HEAT_COLUMNS; column++) {
-            if (grid->counts[row][column] == 0)
+            uint64_t count = 0;
+            for (size_t share = 0; share < MOST_SHARES; share++)
+                count += grids[share] ? grids[share]->counts[row][column] : 0;
+            if (count == 0)
                 continue;
-            output_printf(out, "%s[%zu,%zu,%" PRIu64 "]", comma, column, row,
-                          grid->counts[row][column]);
+            output_printf(out, "%s[%zu,%zu,%" PRIu64 "]", comma, column, row, count);
             comma = ",";
         }
     }
@@ -68,7 +73,9 @@ void heat_maps_print(struct output *out, const struct heat_maps *maps,
 
 void heat_maps_free(struct heat_maps *maps)
 {
-    map_for_each (entry, &maps->grids)
-        free(entry->value);
-    map_free(&maps->grids);
+    for (size_t share = 0; share < MOST_SHARES; share++) {
+        map_for_each (entry, &maps->grids[share])
+            free(entry->value);
+        map_free(&maps->grids[share]);
+    }
 }

@@ -14,12 +14,12 @@ enum {
 /* Empty when zeroed but for `question`, whose window the columns divide. */
 struct heat_maps {
     const struct question *question;
-    struct map grids; /* by population */
+    struct map grids[MOST_SHARES]; /* by population */
     bool lossy[HEAT_COLUMNS];
 };
 
 /* The callbacks of a selection_query, whose context is the heat maps. */
-void heat_maps_count(void *context, const struct instance *instance);
+void heat_maps_count(void *context, size_t share, const struct instance *instance);
 void heat_maps_note_loss(void *context, const struct tbus_event *loss);
 
 /* A JSON object with the cells that are not empty, and the columns that have losses. */

@@ -1,4 +1,5 @@
 /* tracebus report: the tail of a trace as one HTML page that needs nothing else. */
+#include <errno.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
@@ -9,6 +10,7 @@ enum {
     MOST_DATA = 2800000, /* bytes, which leaves the page under 3 MB */
     FULL_DETAIL = 256,
     MOST_SECTIONS = 8, /* names that get more than a row of the overview */
+    MOST_RANKED = 16,  /* names that are ranked before it is known which those are */
     FEWEST_FOR_TAIL = 20,
     SLOWEST_SHOWN = 10,
 };
@@ -119,25 +121,75 @@ static void write_page(const struct report *report, const char *path)
 /* A name with a handful of instances, such as main, has much time but no tail. */
 static int most_promising_first(const void *a, const void *b)
 {
-    const struct distribution *left = &(*(struct population *const *)a)->durations;
-    const struct distribution *right = &(*(struct population *const *)b)->durations;
+    const struct population *first = *(struct population *const *)a;
+    const struct population *second = *(struct population *const *)b;
+    const struct distribution *left = &first->durations, *right = &second->durations;
     if ((left->count >= FEWEST_FOR_TAIL) != (right->count >= FEWEST_FOR_TAIL))
         return left->count >= FEWEST_FOR_TAIL ? -1 : 1;
-    return (left->sum < right->sum) - (left->sum > right->sum);
+    if (left->sum != right->sum)
+        return left->sum < right->sum ? 1 : -1;
+    return strcmp(first->name, second->name);
 }
 
-/* Reads the figures of all names, and chooses those that get a section. */
-static void survey_names(struct question *overview, struct intern_pool *pool, const char **names)
+static void sort_populations(struct selection *selection)
 {
-    overview->settings.names = "*";
-    overview->query.narrows = true;
-    question_read(overview, pool);
-    struct population **populations = overview->selection.populations.items;
-    size_t count = overview->selection.populations.count;
-    if (count > 0)
-        qsort(populations, count, sizeof(struct population *), most_promising_first);
-    for (size_t i = 0; i < count && i < MOST_SECTIONS; i++)
+    if (selection->populations.count > 0)
+        qsort(selection->populations.items, selection->populations.count,
+              sizeof(struct population *), most_promising_first);
+}
+
+/* Leaves only the names that get a section ranked. Returns false if one of those is not. */
+static bool choose_sections(struct selection *selection, const char **names)
+{
+    sort_populations(selection);
+    struct population **populations = selection->populations.items;
+    for (size_t i = 0; i < selection->populations.count && i < MOST_SECTIONS; i++)
         names[i] = populations[i]->name;
+    bool are_ranked = true;
+    for (size_t i = 0; i < selection->populations.count; i++) {
+        bool is_chosen = false;
+        for (const char **name = names; *name; name++)
+            is_chosen |= *name == populations[i]->name;
+        are_ranked &= !is_chosen || populations[i]->is_ranked;
+        populations[i]->is_ranked = is_chosen;
+    }
+    return are_ranked;
+}
+
+/*
+ * Reads the figures of all names. If they are many, those that get a section are read once more,
+ * and `overview` takes the first selection. The sections share the room of one tail.
+ */
+static void rank_all_names(struct report *report, struct question *question,
+                           struct selection *overview, struct intern_pool *pool)
+{
+    const char *names[MOST_SECTIONS + 1] = {0};
+    question->settings.names = "*";
+    question->query.most_ranked = MOST_RANKED;
+    question_rank(question, pool, TAIL_MAX_INSTANCES / MOST_SECTIONS);
+    report->overview = &question->selection;
+    if (choose_sections(&question->selection, names))
+        return;
+    *overview = question->selection;
+    report->overview = overview;
+    question->settings.quiet = true;
+    question->query.most_ranked = 0;
+    question->query.only_names = names;
+    question_rank(question, pool, TAIL_MAX_INSTANCES / MOST_SECTIONS);
+    question->query.only_names = NULL;
+    sort_populations(&question->selection);
+}
+
+/* A recording of a program that emitted nothing leaves an empty folder. */
+static bool has_no_segments(const struct question *question)
+{
+    struct input *input;
+    int error =
+        input_new(&input, &(struct input_config){.paths = question->paths,
+                                                 .path_count = (size_t)question->path_count});
+    if (!error)
+        input_free(input);
+    return error == -ENODATA && question->path_count > 0;
 }
 
 static char *why_empty(const struct question *question, bool named)
@@ -166,25 +218,23 @@ int report_main(int argc, char **argv)
 
     struct intern_pool pool = {0};
     struct report report = {.question = &question, .heat.question = &question};
-    struct question overview = question;
-    const char *names[MOST_SECTIONS + 1] = {0};
+    struct selection overview = {0};
     bool named = question.settings.names;
-    if (!named) {
-        survey_names(&overview, &pool, names);
-        report.overview = &overview.selection;
-        question.settings.names = "*";
-        question.settings.quiet = true;
-        question.query.only_names = names;
-    }
-    question.query.each = heat_maps_count;
+    question.query.each_in_share = heat_maps_count;
     question.query.lost = heat_maps_note_loss;
     question.query.context = &report.heat;
     struct tail_request request = {
         .fraction = settings.tail / 100, .worst = SLOWEST_SHOWN, .with_slices = true};
-    question_read_tails(&question, &pool, &request, &report.tails);
+    if (has_no_segments(&question))
+        say("there are no segments; either nothing was recorded, or it went to another folder");
+    else if (named)
+        question_rank(&question, &pool, TAIL_MAX_INSTANCES);
+    else
+        rank_all_names(&report, &question, &overview, &pool);
+    question_check_pass(
+        tails_make(&report.tails, &pool, &question.config, &question.selection, &request));
 
-    char *why =
-        report.tails.all.count == 0 ? why_empty(named ? &question : &overview, named) : NULL;
+    char *why = report.tails.all.count == 0 ? why_empty(&question, named) : NULL;
     report.why_empty = why;
     write_page(&report, settings.path);
     if (why && question.totals.events > 0) {
@@ -197,7 +247,7 @@ int report_main(int argc, char **argv)
     tails_free(&report.tails);
     heat_maps_free(&report.heat);
     selection_free(&question.selection);
-    selection_free(&overview.selection);
+    selection_free(&overview);
     intern_pool_free(&pool);
     return question.status;
 }

@@ -10,26 +10,20 @@
  * the filter, the sums of --keep-slow, damage, and limits that the threads share.
  */
 #include <pthread.h>
-#include <sched.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 
 #include "libanalysis/coverage.h"
+#include "libanalysis/shares.h"
 #include "libanalysis/spans.h"
 #include "tools/stats/stats.h"
 
-enum {
-    MOST_WORKERS = 8,     /* each of them reads every byte, so more gain little */
-    LEAST_BYTES = 1 << 20 /* of an input that is worth sharing out */
-};
-
 struct stats_worker {
     struct stats_workers *all;
-    size_t index;
+    struct thread_share share;
     pthread_t thread;
     struct input *input;
     struct stats stats;
-    struct map verdicts; /* by process and tid: its worker's index, plus one */
     _Atomic uint64_t events;
     bool has_backdated;
 };
@@ -37,10 +31,9 @@ struct stats_worker {
 struct stats_workers {
     const struct input *input;
     size_t count;
-    struct stats_worker workers[MOST_WORKERS], joining;
-    pthread_mutex_t lock;
-    struct map owners; /* like `verdicts`, under the lock */
-    sem_t news;        /* a worker has finished, or `needs_joining` is set */
+    struct stats_worker workers[MOST_SHARES], joining;
+    struct thread_dealer dealer;
+    sem_t news; /* a worker has finished, or `needs_joining` is set */
     atomic_bool needs_joining, needs_nested, gives_up;
     bool skips_nested;
     _Atomic size_t finished;
@@ -73,25 +66,11 @@ static bool wants_site(void *context, const struct timeline_site *site)
     return !joins_threads(site);
 }
 
-/* Threads are dealt out in turn. What belongs to a whole process bears on all its threads. */
+/* What belongs to a whole process bears on all its threads. */
 static bool wants_thread(void *context, const struct timeline_process *process, uint32_t tid)
 {
     struct stats_worker *worker = context;
-    struct stats_workers *all = worker->all;
-    if (tid == 0)
-        return true;
-    void *owner = map_get(&worker->verdicts, process->info.pid, tid);
-    if (!owner) {
-        pthread_mutex_lock(&all->lock);
-        owner = map_get(&all->owners, process->info.pid, tid);
-        if (!owner) {
-            owner = (void *)(all->owners.count % all->count + 1);
-            map_put(&all->owners, process->info.pid, tid, owner);
-        }
-        pthread_mutex_unlock(&all->lock);
-        map_put(&worker->verdicts, process->info.pid, tid, owner);
-    }
-    return (uintptr_t)owner == worker->index + 1;
+    return tid == 0 || thread_share_has(&worker->share, process->info.pid, tid);
 }
 
 static void give_up(void *context, const char *message)
@@ -156,7 +135,7 @@ static void run_workers(struct stats_workers *all, const struct stats *stats)
     for (; started < all->count; started++) {
         struct stats_worker *worker = &all->workers[started];
         prepare(worker, all, stats, joining);
-        worker->index = started;
+        worker->share = (struct thread_share){.dealer = &all->dealer, .index = started};
         worker->stats.ignores_shared_losses = started > 0;
         if (pthread_create(&worker->thread, NULL, work, worker) != 0) {
             all->gives_up = true;
@@ -193,19 +172,12 @@ static bool equals_single_pass(const struct stats_workers *all, const struct sta
     }
     return !all->gives_up && rows > 0 && !(strict && losses > 0) && unended < SPANS_MAX_NESTED &&
            (!stats->by || stats->rows.count + rows < STATS_MAX_GROUPED_ROWS) &&
-           (!backdated || all->owners.count <= COVERAGE_FULL_SETS);
-}
-
-static size_t count_workers(void)
-{
-    cpu_set_t allowed;
-    int count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-    return count < MOST_WORKERS ? (size_t)count : MOST_WORKERS;
+           (!backdated || all->dealer.owners.count <= COVERAGE_FULL_SETS);
 }
 
 static bool try_workers(struct stats_workers *all, struct stats *stats, enum side side, bool strict)
 {
-    pthread_mutex_init(&all->lock, NULL);
+    all->dealer.count = all->count;
     sem_init(&all->news, 0, 0);
     run_workers(all, stats);
     bool exact = equals_single_pass(all, stats, strict);
@@ -214,11 +186,10 @@ static bool try_workers(struct stats_workers *all, struct stats *stats, enum sid
         if (exact)
             stats_merge(stats, side, &worker->stats);
         stats_free(&worker->stats);
-        map_free(&worker->verdicts);
+        map_free(&worker->share.verdicts);
     }
-    map_free(&all->owners);
+    map_free(&all->dealer.owners);
     sem_destroy(&all->news);
-    pthread_mutex_destroy(&all->lock);
     return exact;
 }
 
@@ -226,10 +197,10 @@ bool stats_collect_in_parallel(struct stats *stats, enum side side, const struct
                                bool strict)
 {
     /* The labels of processes and threads depend on which came first. */
-    if (tbus_reader_totals(input_reader(input))->bytes < LEAST_BYTES ||
+    if (tbus_reader_totals(input_reader(input))->bytes < LEAST_SHARED_BYTES ||
         stats_has_id(stats, BY_PROCESS))
         return false;
-    size_t count = count_workers();
+    size_t count = shares_for_cpus();
     if (!input_selects_all(input)) {
         struct stats_workers all = {.input = input, .count = count, .skips_nested = true};
         if (try_workers(&all, stats, side, strict))

@@ -1,0 +1,41 @@
+#include "libanalysis/explain/contents.h"
+
+#include "common/evidence.h"
+#include "common/glob.h"
+
+bool is_pause_name(const char *name)
+{
+    return tbus_filter_allows("gc,*.gc,gc.*", name);
+}
+
+struct survey {
+    struct trace_contents contents;
+    struct intern_pool *pool;
+};
+
+static void note_site(void *context, const struct timeline_site *site)
+{
+    struct survey *survey = context;
+    struct trace_contents *contents = &survey->contents;
+    const char *name = intern_bytes(survey->pool, site->info.name, strlen(site->info.name));
+    enum tbus_family family = tbus_kind_traits(site->kind)->family;
+    contents->links_threads |=
+        family == TBUS_FAMILY_FLOW || family == TBUS_FAMILY_ASYNC || family == TBUS_FAMILY_TASK;
+    contents->has_waits |= strcmp(name, evidence_sites[EVIDENCE_WAIT].name) == 0 ||
+                           strcmp(name, evidence_sites[EVIDENCE_WAKEUP].name) == 0;
+    contents->has_pauses |= family == TBUS_FAMILY_BACKDATED && is_pause_name(name);
+    contents->has_functions |= site->function;
+    contents->has_filter_changes |= is_filter_site(&site->info);
+}
+
+struct trace_contents trace_contents_of(const struct input *input, struct intern_pool *pool)
+{
+    struct input *again;
+    if (input_again(&again, input, input_config(input)) != 0)
+        return (struct trace_contents){.links_threads = true};
+    struct survey survey = {.pool = pool};
+    bool has_named_ends = timeline_list_sites(input_reader(again), note_site, &survey);
+    survey.contents.links_threads |= has_named_ends;
+    input_free(again);
+    return survey.contents;
+}

@@ -1,0 +1,271 @@
+#include "libanalysis/explain/populations.h"
+
+bool instances_equal(const struct instance *a, const struct instance *b)
+{
+    return a->population == b->population && a->process == b->process && a->id == b->id &&
+           a->thread_number == b->thread_number && a->start == b->start && a->end == b->end;
+}
+
+struct population_key {
+    uint64_t sort, value;
+};
+
+static struct population_key key_of(const char *name, enum span_type type,
+                                    const struct tbus_field_value *group)
+{
+    struct population_key key = {.sort = (uint64_t)(uintptr_t)name << 8 | type << 4};
+    if (group) {
+        key.sort |= group->type;
+        key.value = tbus_type_is_text(group->type) ? (uintptr_t)group->data : group->number.u64;
+    }
+    return key;
+}
+
+static struct population *find_population(struct populations *all, const char *name,
+                                          enum span_type type, const struct tbus_field_value *group)
+{
+    struct population_key key = key_of(name, type, group);
+    struct population *population = map_get(&all->by_key, key.sort, key.value);
+    if (population)
+        return population;
+    size_t most_ranked = all->query->most_ranked;
+    if ((group && all->groups++ >= SELECTION_MAX_POPULATIONS) ||
+        (all->query->ranks_each && !most_ranked && all->by_key.count == SELECTION_MAX_RANKINGS)) {
+        all->too_many = true;
+        return NULL;
+    }
+    population = xcalloc(1, sizeof *population);
+    *population = (struct population){.name = name,
+                                      .type = type,
+                                      .has_group = group,
+                                      .is_ranked = !most_ranked || all->by_key.count < most_ranked,
+                                      .first.reported = INT64_MAX};
+    if (group)
+        population->group = *group;
+    map_put(&all->by_key, key.sort, key.value, population);
+    return *array_push(&all->selection->populations) = population;
+}
+
+struct population_tally *tallies_find(struct population_tallies *tallies, const char *name,
+                                      enum span_type type, const struct tbus_field_value *group)
+{
+    struct population_key key = key_of(name, type, group);
+    struct population_tally *tally = map_get(&tallies->by_key, key.sort, key.value);
+    if (tally || tallies->too_many)
+        return tally;
+    pthread_mutex_lock(&tallies->all->lock);
+    struct population *population = find_population(tallies->all, name, type, group);
+    pthread_mutex_unlock(&tallies->all->lock);
+    tallies->too_many = !population;
+    if (!population)
+        return NULL;
+    tally = xcalloc(1, sizeof *tally);
+    *tally = (struct population_tally){.population = population,
+                                       .is_ranked = population->is_ranked,
+                                       .first.reported = INT64_MAX,
+                                       .least_lot = INT64_MIN};
+    map_put(&tallies->by_key, key.sort, key.value, tally);
+    return tally;
+}
+
+/* As good as random, but the same input gets the same answer. */
+static uint64_t lot_of(const struct instance *instance)
+{
+    uint64_t lot = (uint64_t)instance->start + instance->id * 0xbf58476d1ce4e5b9U +
+                   (((uint64_t)instance->pid << 32) + instance->tid) * 0x94d049bb133111ebU;
+    for (int round = 0; round < 2; round++)
+        lot = (lot ^ lot >> 32) * 0x9e3779b97f4a7c15U;
+    return lot ^ lot >> 32;
+}
+
+/* Keeps the `most` instances that have the highest entries. Returns the least key that can win. */
+static int64_t keep_highest(instance_list *kept, struct heap *lowest, size_t most,
+                            struct heap_entry entry, const struct instance *instance)
+{
+    if (kept->count < most) {
+        entry.item = (void *)(uintptr_t)kept->count;
+        *array_push(kept) = *instance;
+        heap_push(lowest, entry);
+    } else if (most > 0 && heap_precedes(lowest->items, &entry)) {
+        entry.item = heap_top(lowest);
+        kept->items[(uintptr_t)entry.item] = *instance;
+        heap_replace_top(lowest, entry);
+    }
+    return kept->count < most ? INT64_MIN : heap_top_key(lowest);
+}
+
+static int order_of(int64_t left, int64_t right)
+{
+    return (left > right) - (left < right);
+}
+
+/* Of spans that end together, the inner one is reported first. */
+static int earlier_report_first(const void *a, const void *b)
+{
+    const struct instance *left = a, *right = b;
+    if (left->reported != right->reported)
+        return order_of(left->reported, right->reported);
+    if (left->start != right->start)
+        return order_of(right->start, left->start);
+    return order_of((int64_t)lot_of(left), (int64_t)lot_of(right));
+}
+
+static void note_first(struct instance *first, const struct instance *instance)
+{
+    if (instance->reported <= first->reported && earlier_report_first(instance, first) < 0)
+        *first = *instance;
+}
+
+static void add_to_sample(struct populations *all, struct population_tally *tally,
+                          const struct instance *instance, int64_t lot)
+{
+    struct population *population = tally->population;
+    struct heap_entry entry = {.key = lot, .tie = (uint64_t)instance->duration};
+    pthread_mutex_lock(&all->lock);
+    tally->least_lot =
+        keep_highest(&population->sample, &population->lots, all->query->sample, entry, instance);
+    pthread_mutex_unlock(&all->lock);
+}
+
+/* One that began exactly at the query's moment outranks all that were merely running then. */
+static void add_to_ranking(struct populations *all, struct population_tally *tally,
+                           const struct instance *instance, int64_t lot)
+{
+    const struct selection_query *query = all->query;
+    struct ranking *ranking =
+        query->ranks_each ? &tally->population->ranking : &all->selection->ranking;
+    /* Of equally slow ones the earlier wins, and then the lot. */
+    struct heap_entry entry = {.key = instance->duration,
+                               .tie = ~(uint64_t)instance->start << 8 | (uint8_t)lot};
+    bool began_at = query->has_at && instance->start == query->at;
+    pthread_mutex_lock(&all->lock);
+    if (began_at && !all->began_at)
+        ranking->slowest.count = ranking->shortest.count = 0;
+    all->began_at |= began_at;
+    if (began_at == all->began_at) {
+        int64_t least =
+            keep_highest(&ranking->slowest, &ranking->shortest, query->slowest, entry, instance);
+        tally->least_duration = query->has_at ? 0 : least;
+    }
+    pthread_mutex_unlock(&all->lock);
+}
+
+void tallies_add(struct population_tallies *tallies, struct population_tally *tally,
+                 const struct instance *instance, bool chosen)
+{
+    const struct selection_query *query = tallies->all->query;
+    note_first(&tally->first, instance);
+    tally->stored++;
+    distribution_add(&tally->durations, instance->duration);
+    chosen &= !query->has_at || (instance->start <= query->at && query->at <= instance->end);
+    tally->chosen += chosen;
+    if (!tally->is_ranked)
+        return;
+    int64_t lot = (int64_t)lot_of(instance);
+    if (lot >= tally->least_lot)
+        add_to_sample(tallies->all, tally, instance, lot);
+    if (chosen && instance->duration >= tally->least_duration)
+        add_to_ranking(tallies->all, tally, instance, lot);
+    if (chosen && query->each)
+        query->each(query->context, instance);
+    if (chosen && query->each_in_share)
+        query->each_in_share(query->context, tallies->share, instance);
+}
+
+void tallies_add_incomplete(struct population_tallies *tallies, struct population_tally *tally,
+                            const struct instance *instance, bool is_unfinished)
+{
+    struct population *population = tally->population;
+    note_first(&tally->first, instance);
+    pthread_mutex_lock(&tallies->all->lock);
+    population->incomplete++;
+    int longer = order_of(instance->duration, population->unfinished_duration);
+    if (is_unfinished &&
+        (longer > 0 || (longer == 0 && instance->start < population->unfinished_start))) {
+        population->unfinished_start = instance->start;
+        population->unfinished_duration = instance->duration;
+    }
+    pthread_mutex_unlock(&tallies->all->lock);
+}
+
+void tallies_finish(struct population_tallies *tallies)
+{
+    map_for_each (entry, &tallies->by_key) {
+        struct population_tally *tally = entry->value;
+        struct population *population = tally->population;
+        note_first(&population->first, &tally->first);
+        population->stored += tally->stored;
+        tallies->all->selection->chosen += tally->chosen;
+        distribution_merge(&population->durations, &tally->durations);
+        distribution_free(&tally->durations);
+        free(tally);
+    }
+    map_free(&tallies->by_key);
+}
+
+static int slowest_first(const void *a, const void *b)
+{
+    const struct instance *left = a, *right = b;
+    if (left->duration != right->duration)
+        return order_of(right->duration, left->duration);
+    return earlier_report_first(a, b);
+}
+
+static void put_in_order(instance_list *kept, struct heap *heap,
+                         int (*order)(const void *a, const void *b))
+{
+    if (kept->count > 0)
+        qsort(kept->items, kept->count, sizeof *kept->items, order);
+    free(heap->items);
+    *heap = (struct heap){0};
+}
+
+static int earlier_population_first(const void *a, const void *b)
+{
+    const struct population *left = *(struct population *const *)a;
+    const struct population *right = *(struct population *const *)b;
+    int order = earlier_report_first(&left->first, &right->first);
+    return order ? order : strcmp(left->name, right->name);
+}
+
+void populations_finish(struct populations *all)
+{
+    struct selection *selection = all->selection;
+    put_in_order(&selection->ranking.slowest, &selection->ranking.shortest, slowest_first);
+    for (size_t i = 0; i < selection->populations.count; i++) {
+        struct population *population = selection->populations.items[i];
+        put_in_order(&population->ranking.slowest, &population->ranking.shortest, slowest_first);
+        put_in_order(&population->sample, &population->lots, earlier_report_first);
+    }
+    if (selection->populations.count > 0)
+        qsort(selection->populations.items, selection->populations.count,
+              sizeof(struct population *), earlier_population_first);
+    map_free(&all->by_key);
+}
+
+const struct instance *population_typical(const struct population *population,
+                                          const struct instance *slow)
+{
+    int64_t median = distribution_percentile(&population->durations, 50);
+    const struct instance *nearest = NULL;
+    for (size_t i = 0; i < population->sample.count; i++) {
+        const struct instance *other = &population->sample.items[i];
+        if (!instances_equal(other, slow) &&
+            (!nearest || llabs(other->duration - median) < llabs(nearest->duration - median)))
+            nearest = other;
+    }
+    return nearest;
+}
+
+void selection_free(struct selection *selection)
+{
+    for (size_t i = 0; i < selection->populations.count; i++) {
+        struct population *population = selection->populations.items[i];
+        distribution_free(&population->durations);
+        free(population->sample.items);
+        free(population->ranking.slowest.items);
+        free(population);
+    }
+    free(selection->populations.items);
+    free(selection->ranking.slowest.items);
+}
