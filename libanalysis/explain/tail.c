@@ -121,6 +121,35 @@ static void add_member(struct tail_run *run, struct tail_builder *builder,
     *array_push(&run->members) = (struct member){builder, rank};
 }
 
+/* How many of the slowest are in the trace. Below those, --keep-slow has stored only samples. */
+static size_t count_stored_slowest(const struct population *population)
+{
+    const struct distribution *durations = &population->durations;
+    const instance_list *slowest = &population->ranking.slowest;
+    if (population->stored == durations->count)
+        return slowest->count;
+    size_t count = 1;
+    for (; count < slowest->count; count++) {
+        int64_t duration = slowest->items[count].duration;
+        int64_t clearly_longer = duration + time_min(duration / 50, INT64_MAX - duration);
+        if (durations->count - distribution_count_to(durations, clearly_longer) > count)
+            break;
+    }
+    return count;
+}
+
+double tails_stored_fraction(const struct selection *selection)
+{
+    double least = 1;
+    for (size_t i = 0; i < selection->populations.count; i++) {
+        const struct population *population = selection->populations.items[i];
+        uint64_t total = population->durations.count;
+        if (population->stored > 0 && population->stored < total)
+            least = fmin(least, (double)count_stored_slowest(population) / (double)total);
+    }
+    return least;
+}
+
 static void choose_tail(struct tail_run *run, struct tail_builder *builder,
                         const struct tail_request *request)
 {
@@ -128,12 +157,9 @@ static void choose_tail(struct tail_run *run, struct tail_builder *builder,
     const struct distribution *durations = &tail->population->durations;
     const instance_list *slowest = &tail->population->ranking.slowest;
     uint64_t wanted = (uint64_t)fmax(1, ceil((double)durations->count * request->fraction - 1e-6));
-    /* If only slow requests were stored, the ranking goes on with typical ones. */
-    int64_t least = distribution_percentile(durations, 100 * (1 - request->fraction));
-    for (; tail->count < wanted && tail->count < slowest->count; tail->count++) {
+    size_t stored = count_stored_slowest(tail->population);
+    for (; tail->count < wanted && tail->count < stored; tail->count++) {
         const struct instance *instance = &slowest->items[tail->count];
-        if (tail->count > 0 && instance->duration < least - least / 50)
-            break;
         add_member(run, builder, instance, tail->count);
         tail->threshold = instance->duration;
         tail->excess += time_max(0, instance->duration - tail->median);

@@ -57,6 +57,9 @@ struct tail_request {
     bool with_slices;
 };
 
+/* The largest fraction for which --keep-slow has stored every tail whole; otherwise 1. */
+double tails_stored_fraction(const struct selection *selection);
+
 /* Reads the trace once more. The selection must rank each population. Returns 0 or -errno. */
 int tails_make(struct tails *tails, struct intern_pool *pool, const struct input_config *config,
                const struct selection *selection, const struct tail_request *request);

@@ -132,6 +132,11 @@ class KeepSlow(FaultTest):
         totals = self.verify()
         self.assertEqual(totals['events'] + totals.get('omitted', 0) + totals['lost'], emitted)
 
+    def test_a_rule_that_matches_nothing_is_pointed_out(self):
+        for name in 'reqest', 'request':
+            done = self.record(RARE_SLOW, 100, 'scope', flags=['--keep-slow', f'{name}>1s'])
+            self.assertEqual(f"matches --keep-slow '{name}'" in done.stderr, name == 'reqest')
+
     def test_it_is_a_mode_of_its_own(self):
         self.assertIn('leave out --flight',
                       self.execute(WRITERD, '--dir', self.dir, *RULE, '--flight', status=2).stderr)

@@ -30,6 +30,19 @@ class Omitted(BusTest):
         self.assertEqual(re.findall(r'name="request".*le="\+Inf"} (\d+)',
                                     self.stats('--format', 'prometheus')), [str(REQUESTS)])
 
+    def test_a_tail_holds_no_sample_and_is_compared_with_one_of_its_share(self):
+        self.record(program('rare_slow'), REQUESTS // 2, 'scope')
+        full = self.dir.rename(self.tmp / 'full')
+        self.record(program('rare_slow'), REQUESTS // 2, 'scope',
+                    flags=['--keep-slow', 'request>20ms'])
+        tail, = parse_json(self.tracebus('explain', '--name', 'request', '--baseline', full,
+                                         '--format', 'json', self.dir).stdout)['tails']
+        self.assertLess(tail['slow'], 20)
+        self.assertEqual(tail['baseline']['slow'], tail['slow'])
+        page = self.tracebus('report', '-o', '-', '--name', 'request', self.dir).stdout
+        totals = parse_json(re.search(r'"totals":(\[.*?\]\])', page)[1])
+        self.assertEqual(sum(count for _, count in totals), REQUESTS)
+
     def test_the_steps_of_flows_that_were_left_out_are_not_incomplete_ones(self):
         """A thread that a kept request passes through is kept with the steps of other requests."""
         self.record(BUILD / 'examples' / 'demo', 1000,

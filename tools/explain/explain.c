@@ -1,4 +1,6 @@
 /* tracebus explain: why the slowest instances of a span or flow were slow. */
+#include <math.h>
+
 #include "libanalysis/explain/change.h"
 #include "tools/commands.h"
 #include "tools/explain/print.h"
@@ -98,13 +100,20 @@ static void explain_tails(struct question *question, struct intern_pool *pool,
     struct tail_request request = {.fraction = (settings->tail > 0 ? settings->tail : 1) / 100};
     struct question baseline = baseline_of(question, &settings->baseline);
     struct tails tails, before = {0};
-    question_read_tails(question, pool, &request, &tails);
+    question_rank(question, pool, TAIL_MAX_INSTANCES);
     require_instances(question, "");
     if (settings->baseline) {
-        question_read_tails(&baseline, pool, &request, &before);
+        question_rank(&baseline, pool, TAIL_MAX_INSTANCES);
         require_instances(&baseline, "in the baseline, ");
         question->status = question->status ? question->status : baseline.status;
+        /* Only tails of the same share can be compared. */
+        request.fraction = fmin(request.fraction, fmin(tails_stored_fraction(&question->selection),
+                                                       tails_stored_fraction(&baseline.selection)));
+        question_check_pass(
+            tails_make(&before, pool, &baseline.config, &baseline.selection, &request));
     }
+    question_check_pass(
+        tails_make(&tails, pool, &question->config, &question->selection, &request));
 
     output_text(out, json ? "{\"tails\":[\n" : "");
     for (size_t i = 0; i < tails.all.count; i++) {

@@ -113,13 +113,6 @@ void question_rank(struct question *question, struct intern_pool *pool, size_t s
     question_read(question, pool);
 }
 
-void question_read_tails(struct question *question, struct intern_pool *pool,
-                         const struct tail_request *request, struct tails *tails)
-{
-    question_rank(question, pool, TAIL_MAX_INSTANCES);
-    question_check_pass(tails_make(tails, pool, &question->config, &question->selection, request));
-}
-
 char *question_why_none(const struct question *question)
 {
     const struct selection *selection = &question->selection;

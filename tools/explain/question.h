@@ -30,10 +30,6 @@ void question_read(struct question *question, struct intern_pool *pool);
 /* The first pass for tails, each of which has at most `slowest` instances. */
 void question_rank(struct question *question, struct intern_pool *pool, size_t slowest);
 
-/* Both passes, for the slowest `request->fraction` of each population. */
-void question_read_tails(struct question *question, struct intern_pool *pool,
-                         const struct tail_request *request, struct tails *tails);
-
 /* Exits if the second pass has failed. */
 void question_check_pass(int error);
 

@@ -7,7 +7,8 @@
 #include "tools/values.h"
 
 enum {
-    MOST_CAUSES = 8
+    MOST_CAUSES = 8,
+    LEAST_SHARE = 1000, /* a cause is shown if it has one part in this many of the excess */
 };
 
 static void print_notes(const struct page_writer *writer, const note_list *notes)
@@ -45,6 +46,16 @@ static void print_instance(const struct page_writer *writer, const struct questi
     answer_free(&answer);
 }
 
+/* A period is given as the heat map's axis has it. */
+static char *label_trait(const struct trait *trait, const struct question *question)
+{
+    if (trait->type != TRAIT_PERIOD)
+        return describe_trait(trait, question->totals.clock);
+    int64_t from = trait->from > question->from ? trait->from - question->from : 0;
+    return xasprintf("begun between %s and %s after the start", spaced_duration(from).text,
+                     spaced_duration(trait->to - question->from).text);
+}
+
 static void print_causes(const struct page_writer *writer, const struct question *question,
                          const struct tail *tail)
 {
@@ -52,6 +63,8 @@ static void print_causes(const struct page_writer *writer, const struct question
     output_text(out, ",\"causes\":[");
     for (size_t i = 0; i < tail->causes.count && i < MOST_CAUSES; i++) {
         const struct tail_cause *cause = tail->causes.items[i];
+        if (i > 0 && cause->excess < tail->excess / LEAST_SHARE)
+            break;
         output_printf(out, "%s{\"excess\":%" PRId64 ",\"count\":%" PRIu64 ",\"without\":%" PRId64,
                       i ? "," : "", cause->excess, cause->count, cause->percentile_without);
         page_print_text(writer, "label", tail_cause_words(cause));
@@ -64,7 +77,7 @@ static void print_causes(const struct page_writer *writer, const struct question
         const struct trait *trait = &tail->telling.items[i];
         output_printf(out, "%s{\"slow\":%.6f,\"all\":%.6f", i ? "," : "", trait->slow_share,
                       trait->share);
-        page_print_text(writer, "label", describe_trait(trait, question->totals.clock));
+        page_print_text(writer, "label", label_trait(trait, question));
         output_char(out, '}');
     }
     output_char(out, ']');

@@ -41,6 +41,20 @@ void heat_maps_note_loss(void *context, const struct tbus_event *loss)
         maps->lossy[column] = true;
 }
 
+/* These count every instance, also those that --keep-slow left out. */
+static void print_row_totals(struct output *out, const struct distribution *durations)
+{
+    uint64_t before = 0;
+    for (size_t row = row_of(durations->min); row <= row_of(durations->max); row++) {
+        uint64_t next_start = (uint64_t)(HEAT_ROWS_PER_OCTAVE + row % HEAT_ROWS_PER_OCTAVE + 1)
+                              << (row / HEAT_ROWS_PER_OCTAVE - 2);
+        uint64_t count = distribution_count_to(durations, (int64_t)(next_start - 1));
+        if (count > before)
+            output_printf(out, "%s[%zu,%" PRIu64 "]", before ? "," : "", row, count - before);
+        before = count;
+    }
+}
+
 void heat_maps_print(struct output *out, const struct heat_maps *maps,
                      const struct population *population)
 {
@@ -60,6 +74,8 @@ void heat_maps_print(struct output *out, const struct heat_maps *maps,
             comma = ",";
         }
     }
+    output_text(out, "],\"totals\":[");
+    print_row_totals(out, &population->durations);
     output_text(out, "],\"lossy\":[");
     comma = "";
     for (size_t column = 0; column < HEAT_COLUMNS; column++) {

@@ -22,7 +22,7 @@ struct heat_maps {
 void heat_maps_count(void *context, size_t share, const struct instance *instance);
 void heat_maps_note_loss(void *context, const struct tbus_event *loss);
 
-/* A JSON object with the cells that are not empty, and the columns that have losses. */
+/* A JSON object with the cells and rows that are not empty, and the columns that have losses. */
 void heat_maps_print(struct output *out, const struct heat_maps *maps,
                      const struct population *population);
 void heat_maps_free(struct heat_maps *maps);

@@ -13,7 +13,8 @@
  *   total: number}} Figures
  * @typedef {{label: string, excess: number, count: number, without: number,
  *   example: Instance}} Cause
- * @typedef {{columns: number, cells: [number, number, number][], lossy: number[]}} Heat
+ * @typedef {{columns: number, cells: [number, number, number][], totals: [number, number][],
+ *   lossy: number[]}} Heat
  * @typedef {Figures & {slow: number, threshold: number, excess: number, percent: number,
  *   percentile: number, notes: string[], causes: Cause[], heat: Heat, worst: Instance[],
  *   telling: {label: string, slow: number, all: number}[], slowMean: Part,
@@ -166,7 +167,7 @@ const rowStart = (row) => 2 ** Math.floor(row / ROWS_PER_OCTAVE) * (1 + (row % R
 /** The axis of durations, on which each step to the right or up is the same factor.
  * @param {Heat} heat */
 function durationAxis(heat) {
-  const rows = heat.cells.map((cell) => cell[1]);
+  const rows = heat.totals.map((total) => total[0]);
   const first = Math.min(...rows) - 1;
   const size = Math.max(...rows) + 2 - first;
   /** @param {number} time */
@@ -198,11 +199,8 @@ const cellTitle = (row, number) => `${count(number)} took ${duration(rowStart(ro
 function histogram(section) {
   const axis = durationAxis(section.heat);
   const chart = chartArea(150, 'Histogram of durations');
-  /** @type {Map<number, number>} */
-  const totals = new Map();
-  for (const [, row, number] of section.heat.cells)
-    totals.set(row, (totals.get(row) || 0) + number);
-  const most = Math.max(...totals.values());
+  const {totals} = section.heat;
+  const most = Math.max(...totals.map((total) => total[1]));
   /** @param {number} number */
   const height = (number) => Math.log(2 * number) / Math.log(2 * most);
   for (const [row, number] of totals) {
@@ -378,7 +376,7 @@ function warnings() {
   if (report.damaged)
     texts.push(`${count(report.damaged)} blocks of the trace are damaged, and their events are missing.`);
   if (report.omitted)
-    texts.push('This trace was recorded with --keep-slow, so the charts show only the requests that were kept.');
+    texts.push('This trace was recorded with --keep-slow, so only the requests that were kept can be explained or placed in time.');
   return texts.map((text) => make('p', 'warning', text));
 }
 

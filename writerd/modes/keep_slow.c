@@ -9,6 +9,7 @@
 
 #include "common/glob.h"
 #include "common/heap.h"
+#include "common/message.h"
 #include "shm/memory.h"
 #include "writerd/modes/modes.h"
 #include "writerd/modes/omitted.h"
@@ -66,6 +67,8 @@ static struct keep_slow {
     struct held_stream *streams;
     struct slow_filter *slow;
     struct map names;
+    int64_t first_event_at; /* 0 before there was one */
+    bool has_warned;
     struct omitted_spans omitted;
     struct time_filter filter;
     struct drainer *drainer;
@@ -179,6 +182,7 @@ static const struct held_site *site_of(struct held_stream *held, uint64_t tag)
         return known;
     known = xcalloc(1, sizeof *known);
     known->kind = site.kind;
+    state.first_event_at = state.first_event_at ? state.first_event_at : tbus_monotonic_ns();
     known->name = XXH3_64bits(site.name, strlen(site.name));
     known->watched = watch_of(&site, known->name);
     map_put(&held->sites, id, 0, known);
@@ -381,6 +385,18 @@ static void release_stream(struct held_stream **link)
     free(held);
 }
 
+/* With a mistyped name, nothing would be stored and nothing would say why. */
+static void warn_if_nothing_matches(int64_t now, bool everything)
+{
+    if (state.has_warned || state.names.count > 0 || !state.first_event_at ||
+        (!everything && now - state.first_event_at < SUMMARY_INTERVAL))
+        return;
+    say("no span or flow so far matches --keep-slow '%s', so events are only counted; check the "
+        "name",
+        state.rules[0].glob);
+    state.has_warned = true;
+}
+
 static void pass_on(struct drain_holder *holder, struct drainer *drainer, int64_t now,
                     bool everything)
 {
@@ -389,6 +405,7 @@ static void pass_on(struct drain_holder *holder, struct drainer *drainer, int64_
     int64_t until = everything ? now : now - state.delay;
     slow_filter_decide(state.slow, until, everything ? 0 : state.most_events);
     state.filter = slow_filter_settle(state.slow, until, now);
+    warn_if_nothing_matches(now, everything);
     if (everything || now >= state.summary_at) {
         omitted_store(&state.omitted, drainer, until);
         state.summary_at = now + SUMMARY_INTERVAL;
