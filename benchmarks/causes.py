@@ -27,7 +27,7 @@ WORKLOAD = BUILD / 'benchmarks' / 'workload'
 SWITCHING = BUILD / 'tests' / 'programs' / 'switching'
 NO_CAPABILITIES = ['setpriv', '--bounding-set=-all', '--inh-caps=-all'] if os.geteuid() == 0 else []
 PIECES_PER_RUN = 8
-SETTLING_SECONDS = 0.25
+SETTLING_SECONDS = 0.5
 
 Work = Callable[[], float]  # does one piece, and returns the seconds that it took
 
@@ -118,6 +118,12 @@ def computing(bench: Bench, ways: dict[str, Command]) -> None:
         compare(bench, 'computing', pid, ways, work)
 
 
+def spinning(bench: Bench, ways: dict[str, Command]) -> None:
+    """The interruptions of a computing thread alone, which vary far less than its speed."""
+    with workload('spin', bench.count(4e5)) as (pid, work):
+        compare(bench, 'spinning', pid, ways, work)
+
+
 def switching(bench: Bench, ways: dict[str, Command]) -> None:
     rounds = bench.count(8e4)
     with workload('switch', rounds) as (pid, work):
@@ -155,5 +161,5 @@ def postgres(bench: Bench, ways: dict[str, Command]) -> None:
 
 def measure(bench: Bench, _: object) -> None:
     if have('pgrep') and SWITCHING.exists():
-        for part in computing, redis, postgres, switching:
+        for part in computing, spinning, redis, postgres, switching:
             part(bench, tiers())

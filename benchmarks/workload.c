@@ -1,7 +1,7 @@
 /*
- * Programs for causes.py, with no instrumentation: `workload compute N` sorts, and
- * `workload switch N` passes a byte between two threads on one CPU. For each line of its input it
- * does the work once, and prints the seconds that it took.
+ * Programs for causes.py, with no instrumentation: `workload compute N` sorts, `workload spin N`
+ * reads the clock, and `workload switch N` passes a byte between two threads on one CPU. For each
+ * line of its input it does the work once, and prints the seconds that it took.
  */
 #include <pthread.h>
 #include <stdio.h>
@@ -50,15 +50,29 @@ static double seconds(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
+/* Only the time between interruptions counts, so the speed of the CPU does not matter. */
+static void spin(long microseconds)
+{
+    const double longest_step = 1e-6;
+    double left = (double)microseconds / 1e6, last = seconds();
+    while (left > 0) {
+        double now = seconds();
+        left -= now - last < longest_step ? now - last : 0;
+        last = now;
+    }
+}
+
 int main(int argc, char **argv)
 {
     pthread_t partner;
     if (argc != 3 || pipe(there) != 0 || pipe(back) != 0 ||
         pthread_create(&partner, NULL, echo, NULL) != 0)
         return 2;
+    void (*work)(long) = strcmp(argv[1], "compute") == 0 ? compute : pass_byte;
+    work = strcmp(argv[1], "spin") == 0 ? spin : work;
     while (getchar() != EOF) {
         double start = seconds();
-        (strcmp(argv[1], "compute") == 0 ? compute : pass_byte)(strtol(argv[2], NULL, 10));
+        work(strtol(argv[2], NULL, 10));
         printf("%.6f\n", seconds() - start);
         fflush(stdout);
     }
