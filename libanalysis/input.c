@@ -24,6 +24,7 @@ struct name_filter {
 
 struct input {
     struct tbus_reader *reader;
+    ARRAY(char *) folders; /* for the symbols */
     uint32_t until_progress;
     bool filters; /* some event may be rejected */
     bool looks_at_each;
@@ -204,6 +205,22 @@ static bool wants_thread(void *context, const struct timeline_process *process, 
     return input->config.wants_thread(input->config.context, process, tid);
 }
 
+/* The user's folders, and those in which a recording has kept its program's files. */
+static struct symbols *open_symbols(struct input *input)
+{
+    const struct input_config *config = &input->config;
+    for (size_t i = 0; i < config->symbol_folder_count; i++)
+        *array_push(&input->folders) = xstrdup(config->symbol_folders[i]);
+    for (size_t i = 0; i < config->path_count; i++)
+        *array_push(&input->folders) = xasprintf("%s/" KEPT_BINARIES, config->paths[i]);
+    struct symbols_options options = {.folders = (const char *const *)input->folders.items,
+                                      .folder_count = input->folders.count,
+                                      .stacks_may_be_stripped = config->symbols_only,
+                                      .warn = config->report,
+                                      .context = config->context};
+    return symbols_open(input->reader, &options);
+}
+
 int input_new(struct input **result, const struct input_config *config)
 {
     struct tbus_reader_options options = {
@@ -230,17 +247,12 @@ int input_new(struct input **result, const struct input_config *config)
         .filters = filter->names || filter->hosts || filter->pids.count || filter->tids.count,
         .names_functions = !config->nameless || filter->names,
         .config = *config,
-        .symbols = symbols_open(
-            reader, &(struct symbols_options){.folders = config->symbol_folders,
-                                              .folder_count = config->symbol_folder_count,
-                                              .stacks_may_be_stripped = config->symbols_only,
-                                              .warn = config->report,
-                                              .context = config->context}),
         .names.globs = filter->names,
         .hosts.globs = filter->hosts,
         .from = INT64_MIN,
         .to = INT64_MAX,
     };
+    input->symbols = open_symbols(input);
     input->looks_at_each = input->filters || config->embeds;
     timeline_select(reader, &(struct timeline_selection){
                                 .site = filter->names || config->wants_site ? wants_site : NULL,
@@ -291,6 +303,9 @@ struct tbus_reader *input_reader(const struct input *input)
 void input_free(struct input *input)
 {
     symbols_free(input->symbols);
+    for (size_t i = 0; i < input->folders.count; i++)
+        free(input->folders.items[i]);
+    free(input->folders.items);
     tbus_reader_close(input->reader);
     free(input->names.verdicts);
     free(input->hosts.verdicts);

@@ -5,6 +5,9 @@
 #include "libsegment/reader/timeline.h"
 #include "libsymbols/frame.h"
 
+/* The folder within a trace's in which a recording keeps files that no path leads to. */
+#define KEPT_BINARIES "binaries"
+
 struct symbols;
 
 struct symbols_options {

@@ -25,5 +25,6 @@ analysis_sources += files(
   'tail_causes.c',
   'telling.c',
   'visits.c',
+  'wrappers.c',
   'waits.c',
 )

@@ -7,6 +7,8 @@
 #include <math.h>
 #include <xxhash.h>
 
+#include "libanalysis/explain/wrappers.h"
+
 enum {
     MOST_CAUSES = 1000
 };
@@ -56,6 +58,7 @@ static uint64_t signature_of(const struct cause *cause)
 {
     const struct cause_link *link = &cause->links[root_link(cause)];
     bool anywhere = is_for_cpu(link) || link->kind >= PART_THROTTLED || link->kind == PART_QUEUED;
+    struct wrapped_call call = wrapped_call_of(link);
     uint64_t traits[] = {
         cause->count > 0,
         cause->doubt != DOUBT_NONE,
@@ -63,6 +66,8 @@ static uint64_t signature_of(const struct cause *cause)
         anywhere ? 0 : (uintptr_t)link->span,
         (uintptr_t)link->name,
         (uintptr_t)link->function,
+        (uintptr_t)call.outermost,
+        (uintptr_t)call.caller,
         link->kind == PART_BLOCKED && link->place ? link->place->wait + 1 : 0,
         link->kind == PART_QUEUED ? (uintptr_t)link->other->process_name : 0,
     };

@@ -1,6 +1,7 @@
 """tracebus explain with the kernel's evidence: thread states, locks, wakers, rivals and samples."""
 import re
 
+from compiled import compiled
 from explaining import ROUND, SLOW, STALL, nodes_of, rounds
 from harness import BUILD, program
 from test_explain_shapes import US, ShapeTest
@@ -202,12 +203,21 @@ class DemoTest(ShapeTest):
                                         for function in node.get('stack', ())})
 
 
-class StrippedTest(ShapeTest):
+class RealStackTest(ShapeTest):
     causes = True
 
-    def test_only_the_binary_in_the_answer_is_said_to_lack_names(self):
+    def setUp(self):
+        super().setUp()
         if not may_watch_itself():
             self.skipTest('this kernel refuses perf to this user')
+
+    def test_the_tail_tells_apart_the_callers_of_one_function_that_waits(self):
+        self.record(compiled('gcc', 'wrapped.c', 'libbus'))
+        said = self.output('explain', '--name', 'request', '--tail', '2%')
+        self.assertIn('retry_upload', said)
+        self.assertIn('throttle_client', said)
+
+    def test_only_the_binary_in_the_answer_is_said_to_lack_names(self):
         stripped = self.tmp / 'stripped'
         self.execute('strip', '-o', stripped, program('script'))
         self.record('sh', '-c', 'sleep 0.3 & exec "$0" app', stripped,

@@ -235,11 +235,10 @@ class Attach(SpanTest):
         (self.tmp / 'plain').unlink()
         recording = self.attach(server.pid)
         self.ask(server, -30_000_000)
-        folder = re.search(r'--symbols (\S+)', self.detach(recording))[1]
+        folder = re.search(r'copied to (\S+)', self.detach(recording))[1]
         self.assertEqual([path.read_bytes() for path in Path(folder).iterdir()],
                          [plain().read_bytes()])
-        self.assertRegex(self.tracebus('dump', '--kernel', '--symbols', folder, self.dir).stdout,
-                         r'\bhandle\b')
+        self.assertRegex(self.tracebus('dump', '--kernel', self.dir).stdout, r'\bhandle\b')
 
     def test_it_ends_after_a_time_or_with_the_process(self):
         server = self.serve()

@@ -6,5 +6,4 @@ tool_sources += files(
   'tail.c',
   'text.c',
   'words.c',
-  'wrappers.c',
 )

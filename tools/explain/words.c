@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <stdio.h>
 
-#include "tools/explain/wrappers.h"
+#include "libanalysis/explain/wrappers.h"
 #include "tools/values.h"
 
 enum {
@@ -286,7 +286,7 @@ static void add_link(char **text, const struct cause_link *link, const struct br
                    (!home && link->thread->process_name == breakdown->thread->process_name);
     bool awaits = link->kind == PART_PENDING || link->kind == PART_SUSPENDED;
     bool anywhere = link->kind == PART_PREEMPTED || link->kind == PART_RUNNABLE;
-    if (add_activity(text, link, home ? wrapped_call_of(link) : (struct wrapped_call){0}, home)) {
+    if (add_activity(text, link, wrapped_call_of(link), home)) {
         if (link->span && (home || !anywhere))
             add_span(text, link, home && !at_home);
         else if (leads && !names_code(link) && !anywhere &&

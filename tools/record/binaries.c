@@ -11,7 +11,7 @@
 
 #include "common/code.h"
 #include "common/message.h"
-#include "tools/record/summary.h"
+#include "libsymbols/symbols.h"
 
 static bool is_found_by_path(const struct build *build)
 {
@@ -50,7 +50,7 @@ static int copy_into(const char *folder, const struct elf_file *file, const stru
 
 void keep_hidden_binaries(const struct elf_program *program, const char *dir)
 {
-    char *folder = xasprintf("%s/binaries", dir);
+    char *folder = xasprintf("%s/" KEPT_BINARIES, dir);
     bool has_kept = false;
     for (size_t i = 0; i < program->files.count; i++) {
         const struct elf_file *file = program->files.items[i];
@@ -65,11 +65,8 @@ void keep_hidden_binaries(const struct elf_program *program, const char *dir)
                 folder, strerror(-error));
         has_kept |= !error;
     }
-    char *word = path_argument(folder);
     if (has_kept)
-        say("the program's files cannot be found by their paths here, so they were copied; to name "
-            "their functions, add --symbols %s to the commands that read the trace",
-            word);
-    free(word);
+        say("the program's files cannot be found by their paths here, so they were copied to %s",
+            folder);
     free(folder);
 }

@@ -2,8 +2,8 @@
  * A large program does all its waiting in a few functions of its own. The name of such a wrapper
  * says no more than the system call's, and it is the callers that tell one wait from another.
  */
-#ifndef TOOLS_EXPLAIN_WRAPPERS_H
-#define TOOLS_EXPLAIN_WRAPPERS_H
+#ifndef LIBANALYSIS_EXPLAIN_WRAPPERS_H
+#define LIBANALYSIS_EXPLAIN_WRAPPERS_H
 
 #include "libanalysis/explain/cause.h"
 

@@ -1,4 +1,4 @@
-#include "tools/explain/wrappers.h"
+#include "libanalysis/explain/wrappers.h"
 
 #include <ctype.h>
 
