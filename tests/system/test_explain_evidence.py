@@ -146,6 +146,12 @@ class SampleTest(ShapeTest):
                               samples=50)
         self.assertRegex(instance['summary'], r'running in \S*10 \(estimated from 50 samples\)')
 
+    def test_samples_that_read_alike_share_a_line(self):
+        self.slowest(RUNS + ''.join(f'?{t} 1 kernel.sample 0x10,{t:#x} 1000000 user - -;'
+                                    for t in range(900, STALL, 1000)))
+        self.assertRegex(self.output('explain', '--name', 'request'),
+                         r'(?m)^ .* in \S*10 \(estimated from 50 samples\)$')
+
     def test_work_that_many_tasks_stretch_comes_before_the_waits_for_a_cpu(self):
         turns = ''.join(f'?{t} 1 kernel.sample 0x10 1000000 user - -; ?{t + 1} 1 preempted 0;'
                         f'?{t + 3999} 1 kernel.cpu_holder 4000000 4000000 7 700 task{t};'

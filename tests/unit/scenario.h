@@ -12,7 +12,8 @@
  *   exit
  *
  * FIELD:TYPE=VALUE gives the number of the field's type, and then the value's bits.
- * A stack is the address of its one frame. The tid is 100 times the pid, plus the thread's number.
+ * A stack is its frames' addresses, with commas. The tid is 100 times the pid, plus the thread's
+ * number.
  */
 #ifndef TESTS_UNIT_SCENARIO_H
 #define TESTS_UNIT_SCENARIO_H
@@ -65,8 +66,12 @@ static inline void scenario_add_value(struct scenario_event *event, struct tbus_
 {
     uint64_t word = strtoull(text, NULL, 0);
     if (field.type == TBUS_TYPE_BYTES) {
-        buffer_append(&event->blob, &word, sizeof word);
-        word = sizeof word << TBUS_TEXT_SIZE_SHIFT;
+        size_t before = event->blob.size;
+        for (char *rest = NULL; !rest || *rest++ == ',';) {
+            word = strtoull(rest ? rest : text, &rest, 0);
+            buffer_append(&event->blob, &word, sizeof word);
+        }
+        word = (event->blob.size - before) << TBUS_TEXT_SIZE_SHIFT;
     } else if (field.type == TBUS_TYPE_STR) {
         size_t size = strcmp(text, "-") == 0 ? 0 : strlen(text);
         buffer_append(&event->blob, text, size);

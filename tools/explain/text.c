@@ -1,5 +1,6 @@
 /* An explanation for a terminal. */
 #include <inttypes.h>
+#include <xxhash.h>
 
 #include "tools/explain/print.h"
 #include "tools/values.h"
@@ -167,10 +168,56 @@ static void print_rest(const struct printer *printer, const struct bundle *rest)
 
 static void print_part(const struct printer *printer, const struct part *part);
 
+static int longest_first(const void *a, const void *b)
+{
+    int64_t left = ((const struct part *)a)->time, right = ((const struct part *)b)->time;
+    return (left < right) - (left > right);
+}
+
+/* Samples differ by their whole stacks, but a line shows only the top. Those that read alike add
+ * up. */
+static void print_samples(const struct printer *printer, const struct part *running)
+{
+    ARRAY(struct part) lines = {0};
+    struct map places = {0}; /* one more than the index of a label's line */
+    for (const struct part *sample = running->first_child; sample; sample = sample->next) {
+        struct part empty = {.key = sample->key, .depth = sample->depth, .parent = sample->parent};
+        char *label = describe_part(&empty, printer->home);
+        uint64_t hash = XXH3_64bits(label, strlen(label));
+        free(label);
+        if (!map_get(&places, hash, 0)) {
+            *array_push(&lines) = empty;
+            map_put(&places, hash, 0, (void *)lines.count);
+        }
+        struct part *line = array_at(&lines, (size_t)map_get(&places, hash, 0) - 1);
+        line->time += sample->time;
+        line->typical += sample->typical;
+        line->count += sample->count;
+        line->faults += sample->faults;
+    }
+    if (lines.count > 0)
+        qsort(lines.items, lines.count, sizeof *lines.items, longest_first);
+    struct bundle rest = {0};
+    for (size_t i = 0; i < lines.count; i++) {
+        if (i < MOST_SAMPLES && matters(printer, &lines.items[i]))
+            print_part(printer, &lines.items[i]);
+        else
+            bundle_add(&rest, &lines.items[i]);
+    }
+    if (rest.count > 0)
+        print_rest(printer, &rest);
+    map_free(&places);
+    free(lines.items);
+}
+
 static void print_children(const struct printer *printer, const struct part *part)
 {
+    if (part->key.kind == PART_RUNNING) {
+        print_samples(printer, part);
+        return;
+    }
     struct bundle rest = {0}, preempted = bundle_preemptions(printer, part);
-    size_t shown = 0, most = part->key.kind == PART_RUNNING ? MOST_SAMPLES : MOST_CHILDREN;
+    size_t shown = 0;
     bool due = preempted.count > 0;
     for (const struct part *child = part->first_child; child; child = child->next) {
         if (due && child->time < preempted.time) {
@@ -179,7 +226,8 @@ static void print_children(const struct printer *printer, const struct part *par
         }
         if (preempted.count > 0 && is_preemption(child))
             continue;
-        if ((matters(printer, child) && shown++ < most) || leads_to_cause(printer, child, false))
+        if ((matters(printer, child) && shown++ < MOST_CHILDREN) ||
+            leads_to_cause(printer, child, false))
             print_part(printer, child);
         else
             bundle_add(&rest, child);
