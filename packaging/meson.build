@@ -17,7 +17,7 @@ if with_tools
       ['commands', 'explain', 'tail', 'report', 'stats', 'export', 'live', 'probes',
        'troubleshooting']],
     'writerd.1': ['drain a trace bus into segments',
-      ['writerd', 'flight', 'keep-slow', 'causes', 'scheduler', 'memory', 'service']],
+      ['writerd', 'flight', 'keep-slow', 'causes', 'memory', 'service']],
     'libbus-reader.3': ['read tracebus segments as one timeline', ['reader']],
     'tracebus-segment.5': ['the format of .tbs files', ['format']],
   }
