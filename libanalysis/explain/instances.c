@@ -314,6 +314,8 @@ static void suggest_names(struct selection *selection, struct map *longest)
 static void *select_instances(void *context)
 {
     struct selector *selector = context;
+    if (!selector->inspects)
+        timeline_select_spans(input_reader(selector->input));
     spans_run(selector->input,
               &(struct span_consumer){.context = selector,
                                       .opened = on_opened,

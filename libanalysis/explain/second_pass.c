@@ -93,7 +93,6 @@ static void *work(void *context)
 {
     struct pass_worker *worker = context;
     struct second_pass *pass = worker->pass;
-    focus_add(&worker->focus, &worker->instances, &pass->waits);
     struct input_config config = *pass->config;
     focus_apply(&worker->focus, &config);
     config.report = config.report ? warn_once : NULL;
@@ -162,7 +161,20 @@ static void run_workers(struct second_pass *pass)
         work(&pass->workers[i]);
 }
 
-static void deal_instances(struct second_pass *pass, size_t most_workers)
+static void free_workers(struct second_pass *pass)
+{
+    for (struct pass_worker *worker = pass->workers; worker < pass->workers + pass->count;
+         worker++) {
+        intern_pool_free(&worker->pool);
+        focus_free(&worker->focus);
+        free(worker->instances.items);
+        free(worker->indexes.items);
+        memset(worker, 0, sizeof *worker);
+    }
+}
+
+/* Returns whether the workers can keep to their own threads, more or less. */
+static bool deal_instances(struct second_pass *pass, size_t most_workers)
 {
     const struct breakdown_request *request = pass->request;
     struct map owners = {0};
@@ -177,8 +189,16 @@ static void deal_instances(struct second_pass *pass, size_t most_workers)
         *array_push(&worker->indexes) = i;
         worker->first_typical += i < request->first_typical;
     }
-    pass->count = owners.count < most_workers ? owners.count : most_workers;
+    size_t threads = owners.count, decoded = 0;
+    pass->count = threads < most_workers ? threads : most_workers;
+    for (struct pass_worker *worker = pass->workers; worker < pass->workers + pass->count;
+         worker++) {
+        focus_add(&worker->focus, &worker->instances, &pass->waits);
+        map_for_each (entry, &worker->focus.threads)
+            decoded += map_get(&owners, entry->key[0], entry->key[1]) != NULL;
+    }
     map_free(&owners);
+    return decoded <= threads + threads / 4;
 }
 
 static bool read_waits(struct second_pass *pass)
@@ -201,23 +221,22 @@ static int run_with_focus(struct second_pass *pass, const struct selection *sele
     bool reads_all = selection->has_losses || selection->contents.has_pauses;
     bool shares =
         !reads_all && !selection->contents.has_functions && pass->request->count >= LEAST_INSTANCES;
-    deal_instances(pass, shares ? WORKERS : 1);
+    if (!deal_instances(pass, shares ? WORKERS : 1)) {
+        free_workers(pass);
+        deal_instances(pass, 1);
+    }
     for (size_t i = 0; i < pass->count; i++) {
         struct pass_worker *worker = &pass->workers[i];
         worker->pass = pass;
         worker->pool.parent = pass->pool;
-        worker->focus = (struct focus){.reads_all = reads_all, .context = pass};
+        worker->focus.reads_all = reads_all;
+        worker->focus.context = pass;
     }
     run_workers(pass);
     int error = 0;
-    for (size_t i = 0; i < pass->count; i++) {
-        struct pass_worker *worker = &pass->workers[i];
-        error = error ? error : worker->error;
-        intern_pool_free(&worker->pool);
-        focus_free(&worker->focus);
-        free(worker->instances.items);
-        free(worker->indexes.items);
-    }
+    for (size_t i = 0; i < pass->count && !error; i++)
+        error = pass->workers[i].error;
+    free_workers(pass);
     wait_graph_free(&pass->waits);
     map_free(&pass->warnings);
     return error;

@@ -125,7 +125,8 @@ static void admit(struct boot_reader *boot, struct catalog *catalog, const struc
         return;
     bool wanted = reading_wants(boot->reading, on_reader_clock);
     bool skipped = !wanted && !recalled && !reaches_window(catalog, &batch, batch_reach(&batch));
-    struct pending_batch *found = pending_batch_new(catalog, &batch, skipped ? NULL : &body);
+    bool needs_body = !skipped && catalog_wants_thread(catalog, &batch);
+    struct pending_batch *found = pending_batch_new(catalog, &batch, needs_body ? &body : NULL);
     found->outside = !wanted || boot->reading->selection.shares > 0;
     found->skipped = skipped;
     found->recalled = recalled;

@@ -300,6 +300,14 @@ struct period catalog_batch_period(const struct catalog *catalog, const struct b
     return period;
 }
 
+bool catalog_wants_thread(struct catalog *catalog, const struct batch *batch)
+{
+    const struct timeline_selection *selection = &catalog->segment->reading->selection;
+    return !selection->thread ||
+           selection->thread(selection->context, &catalog_process(catalog, batch->source)->process,
+                             batch->tid);
+}
+
 struct period catalog_loss_period(const struct catalog *catalog, const struct batch *loss,
                                   int64_t earliest)
 {

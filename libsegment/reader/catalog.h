@@ -47,6 +47,9 @@ struct known_site *catalog_site(struct catalog *catalog, uint64_t source, uint32
 
 unsigned catalog_source_contents(const struct catalog *catalog, uint64_t source);
 
+/* Whether the reader's selection takes the thread of this batch. */
+bool catalog_wants_thread(struct catalog *catalog, const struct batch *batch);
+
 /* The headers of its outline, for decode_batch_header(). */
 struct decoder catalog_outline(const struct catalog *catalog);
 

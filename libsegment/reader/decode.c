@@ -28,11 +28,20 @@ static const struct known_site *site_of(struct batch_cursor *cursor, uint32_t sh
     return site;
 }
 
+static bool bears_on_spans(const struct names *names, const struct timeline_site *site)
+{
+    if (!site->counted || site->kind != TBUS_KIND_MARK)
+        return site->kind != TBUS_KIND_COUNTER;
+    return names->has_functions || map_get(&names->span_names, site->name_index, 0);
+}
+
 static bool is_wanted(const struct batch_cursor *cursor, const struct known_site *site)
 {
     const struct reading *reading = pending_batch_reading(cursor->found);
     switch (cursor->zone) {
     case ZONE_WITHIN:
+        if (reading->only_spans && !bears_on_spans(&reading->names, &site->site))
+            return false;
         return !reading->selection.site ||
                reading->selection.site(reading->selection.context, &site->site);
     case ZONE_BEFORE:

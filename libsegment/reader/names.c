@@ -95,6 +95,9 @@ static struct known_site *intern_site(struct names *names, struct site_definitio
         known = new_site(definition, role, names->scratch.size);
         known->site.index = (uint32_t)names->sites.count;
         known->site.name_index = name_index_of(names, known);
+        names->has_functions |= known->site.function;
+        if (known->site.kind == TBUS_KIND_BEGIN)
+            map_put(&names->span_names, known->site.name_index, 0, known);
         intern_add(&names->sites, names->scratch.data, names->scratch.size, known);
     }
     return known;
@@ -261,6 +264,7 @@ void names_free(struct names *names)
     intern_free(&names->annotations);
     intern_free(&names->sites);
     map_free(&names->site_names);
+    map_free(&names->span_names);
     map_free(&names->threads);
     free(names->free_slots.items);
     buffer_free(&names->scratch);

@@ -72,6 +72,8 @@ struct known_thread {
 /* Empty when zeroed. */
 struct names {
     struct map sites, site_names, processes, annotations, threads;
+    struct map span_names; /* by index: the names that a begin has */
+    bool has_functions;    /* which may turn out to have any name */
     ARRAY(uint32_t) free_slots;
     uint32_t numbers_made_up; /* for threads that were first met in evidence */
     struct buffer scratch;

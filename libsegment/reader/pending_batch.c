@@ -1,7 +1,7 @@
 #include "libsegment/reader/pending_batch.h"
 
 enum {
-    MAX_BYTES_PENDING = 16 << 20
+    MAX_BYTES_PENDING = 4 << 20
 };
 
 struct pending_batch *pending_batch_new(struct catalog *catalog, const struct batch *batch,

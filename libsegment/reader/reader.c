@@ -257,6 +257,11 @@ void timeline_select(struct tbus_reader *reader, const struct timeline_selection
     reader->reading.selection = *selection;
 }
 
+void timeline_select_spans(struct tbus_reader *reader)
+{
+    reader->reading.only_spans = true;
+}
+
 struct timeline_share_counts timeline_share_counts(const struct tbus_reader *reader)
 {
     return reader->reading.share_counts;

@@ -310,13 +310,10 @@ static bool is_wanted(const struct stream_step *step)
 {
     struct catalog *catalog = step->found->catalog;
     const struct batch *batch = &step->found->batch;
-    const struct timeline_selection *selection = &catalog->segment->reading->selection;
     if (batch->loss &&
         !reading_wants(catalog->segment->reading, catalog_reader_period(catalog, step->bounds)))
         return false;
-    return !selection->thread ||
-           selection->thread(selection->context, &catalog_process(catalog, batch->source)->process,
-                             batch->tid);
+    return catalog_wants_thread(catalog, batch);
 }
 
 static void pass_over(struct stream_reader *stream, const struct stream_step *step)

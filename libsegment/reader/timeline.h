@@ -120,6 +120,12 @@ struct timeline_selection {
 void timeline_select(struct tbus_reader *reader, const struct timeline_selection *selection);
 
 /*
+ * Refuses, beside the selection, the counters and marks of programs, except for marks that have
+ * the name of a span, and so may add fields to it.
+ */
+void timeline_select_spans(struct tbus_reader *reader);
+
+/*
  * Events of any sort. The shares have met each event once if their `decoded` add up to `listed`.
  * They may not if files overlap or are damaged.
  */

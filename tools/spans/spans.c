@@ -173,6 +173,7 @@ static void list_spans(struct span_lister *lister, struct input *input)
     if (error)
         die(STATUS_FAILURE, "cannot start a thread: %s; raise the limit on processes",
             strerror(error));
+    timeline_select_spans(input_reader(input));
     spans_run(input, &(struct span_consumer){
                          .context = lister,
                          .opened = on_opened,
