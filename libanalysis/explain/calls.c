@@ -141,7 +141,10 @@ static bool awaits_reply(const struct walk *walk, struct call *call, const struc
     if (follows_at_once(view.gap, view.in_child || view.ran ? view.trip : 5 * view.trip))
         return true;
     call->done.doubt = DOUBT_NO_REPLY;
-    return !view.ran && view.gap <= (view.in_child ? view.trip / 4 : view.trip);
+    /* One wait from the call until long after its answer may have ended in the queue for a CPU. */
+    bool one_wait = view.long_block && view.usually_waits && !view.block->waker;
+    return !view.ran &&
+           view.gap <= (view.in_child ? view.trip / 4 : view.trip * (one_wait ? 4 : 1));
 }
 
 /* For work that does not come back. With a recorded wake-up, account.c follows that edge instead.

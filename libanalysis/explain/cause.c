@@ -220,7 +220,9 @@ static void add_links(struct cause *cause, const piece_list *pieces, struct caus
  */
 static size_t stretched_work(const class_sum_list *sums, int64_t least)
 {
-    if (sums->count < 2 || sums->items[0].class.what != PART_PREEMPTED)
+    /* A wait of no known kind is no work. */
+    if (sums->count < 2 || sums->items[0].class.what != PART_PREEMPTED ||
+        sums->items[1].class.what == PART_BLOCKED)
         return 0;
     return sums->items[1].excess >= least && sums->items[1].excess >= sums->items[0].excess / 10;
 }

@@ -15,8 +15,10 @@ void path_queue(struct walk *walk, struct part *parent, const struct hop *arriva
         return;
     struct track *thread = thread_at(arrival->track, arrival->time.start);
     uint64_t ahead = to == arrival->time.start ? visits_ahead(arrival, from) : 0;
-    struct part_key key = {
-        .kind = PART_QUEUED, .flow = arrival->name, .thread = thread_of(arrival)};
+    struct part_key key = {.kind = PART_QUEUED,
+                           .flow = arrival->name,
+                           .thread = thread_of(arrival),
+                           .doubt = walk->doubt};
     /* A thread that idled between other requests would have taken this one, had it been there. */
     if (ahead > 0 && thread && time_idle(thread, from, to) > (to - from) / 2)
         key.doubt = DOUBT_HAND_OVER;
@@ -126,7 +128,10 @@ int64_t path_follow(struct walk *walk, struct part *parent, struct departure las
         last = visit_before(walk, first);
         last.at = time_min(start, time_max(floor, last.at));
         last.doubt = last.doubt ? last.doubt : inherited;
+        enum doubt outer = walk->doubt;
+        walk->doubt = inherited;
         async_divide(walk, parent, first, last.at, start);
+        walk->doubt = outer;
         if (last.at <= floor || walk_is_caller(walk, last.hop->track))
             return last.at;
     }

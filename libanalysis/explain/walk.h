@@ -26,6 +26,7 @@ struct walk {
     const struct track *callers[WALK_MAX_CALLERS];
     size_t caller_count, nesting;
     int64_t cutoff; /* work that outlasts its caller is walked whole, but counts only up to here */
+    enum doubt doubt; /* about the call whose queues are being accounted for */
     struct habits *habits;
     bool learns;            /* the instance is a typical one */
     interval_array scratch; /* a stack: each user leaves it as it found it */

@@ -111,6 +111,17 @@ class WaitTest(ShapeTest):
                       10 2.1 begin sibling; 11 2.1 flow_step rpc {n}; 990+d 2.1 end sibling''',
                    kind='running', span='work', without=['sibling'])
 
+    def test_a_slow_call_is_shown_although_its_answer_then_waited_longer(self):
+        script = CALLS.replace('+d 2.1', '+h 2.1').replace('+d 1', '+d+h 1')
+        own, call = self.slowest(script)['causes']
+        self.assert_has(own, kind='blocked', guess=False)
+        self.assert_has(call, kind='queued', guess=True)
+
+    def test_a_brief_idle_time_is_not_what_a_preempted_server_mostly_did(self):
+        instance = self.slowest(CALLS + '?3 2.1 in 1; ?4 2.1 out 1; ?9000 2.1 in 1;'
+                                '?9001 2.1 preempted 1')
+        self.assertEqual(self.chain(instance)[-1][0], 'preempted', instance['summary'])
+
     def test_a_limit_is_named_with_its_cgroup(self):
         instance = self.check(RUNS + '''?10 1 preempted 0; ?10+d 1 in 0
                               ?9+d 1 kernel.throttle 50000000 50000000 /web 20000000 100000000''',
