@@ -23,6 +23,14 @@ def output_of(*command, **options):
     return done.stdout
 
 
+def pkg_config(*arguments):
+    """Asks about a package of the build folder, whose name comes last."""
+    if not (BUILD / 'meson-uninstalled' / f'{arguments[-1]}-uninstalled.pc').exists():
+        raise unittest.SkipTest(f'{arguments[-1]} is not built on this machine')
+    env = {**os.environ, 'PKG_CONFIG_PATH': str(BUILD / 'meson-uninstalled')}
+    return shlex.split(output_of('pkg-config', *arguments, env=env))
+
+
 @functools.cache
 def flags_of(package):
     """Those of the build folder, and run paths that stand in for an installation.
@@ -30,10 +38,7 @@ def flags_of(package):
     'static PACKAGE' links our libraries statically, and libc as usual.
     """
     static, _, package = package.rpartition(' ')
-    if not (BUILD / 'meson-uninstalled' / f'{package}-uninstalled.pc').exists():
-        raise unittest.SkipTest(f'{package} is not built on this machine')
-    env = {**os.environ, 'PKG_CONFIG_PATH': str(BUILD / 'meson-uninstalled')}
-    flags = shlex.split(output_of('pkg-config', '--cflags', '--libs', package, env=env))
+    flags = pkg_config('--cflags', '--libs', package)
     if static:
         flags = ['-Wl,-Bstatic', *flags, '-Wl,-Bdynamic']
     # After libc, the sanitizers check our code but replace none of libc's functions.

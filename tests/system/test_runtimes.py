@@ -1,7 +1,7 @@
 """GHC's garbage collections."""
 import json
 
-from compiled import CODE, FOLDER, flags_of, output_of
+from compiled import CODE, FOLDER, flags_of, output_of, pkg_config
 from harness import BusTest
 
 
@@ -10,7 +10,9 @@ class Haskell(BusTest):
         self.require('ghc')
         binary = FOLDER / ''.join(['collect', *runtime])
         if not binary.exists():
-            link = [f'-optl{flag}' for flag in flags_of('libbus-ghc') if not flag.startswith('-I')]
+            # The manual's flags go to ghc itself. The rest stand in for an installation.
+            link = [*pkg_config('--libs', 'libbus-ghc'), '-Werror=unrecognised-warning-flags',
+                    *(f'-optl{flag}' for flag in flags_of('libbus') if not flag.startswith('-I'))]
             output_of('ghc', *runtime, '-rtsopts', '-outputdir', FOLDER, '-o', binary,
                       'Collect.hs', 'earlier_hook.c', *link, cwd=CODE)
         done = self.record(binary, '+RTS', *options)

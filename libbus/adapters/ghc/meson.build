@@ -25,6 +25,6 @@ install_headers('../../../include/tracebus/ghc.h', subdir: 'tracebus')
 pkgconfig.generate(
   name: 'libbus-ghc',
   description: 'Trace GHC\'s garbage collections onto a tracebus bus',
-  libraries: libbus_ghc,
-  requires: 'libbus',
+  # Not libbus.pc, because ghc does not understand its flags for the linker.
+  libraries: [libbus_ghc, '-lbus'],
 )
