@@ -86,7 +86,7 @@ const struct option_spec input_options[] = {
     {"to", "TIME", "stop after that time", option_moment, SETTING(to)},
     {"last", "DURATION", "only this long before the end, or before --to", option_period,
      SETTING(last)},
-    {"name", "GLOBS", "only these events, such as 'db.*,-db.lock.*'", option_globs, SETTING(names)},
+    {"name", "GLOBS", "only these names, such as 'db.*,-db.lock.*'", option_globs, SETTING(names)},
     {"pid", "PID,...", "only these processes", option_ids, SETTING(pids)},
     {"tid", "TID,...", "only these threads", option_ids, SETTING(tids)},
     {"host", "GLOBS", "only these hosts", option_globs, SETTING(hosts)},

@@ -52,7 +52,7 @@ class KeepSlow(FaultTest):
             self.assertEqual(sum(numbers[1::2]), summary['count'])
             last = sum(numbers[::2])
             shift = max(last // 64 - 1, 0)
-            self.assertEqual(summary['max_ns'] >> shift, last - 64 * shift)
+            self.assertEqual(summary['max'] >> shift, last - 64 * shift)
 
     def slow_request(self, events):
         """Its begin and its end. The thread that has it is the process's first."""

@@ -35,7 +35,7 @@ class Prometheus(ComposedTest):
         self.assertEqual([values[name] for name in (
             'tracebus_incomplete_spans_total{name="get",kind="span"}',
             'tracebus_last_value{name="depth",kind="counter"}',
-            'tracebus_marks_total{name="retry",kind="mark"}', 'tracebus_lost_events_total')],
+            'tracebus_marks_total{name="retry",kind="mark"}', 'tracebus_trace_lost_events_total')],
             [1, 4, 1, 7])
 
     def test_any_field_becomes_a_label(self):

@@ -135,8 +135,8 @@ static void print_heading(struct output *out, const char *name, const char *type
 
 static void print_run(struct output *out, const struct run *run)
 {
-    print_heading(out, "tracebus_lost_events_total", "counter", "Events that were lost.");
-    output_printf(out, "tracebus_lost_events_total %" PRIu64 "\n", run->losses.events);
+    print_heading(out, "tracebus_trace_lost_events_total", "counter", "Events that were lost.");
+    output_printf(out, "tracebus_trace_lost_events_total %" PRIu64 "\n", run->losses.events);
     print_heading(out, "tracebus_unknown_losses_total", "counter", "Losses of unknown size.");
     output_printf(out, "tracebus_unknown_losses_total %" PRIu64 "\n", run->losses.unknown);
     print_heading(out, "tracebus_window_seconds", "gauge", "The time that these figures cover.");

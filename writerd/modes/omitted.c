@@ -80,9 +80,9 @@ static void store_histogram(struct omitted_spans *omitted, struct drainer *drain
                    {"pid", TBUS_TYPE_U64},
                    {"kind", TBUS_TYPE_STR},
                    {"count", TBUS_TYPE_U64},
-                   {"total_ns", TBUS_TYPE_U64},
-                   {"min_ns", TBUS_TYPE_U64},
-                   {"max_ns", TBUS_TYPE_U64},
+                   {"total", TBUS_TYPE_U64},
+                   {"min", TBUS_TYPE_U64},
+                   {"max", TBUS_TYPE_U64},
                    {"buckets", TBUS_TYPE_BYTES}},
     };
     static const char *const kinds[] = {[TBUS_FAMILY_NESTED] = "span",
