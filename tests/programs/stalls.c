@@ -255,6 +255,28 @@ FRAME miss_deadlines(void)
     pthread_detach(spinner);
 }
 
+static void ignore_signal(int number)
+{
+}
+
+/* Its waits are all ended by a timer's signal, while another thread runs. */
+FRAME be_interrupted(void)
+{
+    pthread_t spinner;
+    timer_t timer;
+    struct sigevent to_self = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGALRM};
+    to_self._sigev_un._tid = gettid();
+    const struct timespec period = {.tv_nsec = 30000000};
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = ignore_signal}, NULL);
+    MUST(pthread_create(&spinner, NULL, spin, NULL) == 0);
+    MUST(timer_create(CLOCK_MONOTONIC, &to_self, &timer) == 0);
+    timer_settime(timer, 0, &(struct itimerspec){period, period}, NULL);
+    while (!is_over)
+        sem_wait(&semaphore);
+    timer_delete(timer);
+    pthread_detach(spinner);
+}
+
 /* Posts the semaphore again and again, or if there is none, writes to ends[1]. */
 static void *tick(void *permits)
 {
@@ -485,6 +507,7 @@ static const struct stall {
     {"sleep", back_off, write_manifest},
     {"timeout", time_out, write_manifest},
     {"deadline", miss_deadlines, write_manifest},
+    {"interrupted", be_interrupted, write_manifest},
     {"repeat semaphore", repeat_semaphore, write_manifest},
     {"repeat shared semaphore", repeat_shared_semaphore, write_manifest},
     {"repeat pipe", repeat_pipe, write_manifest},

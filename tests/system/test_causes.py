@@ -278,6 +278,14 @@ class Inference(Causes):
         self.assertEqual(find(self.finish(daemon, process), 'kernel.wakeup',
                               fields={'waker': 'spinner'}, tid=process.pid), [])
 
+    def test_a_thread_that_runs_as_a_signal_ends_a_wait_is_not_its_waker(self):
+        daemon = self.start_causes()
+        process = self.start_stall('interrupted')
+        self.wait_for_all('five waits', [
+            lambda events: len(find(events, 'kernel.wait', tid=process.pid)) >= 5])
+        self.assertEqual(find(self.finish(daemon, process), 'kernel.wakeup',
+                              fields={'waker': 'spinner'}, tid=process.pid), [])
+
 
 class ProcTier(Inference, TierTest):
     tier = 'proc'

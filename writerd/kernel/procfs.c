@@ -245,13 +245,30 @@ bool procfs_stat(struct proc_thread *thread, struct proc_stat *stat)
     return true;
 }
 
+enum {
+    STATUS_SIZE = 8192
+};
+
+static uint64_t status_number(const char *status, const char *label, int base)
+{
+    const char *line = strstr(status, label);
+    return line ? strtoull(line + strlen(label), NULL, base) : 0;
+}
+
 uint64_t procfs_blocks(struct proc_thread *thread)
 {
-    static const char label[] = "\nvoluntary_ctxt_switches:";
-    char text[8192];
-    const char *line =
-        read_thread_file(thread, PROC_STATUS, text, sizeof text) ? strstr(text, label) : NULL;
-    return line ? strtoull(line + strlen(label), NULL, 10) : 0;
+    char text[STATUS_SIZE];
+    if (!read_thread_file(thread, PROC_STATUS, text, sizeof text))
+        return 0;
+    return status_number(text, "\nvoluntary_ctxt_switches:", 10);
+}
+
+uint64_t procfs_signals_handled(struct proc_thread *thread)
+{
+    char text[STATUS_SIZE];
+    if (!read_thread_file(thread, PROC_STATUS, text, sizeof text))
+        return 0;
+    return status_number(text, "\nSigCgt:", 16) & ~status_number(text, "\nSigBlk:", 16);
 }
 
 int procfs_syscall(struct proc_thread *thread, struct proc_syscall *call)

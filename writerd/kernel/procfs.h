@@ -113,6 +113,9 @@ bool procfs_stat(struct proc_thread *thread, struct proc_stat *stat);
 /* How often it has left a CPU of its own accord; 0 if unknown. */
 uint64_t procfs_blocks(struct proc_thread *thread);
 
+/* The signals that have a handler and that it does not block. Bit 0 is signal 1. */
+uint64_t procfs_signals_handled(struct proc_thread *thread);
+
 /* Returns 0, -EAGAIN if the thread is not blocked, or another -errno. */
 int procfs_syscall(struct proc_thread *thread, struct proc_syscall *call);
 

@@ -1,6 +1,7 @@
 #include "writerd/kernel/wakers.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/param.h>
 #include <sys/stat.h>
@@ -127,6 +128,17 @@ static struct kernel_task *only_one_in_reach(const struct runners *runners,
     return found;
 }
 
+/* A signal ends a wait as a waker does. Those that end a program, and libc's own, come seldom. */
+static bool takes_routine_signals(struct kernel_task *waiter)
+{
+    static const int routine[] = {SIGALRM, SIGVTALRM, SIGPROF, SIGCHLD, SIGIO,
+                                  SIGURG,  SIGUSR1,   SIGUSR2, SIGPWR,  SIGXCPU};
+    uint64_t mask = UINT64_MAX << (SIGRTMIN - 1);
+    for (size_t i = 0; i < ARRAY_SIZE(routine); i++)
+        mask |= UINT64_C(1) << (routine[i] - 1);
+    return procfs_signals_handled(&waiter->proc) & mask;
+}
+
 bool wakers_may_infer(struct wakers *wakers, const struct seen_wait *seen, int64_t length)
 {
     if (seen->object.type == OBJECT_UNKNOWN || length < SHORTEST_WAIT ||
@@ -149,6 +161,8 @@ struct kernel_task *wakers_infer(struct wakers *wakers, struct kernel_task *wait
     struct kernel_task *waker = find_counterpart(waiter, object, &counterpart)
                                     ? only_one_in_reach(runners, &counterpart)
                                     : NULL;
+    if (waker && takes_routine_signals(waiter))
+        waker = NULL;
     wakers->allowance -= tbus_clock_ns(CLOCK_THREAD_CPUTIME_ID) - start;
     return waker;
 }
