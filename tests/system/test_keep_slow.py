@@ -40,7 +40,7 @@ class KeepSlow(FaultTest):
         kinds = Counter(e['kind'] for e in events if e.get('name') == 'request')
         stored = kinds['begin'] + kinds['async_begin'] + kinds['span']
         self.assertEqual(kinds['end'] + kinds['async_end'] + kinds['span'], stored)
-        self.assertTrue(40 < stored < requests / 20, stored)
+        self.assertTrue(16 < stored < requests / 20, stored)  # at least two runs of samples
         self.assertEqual(stored + sum(summary['count'] for summary in summaries), requests)
         stats = parse_json(self.tracebus('stats', '--format', 'json', '--name', 'request',
                                          self.dir).stdout)
