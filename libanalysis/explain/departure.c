@@ -99,6 +99,15 @@ bool was_held_up(const struct destination *to, int64_t from, int64_t until)
            time_in_state(thread, PART_BLOCKED, from, until) < (until - from) / 2;
 }
 
+/* Whether a thread spent most of the time in one wait for work, which another thread then ended. */
+static bool went_idle(struct track *track, int64_t from, int64_t to)
+{
+    int64_t middle = from + (to - from) / 2;
+    const struct state_record *state = intervals_innermost(&track->states, middle);
+    return state && state->waker && waits_for_work(state) && !span_at(track, middle) &&
+           interval_overlap(&state->time, from, to) > (to - from) / 2;
+}
+
 /* Moves a departure to a later sign of work on the sender, if the receiver's behaviour bears it
  * out. */
 static void look_for_later_work(struct departure *departure, const struct destination *to,
@@ -137,6 +146,8 @@ static void look_for_later_work(struct departure *departure, const struct destin
         return;
     }
     if (held_up)
+        return;
+    if (span_opened_for(departure->hop) && went_idle(track, done, to->ts))
         return;
     const struct state_record *block = last_block(track, done, to->ts);
     int64_t edge = !block                      ? NO_SIGN

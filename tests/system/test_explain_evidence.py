@@ -122,6 +122,14 @@ class WaitTest(ShapeTest):
                                 '?9001 2.1 preempted 1')
         self.assertEqual(self.chain(instance)[-1][0], 'preempted', instance['summary'])
 
+    def test_a_branch_that_is_woken_for_other_work_at_the_join_is_no_cause(self):
+        self.check('''0 1 begin request; 1 1 flow_begin rpc {n}
+                      1000+d 1 flow_end rpc {n}; 1001+d 1 end request
+                      10 2.1 begin query; 11 2.1 flow_step rpc {n}; 900+d 2.1 end query
+                      9 3.1 in 2; 10 3.1 begin sibling; 12 3.1 flow_step rpc {n}
+                      500 3.1 end sibling; 501 3.1 out 2; 990+d 3.1 kernel.wakeup task 9 900 other
+                      992+d 3.1 in 2; 2000+d 3.1 out 2''', span='query', without=['other'])
+
     def test_a_limit_is_named_with_its_cgroup(self):
         instance = self.check(RUNS + '''?10 1 preempted 0; ?10+d 1 in 0
                               ?9+d 1 kernel.throttle 50000000 50000000 /web 20000000 100000000''',
