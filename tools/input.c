@@ -38,7 +38,8 @@ static void explain_silence(const struct input *input)
             time_text(totals->first, totals->clock).text,
             time_text(totals->last, totals->clock).text);
     else
-        say("the trace holds no events; check that the program calls tbus_open(), uses writerd's "
+        say("the trace holds no events of a program; check that it calls tbus_open(), uses "
+            "writerd's "
             "bus, and has its events enabled");
 }
 
