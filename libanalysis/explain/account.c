@@ -3,7 +3,6 @@
  * of its thread. Where the kernel recorded who held a lock or ended a wait, it goes on to divide
  * the wait by what that thread did meanwhile.
  */
-#include "common/glob.h"
 #include "libanalysis/explain/walk.h"
 
 enum {
@@ -80,8 +79,11 @@ static bool waker_matters(const struct state_record *state)
 
 static bool is_in_sync_call(const struct sample_record *sample)
 {
-    const char *syscall = sample->place->syscall;
-    return syscall && tbus_filter_allows("fsync,fdatasync,sync_file_range,msync,syncfs", syscall);
+    static const char *const calls[] = {"fsync", "fdatasync", "sync_file_range", "msync", "syncfs"};
+    for (size_t i = 0; sample->place->syscall && i < ARRAY_SIZE(calls); i++)
+        if (strcmp(sample->place->syscall, calls[i]) == 0)
+            return true;
+    return false;
 }
 
 /* Steps past the samples that an interrupt took. */
