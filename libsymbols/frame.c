@@ -15,7 +15,7 @@ static bool matches_any(const char *text, const char *const *patterns)
     return false;
 }
 
-static bool is_library_module(const char *path)
+bool is_library_module(const char *path)
 {
     static const char *const patterns[] = {
         "/lib/*.so*",     "/lib64/*.so*",     "/usr/lib/*.so*", "/usr/lib64/*.so*", "*/libc.so*",

@@ -24,6 +24,9 @@ struct stack {
     bool cut; /* outer frames are missing */
 };
 
+/* Whether a path is that of a library which the system has installed, or of libbus. */
+bool is_library_module(const char *path);
+
 /*
  * The innermost frame of the user's own code, or NULL. That is code which does not come from a
  * library that the system has installed, from a language's standard library or from libbus.

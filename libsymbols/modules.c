@@ -133,7 +133,8 @@ const struct place *modules_place(struct modules *modules, struct module *module
         };
     }
     if (count == 0) {
-        if (!may_be_stripped || !module->binary.files.symbols)
+        /* A distribution strips its libraries, and nearly every stack passes through one. */
+        if (!module->binary.files.symbols || !(may_be_stripped || is_library_module(path)))
             warn_of_offsets(modules, module);
         char *text = xasprintf("%s+0x%x", basename(path), offset);
         frames[count++] =
