@@ -75,7 +75,10 @@ static void set_opens(uint32_t opens)
         tbus_reset_gates(tbus_table(), atomic_load(&tbus_process()->table_reserved));
 }
 
-/* An earlier region stays mapped and alive, because another thread may be inside an event on it. */
+/*
+ * An earlier region stays mapped and alive, because another thread may be inside an event on it.
+ * The caller holds the lock of the present presence.
+ */
 static int renew_process(const struct tbus_config *config)
 {
     struct tbus_presence *process = tbus_process();
@@ -100,7 +103,7 @@ static int renew_process(const struct tbus_config *config)
         clock = atomic_load(&config->bus.control->clock);
 
     struct tbus_setup setup;
-    tbus_setup_begin(&setup, &process->setup);
+    tbus_setup_begin(&setup, process == tbus_process() ? NULL : &process->setup);
     tbus_program.config = *config;
     tbus_program.monotonic =
         clock == TBUS_CLOCK_MONOTONIC || (clock != TBUS_CLOCK_TSC && !tbus_counter_is_trusted());
@@ -128,10 +131,15 @@ static int join_bus(const struct tbus_options *options)
     if (fd < 0)
         return fd;
     close(fd);
-    if (!region_suits(&config))
-        return renew_process(&config);
-    tbus_bus_detach(&config.bus);
-    return 0;
+    /* Another thread of a forked child may be making a region for its first event. */
+    struct tbus_setup setup;
+    tbus_setup_begin(&setup, tbus_process() ? &tbus_process()->setup : NULL);
+    if (region_suits(&config))
+        tbus_bus_detach(&config.bus);
+    else
+        error = renew_process(&config);
+    tbus_setup_end(&setup);
+    return error;
 }
 
 static int open_locked(const struct tbus_options *options)

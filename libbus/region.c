@@ -264,13 +264,19 @@ void tbus_region_unmap(const struct tbus_presence *process)
     munmap(process->anchor, 1);
 }
 
+/* Asks this presence, and not the latest: libbus may have been opened again meanwhile. */
+static bool lacks_region(struct tbus_presence *process)
+{
+    return !atomic_load(&process->table) && !atomic_load(&process->error);
+}
+
 int tbus_process_attach(void)
 {
     struct tbus_presence *process = tbus_process();
-    if (!tbus_table() && !atomic_load(&process->error)) {
+    if (lacks_region(process)) {
         struct tbus_setup setup;
         tbus_setup_begin(&setup, &process->setup);
-        if (!tbus_table() && !atomic_load(&process->error))
+        if (lacks_region(process))
             tbus_region_create(process);
         tbus_setup_end(&setup);
     }

@@ -228,9 +228,12 @@ static void reopening(void)
 {
     start(emit_for_ever, 0);
     start(emit_for_ever, 0);
-    for (long left = number(0); left > 0; usleep(300), left--) {
+    for (long left = number(0); left > 0; left--) {
+        /* Without a pause, a thread that waited for one region wakes while the next is made. */
+        if (left % 8 >= 4)
+            usleep(300);
         tbus_close();
-        const char *name = left / 2 % 2 ? "one" : "other";
+        const char *name = left % 3 ? "one" : "other";
         MUST(tbus_open(&(struct tbus_options){sizeof(struct tbus_options), .name = name}) == 0);
     }
 }
