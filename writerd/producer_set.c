@@ -220,12 +220,21 @@ static bool is_stored_whole(const struct producer *producer)
     return true;
 }
 
+/* A collector may have started since `spared_from` was set. Its lock on the region shows that. */
+static bool is_still_collected(const struct producer_set *producers,
+                               const struct producer *producer)
+{
+    return !producers->read_only && !tbus_lock(producer->view.fd, TBUS_LOCK_READING, F_WRLCK) &&
+           tbus_monotonic_ns() - producer->died_at < COLLECTOR_PATIENCE;
+}
+
 void producer_set_reclaim(struct producer_set *producers)
 {
     for (size_t i = producers->has_young_or_dead ? producers->all.count : 0; i-- > 0;)
         if (producers->all.items[i]->dead &&
             producers->all.items[i]->died_at < producers->spared_from &&
-            is_stored_whole(producers->all.items[i]))
+            is_stored_whole(producers->all.items[i]) &&
+            !is_still_collected(producers, producers->all.items[i]))
             producer_set_discard(producers, i);
 }
 

@@ -9,6 +9,8 @@
 
 typedef ARRAY(struct producer *) producer_list;
 
+#define COLLECTOR_PATIENCE (5 * SECOND) /* for one that has been stopped */
+
 struct producer_set {
     const struct tbus_bus *bus;
     struct clocks *clocks;

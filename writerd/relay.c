@@ -3,8 +3,6 @@
 #include "libcontrol/admin.h"
 #include "libcontrol/notes.h"
 
-#define COLLECTOR_PATIENCE (5 * SECOND) /* for one that has been stopped */
-
 static void note_filter_changes(struct relay *relay)
 {
     struct filter_note *note = &notes_of(relay->control)->filter;
