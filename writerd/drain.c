@@ -116,6 +116,11 @@ static void report_end(struct drainer *drainer, struct producer_stream *stream)
     struct batch batch;
     cursor_describe(&stream->cursor, &batch);
     batch.flags = BATCH_LAST;
+    /* A successor's cursor knows the time of the last event, but not of losses after that. */
+    const struct tbus_ring *ring = stream->cursor.map.ring;
+    if (ring && place->dropped > 0)
+        batch.first_ticks = batch.last_ticks =
+            MAX(batch.last_ticks, atomic_load(&ring->dropped_ticks));
     if (place->written + place->dropped == 0)
         stream->ended = stream->end_stored = true;
     else
