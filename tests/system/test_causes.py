@@ -260,16 +260,24 @@ class Inference(Causes):
                               tid=processes['poll'].own_pid), [])
 
     def test_the_only_thread_that_can_have_ended_a_wait_is_its_waker(self):
-        daemon = self.start_causes()
-        bystander = self.start_stall('compute')  # it always runs, and can reach none of them
-        processes = {name: self.start_stall(f'repeat {name}')
-                     for name in ('semaphore', 'shared semaphore', 'pipe', 'unix', 'tcp')}
-        self.wait_for_all('every waker', [
-            lambda events, pid=process.pid: find(
-                events, 'kernel.wakeup', fields={'source': 'inferred', 'waker': 'ticker'}, tid=pid)
-            for process in processes.values()])
-        events = self.finish(daemon, bystander, *processes.values())
-        self.assertEqual(find(events, 'kernel.wakeup', fields={'waker_tid': bystander.pid}), [])
+        def names_every_waker():
+            """On a crowded machine a recording may infer nothing, so it then starts afresh."""
+            shutil.rmtree(self.dir, ignore_errors=True)
+            daemon = self.start_causes()
+            bystander = self.start_stall('compute')  # it always runs, and can reach none of them
+            processes = [self.start_stall(f'repeat {name}')
+                         for name in ('semaphore', 'shared semaphore', 'pipe', 'unix', 'tcp')]
+            restart_at = time.monotonic() + PATIENCE / 8
+
+            def has_all(events):
+                return all(find(events, 'kernel.wakeup', tid=process.pid,
+                                fields={'source': 'inferred', 'waker': 'ticker'})
+                           for process in processes)
+            wait_for(lambda: has_all(self.evidence()) or time.monotonic() > restart_at, 'wakers')
+            events = self.finish(daemon, bystander, *processes)
+            self.assertEqual(find(events, 'kernel.wakeup', fields={'waker_tid': bystander.pid}), [])
+            return has_all(events)
+        wait_for(names_every_waker, 'every waker')
 
     def test_a_thread_that_runs_as_a_wait_times_out_is_not_its_waker(self):
         daemon = self.start_causes()
