@@ -23,7 +23,7 @@ def varints(data):
 class KeepSlow(FaultTest):
     def keep(self, style, count=10_000, flags=RULE):
         """Two threads serve that many requests each. Returns what was stored."""
-        self.record(RARE_SLOW, count, style, flags=['--no-causes', *flags])
+        self.record(RARE_SLOW, count, style, flags=flags)
         return self.events()
 
     def within(self, events, first, last):

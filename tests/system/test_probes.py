@@ -21,7 +21,7 @@ class SpanTest(ProbeTest):
     def probe(self, spans, *command, flags=(), **options):
         """Returns the events, having checked that the program prints what it does alone."""
         shutil.rmtree(self.dir, ignore_errors=True)
-        done = self.record(*command, flags=['--no-causes', *flags, *self.span_flags(spans)],
+        done = self.record(*command, flags=[*flags, *self.span_flags(spans)],
                            **options)
         self.said = done.stderr
         self.assertEqual(done.stdout, self.execute(*command, **options).stdout)

@@ -178,7 +178,7 @@ class FileTest(ReportCase):
             for k in range(120):
                 lines += [f'begin {"<" * 100}{k} {"<" * 100}', f'end {"<" * 100}{k}']
             lines += ['sleep 1', f'end top{n % 8}']
-        self.record(program('script'), input='\n'.join(lines) + '\n', flags=['--no-causes'])
+        self.record(program('script'), input='\n'.join(lines) + '\n')
         self.report('--name', 'top*', '--tail', '50%')
         self.assertTrue(1_000_000 < self.page.stat().st_size < 3_000_000, self.page.stat().st_size)
 

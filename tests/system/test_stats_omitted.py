@@ -18,7 +18,7 @@ class Omitted(BusTest):
 
     def test_the_sums_are_added_in_where_the_filter_selects_them(self):
         self.record(program('rare_slow'), REQUESTS // 2, 'scope',
-                    flags=['--no-causes', '--keep-slow', 'request>20ms'])
+                    flags=['--keep-slow', 'request>20ms'])
         stored = [event for event in self.events('--name', 'request') if event['kind'] == 'begin']
         self.assertLess(len(stored), REQUESTS / 10)
         for arguments in [], ['--name', 'req*'], ['--pid', stored[0]['pid']]:
@@ -46,7 +46,7 @@ class Omitted(BusTest):
     def test_the_steps_of_flows_that_were_left_out_are_not_incomplete_ones(self):
         """A thread that a kept request passes through is kept with the steps of other requests."""
         self.record(BUILD / 'examples' / 'demo', 1000,
-                    flags=['--no-causes', '--keep-slow', 'request>10s'])
+                    flags=['--keep-slow', 'request>10s'])
         self.assertEqual(self.count(), 1000)
         self.assertNotIn('incomplete', self.tracebus('explain', '--name', 'request', '--tail', '1%',
                                                      self.dir).stdout)
