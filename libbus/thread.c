@@ -82,14 +82,6 @@ static struct tbus_ring_state *find_vacant_ring(struct tbus_presence *process, b
     return NULL;
 }
 
-static struct tbus_ring_state *take_ring(struct tbus_presence *process)
-{
-    struct tbus_ring_state *ring_state = find_vacant_ring(process, true);
-    if (!ring_state)
-        ring_state = tbus_heap_add_ring(process);
-    return ring_state ? ring_state : find_vacant_ring(process, false);
-}
-
 /* Takes the ring's own word for where it stands, and makes the next event start with a sync. */
 static void resume(struct tbus_writer *self, bool recount)
 {
@@ -121,38 +113,50 @@ static void take_name(struct tbus_ring_state *ring_state, const char *name)
     memcpy(ring_state->name, name, strnlen(name, sizeof ring_state->name - 1));
 }
 
-static void settle_in(struct tbus_writer *self, struct tbus_ring_state *ring_state,
+/*
+ * Returns false if the sync that names the thread finds no room. The thread must then leave the
+ * ring, because readers would count its losses for the ring's last thread.
+ */
+static bool settle_in(struct tbus_writer *self, struct tbus_ring_state *ring_state,
                       const char *name)
 {
+    if (!ring_state)
+        return false;
     self->ring_state = ring_state;
     self->ring = ring_state->ring;
     resume(self, ring_state->interrupted);
-    /* With no destructor to say when the thread ends, or how, any new thread asks the kernel. */
-    ring_state->interrupted = !exit_key_made;
-    atomic_store_explicit(&ring_state->leaving, !exit_key_made, memory_order_relaxed);
+    pid_t last_tid = ring_state->tid;
     ring_state->thread = atomic_fetch_add(&atomic_load(&tbus_identity_link)->threads, 1) + 1;
-    self->thread = ring_state->thread;
     ring_state->tid = own_tid(tbus_process());
     ring_state->thread_ticks = tbus_read_clock();
     ring_state->thread_written = self->head - ring_state->fillers;
     ring_state->thread_dropped = atomic_load(&ring_state->ring->dropped);
     take_name(ring_state, name);
+    if (!tbus_ring_make_room(self, 0)) {
+        ring_state->tid = last_tid;
+        self->ring_state = NULL;
+        self->ring = NULL;
+        return false;
+    }
+
+    /* With no destructor to say when the thread ends, or how, any new thread asks the kernel. */
+    ring_state->interrupted = !exit_key_made;
+    atomic_store_explicit(&ring_state->leaving, !exit_key_made, memory_order_relaxed);
     if (exit_key_made)
         pthread_setspecific(exit_key, self);
-
-    /* The sync goes out before any loss can be counted, so that the loss is this thread's. */
-    tbus_ring_make_room(self, 0);
+    self->thread = ring_state->thread;
     self->cpu = cpu_number_address();
+    return true;
 }
 
 static void attach(struct tbus_writer *self, struct tbus_presence *process, const char *name)
 {
     *self = (struct tbus_writer){
         .busy = self->busy, .in_setup = true, .table = process->table, .flow_id = tbus_random_id()};
-    struct tbus_ring_state *ring_state = take_ring(process);
-    if (ring_state)
-        settle_in(self, ring_state, name);
-    self->table_size = ring_state ? process->table_size : 0;
+    if (settle_in(self, find_vacant_ring(process, true), name) ||
+        settle_in(self, tbus_heap_add_ring(process), name) ||
+        settle_in(self, find_vacant_ring(process, false), name))
+        self->table_size = process->table_size;
     if (self->cpu && !tbus_program.monotonic)
         self->fast_table_size = process->table_size;
 }

@@ -393,6 +393,42 @@ static void timed(void)
     }
 }
 
+static void await_line(void)
+{
+    report();
+    char line[32];
+    MUST(fgets(line, sizeof line, stdin));
+}
+
+static atomic_bool pauses_in_tgkill;
+
+/* libbus calls this once it has judged that an ended thread's ring has room. */
+int tgkill(pid_t process, pid_t thread, int signal)
+{
+    if (atomic_exchange(&pauses_in_tgkill, false))
+        await_line();
+    return (int)syscall(SYS_tgkill, process, thread, signal);
+}
+
+static void *emit_and_name(void *id)
+{
+    *(pid_t *)id = gettid();
+    emit(number(0));
+    return NULL;
+}
+
+/* FIRST SECOND: the events of two threads, of which the second pauses as it chooses a ring */
+static void successive_threads(void)
+{
+    pid_t first;
+    pthread_join(start(emit_and_name, (long)&first), NULL);
+    while (tgkill(getpid(), first, 0) == 0)
+        sched_yield();
+    await_line();
+    pauses_in_tgkill = true;
+    pthread_join(start(emit_some, number(1)), NULL);
+}
+
 static const struct {
     const char *name;
     void (*run)(void);
@@ -409,6 +445,7 @@ static const struct {
     {"signalled", signalled},
     {"short-threads", short_threads},
     {"reused-id", reused_id},
+    {"successive-threads", successive_threads},
     {"naming-code", naming_code},
     {"zeros", zeros},
     {"live-threads", live_threads},

@@ -164,6 +164,19 @@ class CrowdsTest(FaultTest):
         events = self.check(2)
         self.assertEqual((distinct(events, 'tid'), distinct(events, 'thread')), (1, 2))
 
+    def test_a_thread_leaves_a_ring_that_stops_overwriting_as_it_is_taken(self):
+        producer = self.spawn(HAZARDS, 'successive-threads', 5000, 7,
+                              env={'TRACEBUS_RING_SIZE': '32K'})
+        self.assertEqual(producer.stdout.readline(), '5000\n')
+        collector = self.start_writerd('--collect', '--dir', self.tmp / 'collected')
+        self.assertEqual(self.ask(producer, 0), 5001)
+        self.stop_writerd(collector)
+        self.assertEqual(self.ask(producer, 0), 5007)
+        producer.wait()
+        self.drain_once()
+        events = self.check(5007, 5000 - 1004)
+        self.assertEqual(sum(event['thread'] == events[-1]['thread'] for event in events), 7)
+
     def test_a_flood_starves_nobody(self):
         self.start_writerd('--on-full', 'wait', '--ring-size', '64K')
         flooder, quiet = self.producer(), self.producer()
