@@ -238,11 +238,9 @@ void producer_set_reclaim(struct producer_set *producers)
             producer_set_discard(producers, i);
 }
 
-void producer_set_note_stored(struct producer_set *producers, const struct batch *batch,
-                              enum tbus_write write)
+static void note_stored(struct producer *producer, const struct batch *batch, enum tbus_write write)
 {
-    struct producer *producer = map_get(&producers->by_id, batch->source, 0);
-    if (!producer || batch->stream >= producer->streams.count || batch->loss == TBUS_LOSS_CORRUPT)
+    if (batch->stream >= producer->streams.count || batch->loss == TBUS_LOSS_CORRUPT)
         return;
     struct producer_stream *stream = producer->streams.items[batch->stream];
     if (write == TBUS_WRITE_SNAPSHOT) {
@@ -258,6 +256,27 @@ void producer_set_note_stored(struct producer_set *producers, const struct batch
     if (batch->to.dropped > mark.place.dropped)
         mark.place.dropped = batch->to.dropped;
     stream_release(stream, mark);
+}
+
+void producer_set_note_stored(struct producer_set *producers, const struct batch *batch,
+                              enum tbus_write write)
+{
+    struct producer *producer = map_get(&producers->by_id, batch->source, 0);
+    if (producer) {
+        note_stored(producer, batch, write);
+        return;
+    }
+    /* The scan passes over a region that is locked for a moment. This bit rules out eviction. */
+    struct view view;
+    if (view_open(&view, producers->bus, batch->source) != VIEW_GOOD ||
+        !(atomic_load(&view.shared->being_written) & write)) {
+        view_close(&view);
+        return;
+    }
+    producer = producer_of_region(&view, VIEW_GOOD);
+    producer_find_rings(producer);
+    note_stored(producer, batch, write);
+    producer_free(producer);
 }
 
 void producer_set_rewind(struct producer_set *producers, bool stored_has_vanished)

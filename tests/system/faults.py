@@ -11,6 +11,7 @@ AS_ROOT = ['--map-root-user'] if os.geteuid() else []
 
 # From shm/layout.h. tests/unit/test_abi.c keeps them from changing.
 REGION_FLAGS, REGION_TABLE_SIZE, REGION_RING_COUNT, TABLE = 28, 32, 256, 4096
+REGION_BEING_WRITTEN, LOCK_READING = 640, 5
 RING_HEAD, RING_DROPPED, RING_TAIL, RING_RECORDS = 128, 144, 256, 4096
 
 

@@ -1,5 +1,6 @@
 """What writerd and its machine may suffer. Hundreds of kills are in test_torture.py."""
 import errno
+import fcntl
 import os
 import re
 import resource
@@ -7,8 +8,10 @@ import shutil
 import signal
 from pathlib import Path
 
-from faults import HAZARDS, RING_HEAD, RING_TAIL, FaultTest, first_ring, freeze, peek, poke
+from faults import (HAZARDS, LOCK_READING, REGION_BEING_WRITTEN, RING_HEAD, RING_TAIL, FaultTest,
+                    first_ring, freeze, peek, poke)
 from harness import PATIENCE, WRITERD, program, wait_for
+from tbs import Segment
 
 UNDER_PTRACE = {'ASAN_OPTIONS': 'detect_leaks=0'}
 
@@ -89,6 +92,23 @@ class RestartTest(FaultTest):
         wait_for(lambda: peek(region, ring + RING_TAIL) == peek(region, ring + RING_HEAD),
                  'the ring to be released')
         self.check(1000)
+
+    def test_recovery_reaches_a_region_that_is_locked_for_a_moment(self):
+        daemon = self.start_writerd()
+        producer = self.producer()
+        region, = self.regions()
+        self.await_accounted(self.ask(producer, 1000))
+        self.end(daemon)
+        self.end(producer)
+        poke(region, first_ring(region) + RING_TAIL, bytes(24))
+        poke(region, REGION_BEING_WRITTEN, b'\1')
+        with open(region, 'r+b') as file:
+            # As any process holds it while it lists the leftovers.
+            fcntl.lockf(file, fcntl.LOCK_EX, 1, LOCK_READING)
+            self.drain_once()
+        self.drain_once()
+        self.assertEqual(self.regions(), [])
+        self.assertEqual(sum(len(Segment(path).events) for path in self.segments()), 1000)
 
     def test_recovery_keeps_what_follows_damage(self):
         daemon = self.start_writerd()
