@@ -11,6 +11,8 @@ enum sample_tag {
     TAG_CLOCK,
     TAG_FAULT,
     TAG_SLOW_CLOCK,
+    TAG_CPU_CLOCK,
+    TAG_SLOW_CPU_CLOCK,
     TAG_WAKEUP,
 };
 

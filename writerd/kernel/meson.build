@@ -3,6 +3,7 @@ writerd_sources += files(
   'advice.c',
   'cgroups.c',
   'claims.c',
+  'cpu_clocks.c',
   'cpus.c',
   'frame_rule.c',
   'image.c',

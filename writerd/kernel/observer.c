@@ -43,7 +43,7 @@ static void take_sample(struct observer *observer, const struct perf_record *rec
         return;
     }
     struct kernel_task *task = tasks_find(&observer->tasks, record->task, record->time);
-    if (!task || task->ended)
+    if (!task || task->ended || task->process->role == ROLE_STRANGER)
         return;
     if (record->type == PERF_MAPPED) {
         address_space_add(&task->process->space, &record->mapping);

@@ -220,12 +220,13 @@ int perf_add(struct perf *perf, const struct perf_watch *watch)
     return perf->watches_made;
 }
 
-void perf_enable(struct perf *perf, int watch, bool enabled)
+void perf_enable(struct perf *perf, int watch, uint32_t cpu, bool enabled)
 {
-    for (size_t i = 0; i < perf->descriptors.count; i++)
-        if (perf->descriptors.items[i]->watch == watch)
-            ioctl(perf->descriptors.items[i]->fd,
-                  enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+    for (size_t i = 0; i < perf->descriptors.count; i++) {
+        const struct perf_descriptor *descriptor = perf->descriptors.items[i];
+        if (descriptor->watch == watch && (cpu == PERF_ALL_CPUS || descriptor->buffer->cpu == cpu))
+            ioctl(descriptor->fd, enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+    }
 }
 
 /* With those of the events that were inherited from it. */

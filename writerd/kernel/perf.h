@@ -19,6 +19,8 @@ enum {
     PERF_MAX_CHANNELS = 2,
 };
 
+#define PERF_ALL_CPUS UINT32_MAX
+
 enum perf_record_type {
     PERF_SWITCHED_IN,
     PERF_BLOCKED,
@@ -105,7 +107,7 @@ struct perf_watch {
 /* Returns the watch's number, which is positive; or -errno. */
 int perf_add(struct perf *perf, const struct perf_watch *watch);
 
-void perf_enable(struct perf *perf, int watch, bool enabled);
+void perf_enable(struct perf *perf, int watch, uint32_t cpu, bool enabled);
 
 /* Its samples that are still in the buffers are passed on by the next perf_read(). */
 void perf_remove(struct perf *perf, int watch);

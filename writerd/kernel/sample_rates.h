@@ -3,9 +3,11 @@
  *
  * The kernel starts a thread's sampling timer at each switch in, and cancels it at each switch out.
  * If that timer is the CPU's next one, both reprogram the hardware, which in a virtual machine
- * costs several times the switch itself. A timer with a long period is seldom the next. So each
- * watch has a fast and a slow clock, of which one is on. The slow one is on while its threads keep
- * blocking after brief runs, and the fast one returns as soon as any of them runs for long.
+ * costs several times the switch itself. So while threads keep blocking after brief runs, their own
+ * clock is off and a slow one samples them. The full rate returns as soon as one runs for long.
+ *
+ * With privileges, both rates then come from the clocks of whole CPUs, which add nothing to a
+ * switch. Without, each watch has a slow clock too, whose timer is seldom the next.
  *
  * The kernel switches an event together with all that were inherited from it. Those threads are a
  * group here, which goes by the number of its fast watch.
@@ -13,6 +15,7 @@
 #ifndef WRITERD_KERNEL_SAMPLE_RATES_H
 #define WRITERD_KERNEL_SAMPLE_RATES_H
 
+#include "writerd/kernel/cpu_clocks.h"
 #include "writerd/kernel/switches.h"
 
 enum {
@@ -26,7 +29,10 @@ struct sample_rates {
     uint64_t blocks;   /* of all groups, since the next */
     int64_t counted_since;
     int64_t may_slow_at;
+    struct cpu_clocks cpu_clocks;
 };
+
+bool sample_rates_has_own_clock(const struct sample_rates *rates, const struct kernel_task *task);
 
 /* Call it when a thread leaves its CPU, before its state changes. */
 void sample_rates_count(struct sample_rates *rates, struct kernel_task *task,

@@ -32,13 +32,20 @@ static struct stack_copy copy_of(const uint64_t *registers)
 }
 #endif
 
-int samples_watch(const struct samples *samples, struct perf *perf, pid_t tid)
+static int64_t period_of(const struct samples *samples, enum sample_tag tag)
+{
+    return samples->period *
+           (tag == TAG_SLOW_CLOCK || tag == TAG_SLOW_CPU_CLOCK ? SLOW_CLOCK_FACTOR : 1);
+}
+
+static struct perf_watch fault_watch(const struct samples *samples, const struct perf *perf,
+                                     pid_t tid)
 {
     uint32_t copy = LARGEST_STACK_COPY;
     while (copy > SMALLEST_STACK_COPY &&
            (size_t)copy * SAMPLES_PER_BUFFER > perf->buffer_sizes[CHANNEL_SAMPLES])
         copy /= 2;
-    struct perf_watch faults = {
+    return (struct perf_watch){
         .attributes = {.type = PERF_TYPE_SOFTWARE,
                        .config = PERF_COUNT_SW_PAGE_FAULTS,
                        .sample_period = FAULTS_PER_SAMPLE,
@@ -50,24 +57,53 @@ int samples_watch(const struct samples *samples, struct perf *perf, pid_t tid)
         .tid = tid,
         .channel = CHANNEL_SAMPLES,
         .tag = TAG_FAULT};
-    struct perf_watch clock = faults;
-    clock.tag = TAG_CLOCK;
+}
+
+/* Returns the number of the watch, or -errno. Only a thread's fast clock starts enabled. */
+static int add_clock(const struct samples *samples, struct perf *perf, pid_t tid,
+                     enum sample_tag tag)
+{
+    struct perf_watch clock = fault_watch(samples, perf, tid);
+    clock.tag = tag;
     clock.attributes.config = PERF_COUNT_SW_CPU_CLOCK;
-    clock.attributes.sample_period = (uint64_t)samples->period;
+    clock.attributes.sample_period = (uint64_t)period_of(samples, tag);
+    clock.attributes.disabled = tag != TAG_CLOCK;
+    clock.attributes.exclude_idle = tid == PERF_ALL_TASKS;
     if (samples->sees_kernel) {
         clock.attributes.sample_type |= PERF_SAMPLE_CALLCHAIN;
         clock.attributes.sample_max_stack = KERNEL_STACK_DEPTH;
         clock.attributes.exclude_callchain_user = 1;
     }
-    struct perf_watch slow_clock = clock;
-    slow_clock.tag = TAG_SLOW_CLOCK;
-    slow_clock.attributes.sample_period *= SLOW_CLOCK_FACTOR;
-    slow_clock.attributes.disabled = 1;
-    faults.attributes.mmap = faults.attributes.mmap2 = 1; /* this one is always on */
-    int watch = perf_add(perf, &faults);
-    int fast_watch = watch < 0 ? watch : perf_add(perf, &clock);
-    watch = fast_watch < 0 ? fast_watch : perf_add(perf, &slow_clock);
-    if (watch < 0 && fast_watch > 0)
+    return perf_add(perf, &clock);
+}
+
+/* This watch is always on, and so also tells of mappings. */
+static int add_faults(const struct samples *samples, struct perf *perf, pid_t tid)
+{
+    struct perf_watch faults = fault_watch(samples, perf, tid);
+    faults.attributes.mmap = faults.attributes.mmap2 = 1;
+    return perf_add(perf, &faults);
+}
+
+void samples_watch_cpus(struct samples *samples, struct perf *perf)
+{
+    int fast = add_clock(samples, perf, PERF_ALL_TASKS, TAG_CPU_CLOCK);
+    int slow = add_clock(samples, perf, PERF_ALL_TASKS, TAG_SLOW_CPU_CLOCK);
+    if (fast > 0 && slow > 0 && add_faults(samples, perf, PERF_ALL_TASKS) > 0)
+        samples->rates.cpu_clocks = (struct cpu_clocks){fast, slow};
+}
+
+int samples_watch(const struct samples *samples, struct perf *perf, struct kernel_task *task)
+{
+    pid_t tid = task->id.tid;
+    bool needs_all = !samples->rates.cpu_clocks.fast_watch;
+    int watch = needs_all ? add_faults(samples, perf, tid) : 0;
+    int fast_watch = watch = watch < 0 ? watch : add_clock(samples, perf, tid, TAG_CLOCK);
+    if (watch > 0 && needs_all)
+        watch = add_clock(samples, perf, tid, TAG_SLOW_CLOCK);
+    if (watch > 0)
+        task->sample_watches[TAG_CLOCK] = fast_watch;
+    else if (fast_watch > 0)
         perf_remove(perf, fast_watch);
     return watch < 0 ? watch : 0;
 }
@@ -91,21 +127,32 @@ static void add_sample(void *context, const struct kernel_path *path)
                                        value_text(path->syscall), value_text(path->function)});
 }
 
-void samples_take(const struct samples *samples, struct kernel_task *task,
-                  const struct perf_record *record)
+/* Several watches may sample one thread. Only its latest counts, or else the clock of its CPU. */
+static bool counts_for(const struct samples *samples, struct kernel_task *task,
+                       const struct perf_sample *sample)
 {
-    const struct perf_sample *sample = &record->sample;
+    if (sample->tag == TAG_CPU_CLOCK || sample->tag == TAG_SLOW_CPU_CLOCK)
+        return !sample_rates_has_own_clock(&samples->rates, task);
     bool is_slow = sample->tag == TAG_SLOW_CLOCK;
     int *latest = &task->sample_watches[is_slow ? TAG_CLOCK : sample->tag];
     int watch = sample->watch - (is_slow ? SLOW_WATCH_OFFSET : 0);
     if (watch < *latest)
-        return;
+        return false;
     *latest = watch;
+    return true;
+}
+
+void samples_take(const struct samples *samples, struct kernel_task *task,
+                  const struct perf_record *record)
+{
+    const struct perf_sample *sample = &record->sample;
+    if (!counts_for(samples, task, sample))
+        return;
 
     struct pending_sample pending = {.samples = samples,
                                      .task = task,
                                      .time = record->time,
-                                     .period = samples->period * (is_slow ? SLOW_CLOCK_FACTOR : 1),
+                                     .period = period_of(samples, sample->tag),
                                      .cpu = record->cpu};
     if (sample->registers) {
         struct stack_copy copy = copy_of(sample->registers);

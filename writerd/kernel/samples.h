@@ -13,10 +13,13 @@ struct samples {
     struct sample_rates rates;
 };
 
-/* Samples the thread, and whatever it starts from now on. Returns 0 or -errno. */
-int samples_watch(const struct samples *samples, struct perf *perf, pid_t tid);
+/* With privileges, before any samples_watch(): what is on a CPU adds nothing to a switch. */
+void samples_watch_cpus(struct samples *samples, struct perf *perf);
 
-/* Takes a sample of either clock, or of a fault. */
+/* Samples the thread, and whatever it starts from now on. Returns 0 or -errno. */
+int samples_watch(const struct samples *samples, struct perf *perf, struct kernel_task *task);
+
+/* Takes a sample of any clock, or of a fault. */
 void samples_take(const struct samples *samples, struct kernel_task *task,
                   const struct perf_record *record);
 

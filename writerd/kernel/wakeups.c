@@ -193,7 +193,8 @@ void wakeups_tend(struct wakeups *wakeups, int64_t now)
         }
     }
     if (any_waits_long != wakeups->hot_are_watched)
-        perf_enable(wakeups->perf, wakeups->watches[WAKEUPS_OF_HOT_THREADS], any_waits_long);
+        perf_enable(wakeups->perf, wakeups->watches[WAKEUPS_OF_HOT_THREADS], PERF_ALL_CPUS,
+                    any_waits_long);
     wakeups->hot_are_watched = any_waits_long;
     if (may_refilter && wakeups->hot_have_changed) {
         wakeups->hot_have_changed = replace_watches(wakeups) != 0;

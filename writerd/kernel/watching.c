@@ -49,6 +49,8 @@ static struct tier_refusals open_tier(struct watching *watching)
             refusals.wakeups = wakeups_start(&watching->wakeups, &watching->perf);
     }
     watching->samples.sees_kernel = watching->tier == TIER_PRIVILEGED;
+    if (watching->samples.sees_kernel && settings->causes)
+        samples_watch_cpus(&watching->samples, &watching->perf);
     watching->looks->polls = watching->tier == TIER_PROC;
     return refusals;
 }
@@ -63,7 +65,7 @@ static bool open_events(struct watching *watching, struct kernel_task *task)
     bool lacks_switches = error != 0;
     watching->looks->switches->is_partial |= lacks_switches && error != -ESRCH;
     if (!error && settings->causes)
-        error = samples_watch(&watching->samples, &watching->perf, task->id.tid);
+        error = samples_watch(&watching->samples, &watching->perf, task);
     task->watched_at = tbus_monotonic_ns();
     task->may_be_cloning = true;
     if (error && error != -ESRCH && !watching->has_complained) {
