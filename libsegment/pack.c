@@ -9,6 +9,9 @@ enum {
     RECORD_WORDS = PACK_RECORD_SIZE / sizeof(uint64_t),
     PREFETCH_WORDS = 128 * RECORD_WORDS, /* records are in another core's cache */
     GROUP_LOAD = 32 << 10,               /* a group ends once it has passed this */
+    EARLY_SLOTS = 32,                    /* the first of a batch are likely its busiest */
+    EARLY_LIST = 528, /* no power of two, or the lists would compete for one set of the cache */
+    LATE_LIST = 8,
 };
 
 _Static_assert(2 * GROUP_MAX_EVENTS + GROUP_LOAD / 8 + TBUS_MAX_WORDS <= GROUP_MAX_WORDS,
@@ -26,16 +29,19 @@ _Static_assert((2 * GROUP_MAX_EVENTS + (GROUP_LOAD + TBUS_MAX_BLOB) / PACK_RECOR
 
 void packer_start(struct packer *packer, uint64_t first_ticks)
 {
+    packer->no_slot.tag = UINT64_MAX;
+    for (size_t i = 0; packer->batch == 0 && i < ARRAY_SIZE(packer->buckets); i++)
+        packer->buckets[i] = &packer->no_slot;
     for (uint32_t i = 0; i < packer->slot_count; i++)
-        packer->buckets[packer->slots[i].bucket] = NULL;
+        packer->buckets[packer->slots[i].bucket] = &packer->no_slot;
     packer->batch++;
     packer->first_ticks = packer->ticks = first_ticks;
     packer->reach_ticks = 0;
     packer->cpu = PACK_NO_CPU;
-    packer->count = packer->size = packer->staged = 0;
+    packer->count = packer->size = packer->staged = packer->list_room_used = 0;
     packer->slot_count = packer->blob_count = packer->most_words = 0;
-    packer->depth = packer->lowest_depth = 0;
-    packer->has_keys = packer->has_steps = false;
+    packer->depth = packer->opens = 0;
+    packer->has_keys = false;
     memset(&packer->group, 0, offsetof(struct pack_group, gaps));
 }
 
@@ -55,9 +61,26 @@ static inline size_t find_bucket(const struct packer *packer, uint32_t shape, ui
 {
     for (size_t bucket = first_bucket(shape, key);; bucket = next_bucket(bucket)) {
         const struct pack_slot *slot = packer->buckets[bucket];
-        if (!slot || (slot->shape == shape && slot->key == key))
+        if (slot == &packer->no_slot || (slot->shape == shape && slot->key == key))
             return bucket;
     }
+}
+
+/* Moves a full list, or starts the first. Returns false if the batch has no room for that. */
+static bool grow_list(struct packer *packer, struct pack_slot *slot)
+{
+    size_t count = slot->list ? (size_t)(slot->end - slot->list) : 0;
+    size_t room = MAX(2 * count, slot->number < EARLY_SLOTS ? EARLY_LIST : LATE_LIST);
+    if (packer->list_room_used + room > PACK_LIST_ROOM)
+        return false;
+    union pack_place *list = &packer->list_room[packer->list_room_used];
+    packer->list_room_used += (uint32_t)room;
+    if (count > 0)
+        memcpy(list, slot->list, count * sizeof *list);
+    slot->list = list;
+    slot->end = list + count;
+    slot->limit = list + room;
+    return true;
 }
 
 /* Returns NULL if there is no room for it. */
@@ -69,10 +92,11 @@ static struct pack_slot *add_slot(struct packer *packer, size_t bucket, uint32_t
     if (!kind && packer->kind_of)
         kind = packer->kind_of(packer->context, shape & TBUS_SHAPE_SITE_MASK);
     uint32_t words = tbus_shape_words(shape), row_words = batch_row_words(shape);
-    uint16_t number = (uint16_t)packer->slot_count++;
+    uint16_t number = (uint16_t)packer->slot_count;
     packer->slots[number] = (struct pack_slot){
         .shape = shape,
-        .next.slot = number,
+        .number = number,
+        .step = tbus_depth_step(shape, kind),
         .key = key,
         .tag = pack_event_records(shape, UINT32_MAX) ? shape : UINT64_MAX,
         .largest_blob = shape & TBUS_SHAPE_BLOB ? TBUS_MAX_BLOB : 0,
@@ -81,21 +105,25 @@ static struct pack_slot *add_slot(struct packer *packer, size_t bucket, uint32_t
         .trial_successor = number,
         .backdated = tbus_kind_traits(kind)->family == TBUS_FAMILY_BACKDATED && words > 0,
     };
+    if (!grow_list(packer, &packer->slots[number]))
+        return NULL;
+    packer->slot_count++;
     packer->successors[number] = number;
-    packer->steps[number] = tbus_depth_step(shape, kind);
-    packer->has_steps |= packer->steps[number] != 0;
     packer->has_keys |= (shape & TBUS_SHAPE_KEYED) != 0;
     return packer->buckets[bucket] = &packer->slots[number];
 }
 
-static inline void note_event(struct packer *packer, size_t count, uint64_t gap,
-                              struct pack_slot *slot, size_t word, uint64_t blob_size)
+/* The slot's list must have room. Returns the packer's `opens` after the event. */
+static inline int32_t note_event(struct pack_group *group, size_t count, uint64_t gap,
+                                 struct pack_slot *slot, size_t place, int32_t opens)
 {
-    union pack_rank rank = slot->next;
-    packer->group.gaps[count] = gap;
-    packer->group.ranks[count] = rank;
-    packer->group.places[count].both = (uint32_t)(word | blob_size << 16);
-    slot->next.both = rank.both + (union pack_rank){.before = 1}.both;
+    union pack_place *end = slot->end;
+    opens += slot->step;
+    group->order[count] = slot->number;
+    group->gaps[count] = gap;
+    end->both = (uint32_t)place;
+    slot->end = end + 1;
+    return opens < 0 ? 0 : opens;
 }
 
 static bool group_is_full(const struct pack_group *group)
@@ -121,14 +149,17 @@ static inline __attribute__((always_inline)) bool note_any(struct packer *packer
         return false;
     size_t bucket = find_bucket(packer, shape, key);
     struct pack_slot *slot = packer->buckets[bucket];
-    if (__builtin_expect(!slot, 0) && !(slot = add_slot(packer, bucket, shape, key, kind)))
+    if (slot == &packer->no_slot && !(slot = add_slot(packer, bucket, shape, key, kind)))
+        return false;
+    if (slot->end == slot->limit && !grow_list(packer, slot))
         return false;
     if (__builtin_expect(cpu != packer->cpu, 0)) {
         group->cpu_changes[group->cpu_change_count].event = (uint16_t)group->count;
         group->cpu_changes[group->cpu_change_count++].cpu = cpu;
         packer->cpu = cpu;
     }
-    note_event(packer, group->count++, gap, slot, record * RECORD_WORDS, blob_size);
+    packer->opens = note_event(group, group->count++, gap, slot,
+                               record * RECORD_WORDS | blob_size << 16, packer->opens);
     group->load += slot->load + blob_size;
     packer->ticks = ticks;
     return true;
@@ -140,22 +171,23 @@ static inline bool has_two_words_at_most(uint64_t tag)
            2 << TBUS_SHAPE_WORDS_SHIFT;
 }
 
-/* The slot of a tag with no CPU and no blob size, or NULL. */
+/* The slot of a tag with no CPU and no blob size; NULL if it has none, or its list is full. */
 static inline __attribute__((always_inline)) struct pack_slot *
 known_slot(const struct packer *packer, uint64_t tag, const uint64_t *record, bool has_keys)
 {
     uint64_t key = has_keys ? pack_read(&record[2]) & -(tag / TBUS_SHAPE_KEYED & 1) : 0;
     for (size_t bucket = first_bucket((uint32_t)tag, key);; bucket = next_bucket(bucket)) {
         struct pack_slot *slot = packer->buckets[bucket];
-        if (__builtin_expect(!slot, 0) ||
-            __builtin_expect(slot->tag == tag && (!has_keys || slot->key == key), 1))
-            return slot;
+        if (__builtin_expect(slot->tag == tag && (!has_keys || slot->key == key), 1))
+            return __builtin_expect(slot->end != slot->limit, 1) ? slot : NULL;
+        if (slot == &packer->no_slot)
+            return NULL;
     }
 }
 
 /*
  * Notes events while they have a slot already, and stay on one CPU. Returns where it stopped.
- * An event's length is chosen by branches on its tag alone, which a CPU guesses or soon corrects.
+ * The usual length is chosen by a branch on the tag alone, which a CPU guesses or soon corrects.
  */
 static inline __attribute__((always_inline)) size_t
 note_known(struct packer *packer, const uint64_t *records, size_t from, size_t to, bool has_keys)
@@ -163,6 +195,7 @@ note_known(struct packer *packer, const uint64_t *records, size_t from, size_t t
     struct pack_group *group = &packer->group;
     const uint64_t same_cpu = (uint64_t)packer->cpu << 32;
     uint64_t last_ticks = packer->ticks;
+    int32_t opens = packer->opens;
     size_t count = group->count, at = from * RECORD_WORDS, end = to * RECORD_WORDS;
     /* No more records than there is room for events, so that one test ends the loop. */
     size_t stop = MIN(end, at + (GROUP_MAX_EVENTS - count) * RECORD_WORDS);
@@ -177,20 +210,16 @@ note_known(struct packer *packer, const uint64_t *records, size_t from, size_t t
             struct pack_slot *slot = known_slot(packer, tag, record, has_keys);
             if (!slot)
                 break;
-            note_event(packer, count, gap, slot, at, 0);
+            opens = note_event(group, count, gap, slot, at, opens);
             at += RECORD_WORDS;
         } else {
             uint64_t blob_size = tag >> 48;
             size_t length = pack_records_for(tbus_shape_words((uint32_t)tag), blob_size);
-            size_t next = at + 2 * RECORD_WORDS;
-            if (length != 2) {
-                next = at + length * RECORD_WORDS;
-                __asm__ volatile(""); /* keeps the branch */
-            }
+            size_t next = at + length * RECORD_WORDS;
             struct pack_slot *slot = known_slot(packer, tag << 16 >> 16, record, has_keys);
             if (__builtin_expect(!slot || blob_size > slot->largest_blob || next > end, 0))
                 break;
-            note_event(packer, count, gap, slot, at, blob_size);
+            opens = note_event(group, count, gap, slot, at | blob_size << 16, opens);
             at = next;
             group->load += slot->load + (uint32_t)blob_size;
             if (__builtin_expect(group->load >= GROUP_LOAD, 0))
@@ -199,6 +228,7 @@ note_known(struct packer *packer, const uint64_t *records, size_t from, size_t t
         last_ticks += gap;
     }
     packer->ticks = last_ticks;
+    packer->opens = opens;
     group->count = (uint32_t)count;
     return at / RECORD_WORDS;
 }
@@ -290,8 +320,8 @@ void packer_finish(struct packer *packer, struct batch *batch)
     batch->first_ticks = packer->first_ticks;
     batch->last_ticks = packer->ticks;
     batch->reach_ticks = packer->reach_ticks;
-    batch->closes = (uint32_t)-packer->lowest_depth;
-    batch->opens = (uint32_t)(packer->depth - packer->lowest_depth);
+    batch->closes = (uint32_t)(packer->opens - packer->depth);
+    batch->opens = (uint32_t)packer->opens;
     batch->slot_count = packer->slot_count;
     batch->word_count = packer->most_words;
     batch->body_size = packer->size;

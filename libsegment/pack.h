@@ -2,9 +2,9 @@
  * Packs one thread's events into the body of a batch, by column.
  *
  * Each shape (and, if keyed, first word) gets a slot. Events are taken in groups that fit the CPU's
- * cache. A first pass, in pack.c, notes each event's slot, its place and the ticks since the one
- * before. A second, in pack_group.c, writes those as columns, and then one column for each word of
- * each slot. So neither pass branches on the events' values.
+ * cache. A first pass, in pack.c, notes each event's slot and the ticks since the one before, and
+ * adds its place to its slot's list. A second, in pack_group.c, writes the first two as columns,
+ * and then one column for each word of each slot. So neither pass branches on the events' values.
  */
 #ifndef LIBSEGMENT_PACK_H
 #define LIBSEGMENT_PACK_H
@@ -17,29 +17,24 @@ enum {
     PACK_BUCKET_BITS = 12,
     PACK_BLOB_BITS = 10,
     PACK_STAGE_TARGET = 64 << 10,
-};
-
-/* Which of a group's events: its slot's number, and how many of that slot come before it. */
-union pack_rank {
-    struct {
-        uint16_t slot, before;
-    };
-    uint32_t both;
+    PACK_LIST_ROOM = 64 << 10, /* places */
 };
 
 /* Where an event is among the group's records. */
 union pack_place {
     struct {
-        uint16_t word, blob_size;
+        uint16_t word, blob; /* its size, until the second pass puts its number there */
     };
     uint32_t both;
 };
 
 struct pack_slot {
-    uint32_t shape;
-    union pack_rank next; /* of its next event */
-    uint64_t key;
     uint64_t tag; /* its shape; all ones if no record may have that */
+    uint64_t key;
+    union pack_place *end, *limit, *list; /* of its events in the group */
+    uint32_t number;
+    int32_t step; /* what its events add to the depth of open spans */
+    uint32_t shape;
     uint16_t largest_blob;
     uint16_t bucket;
     uint16_t load;            /* the bytes of an event's words beyond two */
@@ -62,8 +57,7 @@ struct pack_group {
     uint32_t cpu_change_count;
     uint32_t load; /* bytes of blobs, and of words beyond two for each event */
     uint64_t gaps[GROUP_MAX_EVENTS + COLUMN_SLACK];
-    union pack_rank ranks[GROUP_MAX_EVENTS];
-    union pack_place places[GROUP_MAX_EVENTS];
+    uint64_t order[GROUP_MAX_EVENTS + COLUMN_SLACK]; /* the events' slots */
     struct {
         uint16_t event, cpu;
     } cpu_changes[GROUP_MAX_EVENTS];
@@ -85,17 +79,18 @@ struct packer {
     uint32_t blob_count;
     uint32_t most_words; /* in one group */
     int32_t depth;       /* of open spans, from 0 at the start */
-    int32_t lowest_depth;
-    uint32_t staged; /* records */
-    bool has_keys;   /* in any slot */
-    bool has_steps;
+    int32_t opens;       /* how far that is above its lowest */
+    uint32_t staged;     /* records */
+    uint32_t list_room_used;
+    bool has_keys; /* in any slot */
 
     struct pack_group group;
     struct pack_slot slots[BATCH_MAX_SLOTS];
-    int32_t steps[BATCH_MAX_SLOTS];       /* what a slot's events add to the depth of open spans */
+    struct pack_slot no_slot;             /* in every empty bucket */
     uint16_t successors[BATCH_MAX_SLOTS]; /* as a reader will guess them */
     struct pack_slot *buckets[1 << PACK_BUCKET_BITS];
     struct pack_blob blobs[1 << PACK_BLOB_BITS];
+    union pack_place list_room[PACK_LIST_ROOM];
     /* packer_add() lays its events out as records here. */
     uint64_t stage[(PACK_STAGE_TARGET + TBUS_MAX_BLOB) / 8 + 2 * TBUS_MAX_WORDS];
     uint8_t body[BATCH_MAX_BODY];

@@ -1,4 +1,4 @@
-/* The second pass of pack.h: it sorts a group's events by slot, and writes their columns. */
+/* The second pass of pack.h: it writes the columns of a group. */
 #include "libsegment/column_put.h"
 #include "libsegment/pack.h"
 
@@ -9,18 +9,9 @@ enum {
 };
 
 struct pack_workspace {
-    const union pack_place *sorted; /* the events' places, by slot */
-    union pack_place room_to_sort[GROUP_MAX_EVENTS];
-    uint32_t starts[BATCH_MAX_SLOTS];        /* of each slot among those */
-    uint16_t blob_numbers[GROUP_MAX_EVENTS]; /* in the same order */
     _Alignas(32) uint64_t column[GROUP_MAX_EVENTS + COLUMN_SLACK];
     struct column_scratch scratch;
 };
-
-static uint32_t events_in_group(const struct pack_slot *slot)
-{
-    return slot->next.before;
-}
 
 static const uint64_t *words_at(const uint64_t *records, union pack_place place)
 {
@@ -49,34 +40,10 @@ static uint8_t *put_cpu_changes(const struct pack_group *group, uint8_t *out)
     return out;
 }
 
-/* Sets `sorted`, puts the events' slots in `column`, and follows the depth of open spans. */
-static void sort_by_slot(struct packer *packer, struct pack_workspace *work)
-{
-    const struct pack_group *group = &packer->group;
-    const size_t count = group->count;
-    for (uint32_t i = 0, at = 0; i < packer->slot_count; at += events_in_group(&packer->slots[i++]))
-        work->starts[i] = at;
-    work->sorted = group->places;
-    if (packer->slot_count == 1 && !packer->has_steps)
-        return;
-    int32_t depth = packer->depth, lowest = packer->lowest_depth;
-#pragma GCC unroll 4
-    for (size_t i = 0; i < count; i++) {
-        size_t slot = group->ranks[i].slot;
-        work->column[i] = slot;
-        work->room_to_sort[work->starts[slot] + group->ranks[i].before] = group->places[i];
-        depth += packer->steps[slot];
-        lowest = depth < lowest ? depth : lowest;
-    }
-    work->sorted = work->room_to_sort;
-    packer->depth = depth;
-    packer->lowest_depth = lowest;
-}
-
 /* Whether most events are in the slot that followed the same slot last time. */
-static bool order_repeats(struct packer *packer, struct pack_workspace *work)
+static bool order_repeats(struct packer *packer)
 {
-    const uint64_t *order = work->column;
+    const uint64_t *order = packer->group.order;
     size_t count = packer->group.count < TRIAL_EVENTS ? packer->group.count : TRIAL_EVENTS,
            hits = 0;
     for (size_t i = 1; i < count; i++) {
@@ -90,15 +57,15 @@ static bool order_repeats(struct packer *packer, struct pack_workspace *work)
 static uint8_t *put_order(struct packer *packer, struct pack_workspace *work, uint8_t *out)
 {
     struct pack_group *group = &packer->group;
-    bool guessed = packer->slot_count > 2 && order_repeats(packer, work);
+    bool guessed = packer->slot_count > 2 && order_repeats(packer);
     for (size_t i = 0, last = 0, count = guessed ? group->count : 0; i < count; i++) {
-        size_t slot = work->column[i];
-        work->column[i] = (slot + 1) & -(size_t)(packer->successors[last] != slot);
+        size_t slot = group->order[i];
+        group->order[i] = (slot + 1) & -(size_t)(packer->successors[last] != slot);
         packer->successors[last] = (uint16_t)slot;
         last = slot;
     }
     out = varint_put(out, guessed);
-    return column_put_values(out, work->column, group->count, &work->scratch);
+    return column_put_values(out, group->order, group->count, &work->scratch);
 }
 
 static uint64_t load(const uint8_t *bytes)
@@ -163,31 +130,29 @@ static bool is_known(const struct packer *packer, const struct pack_blob *known,
 }
 
 /* Writes the slot's blobs that the body does not hold yet, and numbers them all. */
-static __attribute__((noinline, flatten)) uint8_t *
-put_new_blobs(struct packer *packer, struct pack_workspace *work, uint8_t *out,
-              const struct pack_slot *slot, const uint64_t *records)
+static __attribute__((noinline, flatten)) uint8_t *put_new_blobs(struct packer *packer,
+                                                                 uint8_t *out,
+                                                                 const struct pack_slot *slot,
+                                                                 const uint64_t *records)
 {
     const uint64_t *blobs = records + tbus_shape_words(slot->shape);
-    const union pack_place *place = &work->sorted[work->starts[slot->next.slot]];
-    uint16_t *number = &work->blob_numbers[work->starts[slot->next.slot]];
-    for (const uint16_t *end = number + events_in_group(slot); number < end; place++) {
+    for (union pack_place *place = slot->list, *end = slot->end; place < end; place++) {
         const uint8_t *blob = (const uint8_t *)words_at(blobs, *place);
-        uint32_t size = place->blob_size;
+        uint32_t size = place->blob;
         uint64_t samples[4];
         sample_blob(samples, blob, size);
         struct pack_blob *known = &packer->blobs[bucket_of_blob(samples, size)];
         if (__builtin_expect(!is_known(packer, known, samples, blob, size), 0))
             out = put_blob(packer, out, known, blob, size);
-        *number++ = (uint16_t)known->number;
+        place->blob = (uint16_t)known->number;
     }
     return out;
 }
 
-static void note_reach(struct packer *packer, struct pack_workspace *work,
-                       const struct pack_slot *slot, const uint64_t *records)
+static void note_reach(struct packer *packer, const struct pack_slot *slot, const uint64_t *records)
 {
-    for (size_t i = 0; i < events_in_group(slot); i++) {
-        const uint64_t *words = words_at(records, work->sorted[work->starts[slot->next.slot] + i]);
+    for (const union pack_place *place = slot->list; place < slot->end; place++) {
+        const uint64_t *words = words_at(records, *place);
         uint64_t start = pack_read(&words[-2]) - pack_read(&words[0]);
         int64_t reach = (int64_t)(packer->first_ticks - start);
         if (reach > (int64_t)packer->reach_ticks)
@@ -198,10 +163,9 @@ static void note_reach(struct packer *packer, struct pack_workspace *work,
 static uint8_t *put_slot(struct pack_workspace *work, uint8_t *out, const struct pack_slot *slot,
                          const uint64_t *records)
 {
-    const size_t count = events_in_group(slot), words = tbus_shape_words(slot->shape);
+    const union pack_place *places = slot->list;
+    const size_t count = (size_t)(slot->end - places), words = tbus_shape_words(slot->shape);
     const size_t columns = batch_row_words(slot->shape);
-    const union pack_place *places = &work->sorted[work->starts[slot->next.slot]];
-    const uint16_t *blob_numbers = &work->blob_numbers[work->starts[slot->next.slot]];
     uint64_t *column = work->column;
     for (size_t word = !!(slot->shape & TBUS_SHAPE_KEYED); word < columns; word++) {
         if (word < words) {
@@ -212,7 +176,7 @@ static uint8_t *put_slot(struct pack_workspace *work, uint8_t *out, const struct
                 column[i] = pack_read(&first[places[i].word]);
         } else {
             for (size_t i = 0; i < count; i++)
-                column[i] = blob_numbers[i];
+                column[i] = places[i].blob;
         }
         out = column_put_words(out, column, count, &work->scratch);
     }
@@ -227,24 +191,25 @@ static void write_group(struct packer *packer, const uint64_t *records, bool avx
     struct pack_slot *slots = packer->slots, *end = slots + packer->slot_count;
     uint8_t *out = varint_put(packer->body + packer->size, group->count);
     out = put_cpu_changes(group, put_new_slots(packer, out));
-    sort_by_slot(packer, work);
     if (packer->slot_count > 1)
         out = put_order(packer, work, out);
     out = column_put_values(out, group->gaps, group->count, &work->scratch);
     for (const struct pack_slot *slot = slots; slot < end; slot++)
         if (slot->shape & TBUS_SHAPE_BLOB)
-            out = put_new_blobs(packer, work, out, slot, records);
+            out = put_new_blobs(packer, out, slot, records);
     out = varint_put(out, 0);
 
     uint32_t words = 0;
     for (struct pack_slot *slot = slots; slot < end; slot++) {
-        if (events_in_group(slot) == 0)
+        uint32_t count = (uint32_t)(slot->end - slot->list);
+        if (count == 0)
             continue;
         if (slot->backdated)
-            note_reach(packer, work, slot, records);
+            note_reach(packer, slot, records);
         out = put_slot(work, out, slot, records);
-        words += events_in_group(slot) * batch_row_words(slot->shape);
-        slot->next.before = 0;
+        words += count * batch_row_words(slot->shape);
+        packer->depth += (int32_t)count * slot->step;
+        slot->end = slot->list;
     }
     packer->most_words = words > packer->most_words ? words : packer->most_words;
     packer->size = (uint32_t)(out - packer->body);

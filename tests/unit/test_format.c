@@ -178,6 +178,32 @@ static void events_unpack_as_they_were_packed(void **state)
     }
 }
 
+static void a_batch_ends_when_the_lists_of_its_slots_have_no_room(void **state)
+{
+    enum {
+        SITES = 600,
+        EACH = 65 /* one more than a list's fourth size holds */
+    };
+    static struct packer packer;
+    static struct sample_event events[SITES * EACH];
+    for (uint32_t i = 0; i < ARRAY_SIZE(events); i++) {
+        events[i].words[0] = i;
+        events[i].event =
+            (struct pack_event){.shape = (PACK_FIRST_SITE + i / EACH) | 1 << TBUS_SHAPE_WORDS_SHIFT,
+                                .words = events[i].words,
+                                .blob = ""};
+    }
+    packer_start(&packer, 0);
+    size_t taken = pack_one_by_one(&packer, events, ARRAY_SIZE(events));
+    struct batch batch = {0};
+    packer_finish(&packer, &batch);
+    assert_in_range(taken, GROUP_MAX_EVENTS, ARRAY_SIZE(events) - 1);
+    assert_true(batch.body_size < PACK_TARGET_SIZE);
+    const struct sample_event *next = events;
+    assert_true(fabric_unpack(&batch, packer.body, check_event, &next));
+    assert_int_equal(next - events, taken);
+}
+
 /* The packer knows a blob by samples of it. */
 static void blobs_that_differ_in_any_one_byte_stay_apart(void **state)
 {
@@ -304,6 +330,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(varints_take_a_byte_for_seven_bits),
         cmocka_unit_test(events_unpack_as_they_were_packed),
+        cmocka_unit_test(a_batch_ends_when_the_lists_of_its_slots_have_no_room),
         cmocka_unit_test(blobs_that_differ_in_any_one_byte_stay_apart),
         cmocka_unit_test(columns_of_every_width_and_length_read_back),
         cmocka_unit_test(a_drifting_counter_converts_within_a_few_nanoseconds),
