@@ -26,6 +26,7 @@ struct keyed_spans {
     struct span_run *run;
     struct map open; /* by scope and id */
     TAILQ_HEAD(, keyed_span) by_age;
+    ARRAY(struct keyed_span *) spare;
     ARRAY(struct id_habit) habits;  /* by name */
     ARRAY(uint64_t) process_losses; /* by process */
     uint64_t losses, bus_losses;
@@ -107,7 +108,7 @@ static void close_span(struct keyed_spans *keyed, struct keyed_span *open, int64
     map_remove(&keyed->open, open->scope, span->id);
     TAILQ_REMOVE(&keyed->by_age, open, by_age);
     thread_copy_release(span->thread);
-    free(open);
+    *array_push(&keyed->spare) = open;
 }
 
 static bool is_of_flow(const struct tbus_event *event)
@@ -121,21 +122,24 @@ static struct keyed_span *open_span(struct keyed_spans *keyed, struct thread_mod
     if (keyed->open.count == SPANS_MAX_KEYED)
         close_span(keyed, TAILQ_FIRST(&keyed->by_age), event->ts, NULL, SPAN_NO_END);
 
-    struct keyed_span *open = xrealloc(NULL, 1, sizeof *open);
-    *open = (struct keyed_span){
-        .span = {.type = is_of_flow(event) ? SPAN_FLOW : SPAN_ASYNC,
-                 .site = timeline_site(event),
-                 .thread = thread_copy_hold(thread),
-                 .id = event->as.id,
-                 .task = thread->stack->task,
-                 .start = event->ts,
-                 .parent = thread->stack->inside,
-                 .off_cpu = -1,
-                 .flaws = begins ? 0 : SPAN_NO_BEGIN},
-        .scope = scope,
-        .steady = timeline_event(event)->steady,
-        .filter_changes = keyed->run->filter_changes,
-    };
+    struct keyed_span *open = keyed->spare.count > 0 ? keyed->spare.items[--keyed->spare.count]
+                                                     : xcalloc(1, sizeof *open);
+    /* Member by member, because clearing the whole takes longer than the rest of this. */
+    struct span *span = &open->span;
+    span->type = is_of_flow(event) ? SPAN_FLOW : SPAN_ASYNC;
+    span->site = timeline_site(event);
+    span->thread = thread_copy_hold(thread);
+    span->id = event->as.id;
+    span->task = thread->stack->task;
+    span->start = event->ts;
+    span->parent = thread->stack->inside;
+    span->user = NULL;
+    memset(span->user_numbers, 0, sizeof span->user_numbers);
+    span->off_cpu = -1;
+    span->flaws = begins ? 0 : SPAN_NO_BEGIN;
+    open->scope = scope;
+    open->steady = timeline_event(event)->steady;
+    open->filter_changes = keyed->run->filter_changes;
     open->losses = losses_near(keyed, &open->span);
     map_put(&keyed->open, scope, event->as.id, open);
     TAILQ_INSERT_TAIL(&keyed->by_age, open, by_age);
@@ -192,6 +196,9 @@ void keyed_spans_finish(struct keyed_spans *keyed)
         next = TAILQ_NEXT(open, by_age);
         close_span(keyed, open, keyed->run->to, NULL, flaw);
     }
+    for (size_t i = 0; i < keyed->spare.count; i++)
+        free(keyed->spare.items[i]);
+    free(keyed->spare.items);
     free(keyed->habits.items);
     free(keyed->process_losses.items);
     map_free(&keyed->open);

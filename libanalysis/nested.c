@@ -213,7 +213,6 @@ static void unlink_from_middle(struct stacked_span *open)
 static inline void leave_span(struct span_stack *stack, const struct stacked_span *open)
 {
     const struct span *span = &open->span;
-    coverage_append(&stack->in_spans, span->start, span->end);
     stack->innermost = open->outer;
     stack->inside = span->parent;
     stack->unseen = open->unseen_below;
@@ -244,6 +243,8 @@ static inline void close_span(struct span_run *run, struct stacked_span *open, i
 
     span->flaws |= flaws;
     measure(open, ts, end);
+    if (!open->crossed && !run->consumer.ignores_self)
+        coverage_append(&stack->in_spans, span->start, span->end);
     if (!open->crossed)
         leave_span(stack, open);
     if (open->crossed || (end && !stack->task && end->thread != &span->thread->info))

@@ -56,6 +56,7 @@ struct thread_status {
     bool shown_on_cpu;
     int64_t first_seen, last_seen; /* by its own events and its switches */
     int64_t last_emit, last_switch;
+    int64_t flushed_until; /* by spans_flush_intervals() */
     int64_t lost_since;
     int64_t displaced_at; /* another thread entered its CPU then; INT64_MAX if none has */
     int64_t switches_unknown_until;

@@ -68,8 +68,11 @@ uint64_t spans_task(const struct span_run *run, const struct timeline_thread *th
 void spans_flush_intervals(struct span_run *run, const struct timeline_thread *thread)
 {
     struct thread_model *found = find_same_thread(run, thread);
-    if (found)
-        status_flush(run, found, at_most(run->to, run->now));
+    if (!found)
+        return;
+    status_flush(run, found, at_most(run->to, run->now));
+    if (found->thread->info.number != 0 && !found->status.lost_events)
+        found->status.flushed_until = found->status.current.start;
 }
 
 void spans_skip_intervals(struct span_run *run, int64_t after, int64_t before)
@@ -178,7 +181,9 @@ static void add_backdated(struct span_run *run, struct thread_model *thread,
     if (__builtin_add_overflow(span.start, span.duration, &span.end))
         span.end = INT64_MAX;
     cut_to_window(run, &span);
-    int64_t within = stack_cover(stack, span.start, at_most(event->ts, span.end));
+    int64_t within = run->consumer.ignores_self
+                         ? 0
+                         : stack_cover(stack, span.start, at_most(event->ts, span.end));
     span.self = at_least(0, span.duration - within);
     if (run->early || !run_selects(run, event))
         return;

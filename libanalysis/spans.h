@@ -97,6 +97,7 @@ struct span_consumer {
      * complete, and the spans that a thread leaves open are closed only at the end of the input.
      */
     bool spans_outlive_threads;
+    bool ignores_self;     /* so the time within back-dated spans need not be remembered */
     bool wants_only_waits; /* intervals that are running or unrecorded may be left out */
     bool hears_all_evidence, hears_all_notices; /* whatever names the filter selects */
     /* If set, it points to the run while that lasts, for the functions below. */
@@ -123,7 +124,8 @@ uint64_t spans_task(const struct span_run *run, const struct timeline_thread *th
 
 /*
  * For callbacks but `interval`: gives a thread's intervals up to the latest event now, without
- * waiting for it to emit. Evidence that comes later cannot change them.
+ * waiting for it to emit. Evidence that comes later cannot change them, but a stall or a loss
+ * is given from its start, and replaces what it overlaps.
  */
 void spans_flush_intervals(struct span_run *run, const struct timeline_thread *thread);
 

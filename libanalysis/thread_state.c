@@ -124,6 +124,7 @@ void status_start(struct span_run *run, struct thread_model *thread, int64_t ts)
         .first_seen = ts,
         .last_seen = ts,
         .last_emit = ts,
+        .flushed_until = INT64_MIN,
         .displaced_at = INT64_MAX,
         .switches_unknown_until = INT64_MIN,
         .host = XXH3_64bits(host, strlen(host)),
@@ -196,9 +197,25 @@ void status_attend(struct span_run *run, struct thread_model *thread, int64_t ts
     update_attention(status);
 }
 
+/* Holds again the time from `start` on that spans_flush_intervals() has given out. */
+static void take_back_flushed(struct thread_status *status, int64_t start)
+{
+    start = at_least(status->last_emit, start);
+    if (start >= status->flushed_until)
+        return;
+    (void)array_push(&status->held);
+    struct thread_interval *held = status->held.items;
+    memmove(held + 1, held, (status->held.count - 1) * sizeof *held);
+    *held = (struct thread_interval){
+        .thread = status->current.thread, .start = start, .end = status->flushed_until, .cpu = -1};
+    status->flushed_until = start;
+    status->needs_attention = true;
+}
+
 void status_note_stall(struct span_run *run, struct thread_model *thread,
                        const struct timeline_event *next)
 {
+    take_back_flushed(&thread->status, next->info.ts - next->stalled);
     status_hold_until(run, thread, next->info.ts);
     overlay(&thread->status, THREAD_STALLED, next->info.ts - next->stalled, next->info.ts);
 }
@@ -217,6 +234,7 @@ void status_note_loss(struct span_run *run, struct thread_model *thread,
     if (!timeline_loses_evidence(loss)) {
         status->lost_since = status->lost_events ? status->lost_since : loss->as.lost.start;
         status->lost_events = status->needs_attention = true;
+        take_back_flushed(status, status->lost_since);
     } else if (loss->thread->number != 0) {
         lose_switches_of(run, thread, loss);
     } else {

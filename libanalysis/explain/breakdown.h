@@ -150,6 +150,7 @@ struct breakdown_request {
     size_t count;
     size_t first_typical; /* from here on they are typical: they show what a request waits for */
     int64_t lateness;     /* see struct selection */
+    int64_t margin;       /* if set, no more than this is read or waited for round the instances */
     bool with_slices;
     /* Gets each finished breakdown, in any order, and must free it. */
     void (*done)(void *context, size_t index, struct breakdown *breakdown);
@@ -157,8 +158,8 @@ struct breakdown_request {
 };
 
 /*
- * Reads the trace of `config` once more, whatever its filter, and breaks down all the instances in
- * that one pass. Its `report` hears only of missing symbols. Returns 0 or -errno.
+ * Reads the trace of `config` once more, whatever its filter, and breaks down one or more instances
+ * in that one pass. Its `report` hears only of missing symbols. Returns 0 or -errno.
  */
 int breakdowns_make(struct intern_pool *pool, const struct input_config *config,
                     const struct breakdown_request *request);

@@ -59,6 +59,19 @@ void *history_add(struct history *history, struct interval_list *list, size_t si
     return interval;
 }
 
+void history_cut_states(struct history *history, struct track *thread, int64_t ts)
+{
+    struct interval_list *states = &thread->states;
+    struct interval *last;
+    while ((last = intervals_item(states, states->all.count - 1)) && last->start >= ts) {
+        states->all.count--;
+        history->records--;
+        free(last);
+    }
+    if (last)
+        last->end = time_min(last->end, ts);
+}
+
 struct span_record *history_add_span(struct history *history, struct interval_list *list,
                                      const struct span_record *span)
 {

@@ -137,6 +137,9 @@ struct track *history_find_thread(const struct history *history, const struct th
 void *history_add(struct history *history, struct interval_list *list, size_t size, int64_t start,
                   int64_t end);
 
+/* Makes a thread's states end by `ts`. */
+void history_cut_states(struct history *history, struct track *thread, int64_t ts);
+
 /* Appends a copy of a span's record. */
 struct span_record *history_add_span(struct history *history, struct interval_list *list,
                                      const struct span_record *span);

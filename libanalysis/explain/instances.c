@@ -1,4 +1,4 @@
-/* Where nothing links a trace's threads, each of several selectors reads a share of them. */
+/* Where no wanted span links a trace's threads, each of several selectors reads a share of them. */
 #include "libanalysis/explain/instances.h"
 
 #include <errno.h>
@@ -31,6 +31,7 @@ struct first_pass {
     struct populations populations;
     struct map longest; /* by name: of its complete spans */
     struct thread_dealer dealer;
+    bool skips_sites;
 };
 
 struct selector {
@@ -51,8 +52,9 @@ struct selector {
 };
 
 /* `name` is the pool's. */
-static bool is_wanted(const struct selection_query *query, const char *name)
+static bool is_wanted(const void *context, const char *name)
 {
+    const struct selection_query *query = context;
     const char *const *only = query->only_names;
     if (!only)
         return strcmp(query->names, name) == 0 || tbus_filter_allows(query->names, name);
@@ -323,6 +325,7 @@ static void *select_instances(void *context)
                                       .closed = on_closed,
                                       .event = on_event,
                                       .spans_outlive_threads = true,
+                                      .ignores_self = true,
                                       .run = &selector->run});
     return NULL;
 }
@@ -332,6 +335,16 @@ static void *select_instances(void *context)
 static bool wants_thread(void *context, const struct timeline_process *process, uint32_t tid)
 {
     return thread_share_has(&((struct selector *)context)->share, process->info.pid, tid);
+}
+
+/* Nested spans pair by their depth, so all of them are needed, or none. */
+static bool wants_site(void *context, const struct timeline_site *site)
+{
+    struct selector *selector = context;
+    if (is_keyed_site(site))
+        return site->function || name_of(selector, site)->wanted;
+    return tbus_kind_traits(site->kind)->family != TBUS_FAMILY_NESTED ||
+           selector->pass->populations.selection->contents.wants_others;
 }
 
 static void report_damage(void *context, const char *message)
@@ -360,6 +373,7 @@ static int select_in_shares(struct first_pass *pass, struct selector *selectors)
 {
     struct input_config config = *input_config(pass->input);
     config.wants_thread = wants_thread;
+    config.wants_site = pass->skips_sites ? wants_site : NULL;
     config.report = report_damage;
     config.progress = report_progress;
     int error = 0;
@@ -387,10 +401,12 @@ static int select_in_shares(struct first_pass *pass, struct selector *selectors)
     return error;
 }
 
-static size_t count_shares(const struct input *input, const struct trace_contents *contents)
+static size_t count_shares(const struct input *input, const struct trace_contents *contents,
+                           bool skips_sites)
 {
     bool is_large = tbus_reader_totals(input_reader(input))->bytes >= LEAST_SHARED_BYTES;
-    bool needs_all_threads = contents->links_threads || contents->has_filter_changes;
+    bool needs_all_threads = (skips_sites ? contents->wants_keyed : contents->has_keyed) ||
+                             contents->has_moving_spans || contents->has_filter_changes;
     /* Each share would load the symbols again. */
     return is_large && !needs_all_threads && !contents->has_functions ? shares_for_cpus() : 1;
 }
@@ -398,11 +414,17 @@ static size_t count_shares(const struct input *input, const struct trace_content
 int selection_read(struct selection *selection, struct intern_pool *pool, struct input *input,
                    const struct selection_query *query)
 {
-    *selection = (struct selection){.contents = trace_contents_of(input, pool)};
-    size_t count = query->each ? 1 : count_shares(input, &selection->contents);
+    *selection = (struct selection){.contents = trace_contents_of(input, pool, is_wanted, query)};
+    const struct trace_contents *contents = &selection->contents;
+    bool inspects = query->by || query->has_id || query->conditions.count > 0;
+    /* If no site has the name, all are read for the names to suggest. */
+    bool skips_sites =
+        !inspects && contents->has_keyed && (contents->wants_keyed || contents->wants_others);
+    size_t count = query->each ? 1 : count_shares(input, contents, skips_sites);
     struct first_pass pass = {.input = input,
                               .populations = {.selection = selection, .query = query},
-                              .dealer.count = count};
+                              .dealer.count = count,
+                              .skips_sites = skips_sites};
     const struct input_filter *filter = &query->where_begun;
     struct selector *selectors = xcalloc(count, sizeof *selectors);
     for (size_t i = 0; i < count; i++) {
@@ -411,12 +433,12 @@ int selection_read(struct selection *selection, struct intern_pool *pool, struct
         selector->pool.parent = pool;
         selector->query = query;
         selector->tallies = (struct population_tallies){.all = &pass.populations, .share = i};
-        selector->inspects = query->by || query->has_id || query->conditions.count > 0;
+        selector->inspects = inspects;
         selector->filters = filter->hosts || filter->pids.count > 0 || filter->tids.count > 0;
         selector->share = (struct thread_share){.dealer = &pass.dealer, .index = i};
     }
     int error = 0;
-    if (count > 1) {
+    if (count > 1 || skips_sites) {
         error = select_in_shares(&pass, selectors);
     } else {
         selectors->input = input;

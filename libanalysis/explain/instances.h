@@ -2,7 +2,6 @@
 #ifndef LIBANALYSIS_EXPLAIN_INSTANCES_H
 #define LIBANALYSIS_EXPLAIN_INSTANCES_H
 
-#include "common/heap.h"
 #include "libanalysis/distribution.h"
 #include "libanalysis/explain/contents.h"
 #include "libanalysis/explain/intern.h"
@@ -32,7 +31,7 @@ typedef ARRAY(struct instance) instance_list;
 /* The slowest of some instances. Once the pass is over they are in order, the slowest first. */
 struct ranking {
     instance_list slowest;
-    struct heap shortest; /* each item is a place in `slowest` */
+    int64_t least; /* duration that may still win a place */
 };
 
 /* The instances that can be compared: those of one name and sort, and one value of `by`. */
@@ -43,7 +42,7 @@ struct population {
     struct tbus_field_value group; /* its text is the pool's */
     struct distribution durations;
     instance_list sample;  /* a fair one; once the pass is over, in the order of their reports */
-    struct heap lots;      /* by which those were drawn */
+    int64_t least_lot;     /* that may still win a place in it */
     struct instance first; /* that was reported, complete or not */
     uint64_t stored; /* complete instances in the trace; `durations` has the omitted ones too */
     bool is_ranked;  /* or it has nothing but its counts and durations */

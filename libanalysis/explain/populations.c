@@ -39,6 +39,7 @@ static struct population *find_population(struct populations *all, const char *n
                                       .type = type,
                                       .has_group = group,
                                       .is_ranked = !most_ranked || all->by_key.count < most_ranked,
+                                      .least_lot = INT64_MIN,
                                       .first.reported = INT64_MAX};
     if (group)
         population->group = *group;
@@ -78,22 +79,6 @@ static uint64_t lot_of(const struct instance *instance)
     return lot ^ lot >> 32;
 }
 
-/* Keeps the `most` instances that have the highest entries. Returns the least key that can win. */
-static int64_t keep_highest(instance_list *kept, struct heap *lowest, size_t most,
-                            struct heap_entry entry, const struct instance *instance)
-{
-    if (kept->count < most) {
-        entry.item = (void *)(uintptr_t)kept->count;
-        *array_push(kept) = *instance;
-        heap_push(lowest, entry);
-    } else if (most > 0 && heap_precedes(lowest->items, &entry)) {
-        entry.item = heap_top(lowest);
-        kept->items[(uintptr_t)entry.item] = *instance;
-        heap_replace_top(lowest, entry);
-    }
-    return kept->count < most ? INT64_MIN : heap_top_key(lowest);
-}
-
 static int order_of(int64_t left, int64_t right)
 {
     return (left > right) - (left < right);
@@ -110,6 +95,61 @@ static int earlier_report_first(const void *a, const void *b)
     return order_of((int64_t)lot_of(left), (int64_t)lot_of(right));
 }
 
+static int slowest_first(const void *a, const void *b)
+{
+    const struct instance *left = a, *right = b;
+    if (left->duration != right->duration)
+        return order_of(right->duration, left->duration);
+    return earlier_report_first(a, b);
+}
+
+static int highest_lot_first(const void *a, const void *b)
+{
+    int order = order_of((int64_t)lot_of(b), (int64_t)lot_of(a));
+    return order ? order : slowest_first(a, b);
+}
+
+typedef int instance_order(const void *a, const void *b);
+
+/* Quickselect: keeps the first `most` in that order, and leaves the last of those at the end. */
+static void keep_first(instance_list *list, size_t most, instance_order *order)
+{
+    if (list->count <= most)
+        return;
+    struct instance *items = list->items;
+    ptrdiff_t low = 0, high = (ptrdiff_t)list->count - 1, last = (ptrdiff_t)most - 1;
+    while (low < high) {
+        const struct instance pivot =
+            items[low + (ptrdiff_t)(lot_of(&items[low]) % (uint64_t)(high - low))];
+        ptrdiff_t up = low, down = high;
+        while (up <= down) {
+            while (order(&items[up], &pivot) < 0)
+                up++;
+            while (order(&pivot, &items[down]) < 0)
+                down--;
+            if (up > down)
+                break;
+            const struct instance swapped = items[up];
+            items[up++] = items[down];
+            items[down--] = swapped;
+        }
+        low = last > down ? up : low;
+        high = last < up ? down : high;
+    }
+    list->count = most;
+}
+
+/* Lets the list run over, since a heap would miss the cache. Returns the last if it has cut it. */
+static const struct instance *offer(instance_list *list, size_t most, instance_order *order,
+                                    const struct instance *instance)
+{
+    *array_push(list) = *instance;
+    if (list->count <= most + most / 4)
+        return NULL;
+    keep_first(list, most, order);
+    return &list->items[most - 1];
+}
+
 static void note_first(struct instance *first, const struct instance *instance)
 {
     if (instance->reported <= first->reported && earlier_report_first(instance, first) < 0)
@@ -117,36 +157,34 @@ static void note_first(struct instance *first, const struct instance *instance)
 }
 
 static void add_to_sample(struct populations *all, struct population_tally *tally,
-                          const struct instance *instance, int64_t lot)
+                          const struct instance *instance)
 {
     struct population *population = tally->population;
-    struct heap_entry entry = {.key = lot, .tie = (uint64_t)instance->duration};
     pthread_mutex_lock(&all->lock);
-    tally->least_lot =
-        keep_highest(&population->sample, &population->lots, all->query->sample, entry, instance);
+    const struct instance *last =
+        offer(&population->sample, all->query->sample, highest_lot_first, instance);
+    tally->least_lot = population->least_lot = last ? (int64_t)lot_of(last) : population->least_lot;
     pthread_mutex_unlock(&all->lock);
 }
 
 /* One that began exactly at the query's moment outranks all that were merely running then. */
 static void add_to_ranking(struct populations *all, struct population_tally *tally,
-                           const struct instance *instance, int64_t lot)
+                           const struct instance *instance)
 {
     const struct selection_query *query = all->query;
     struct ranking *ranking =
         query->ranks_each ? &tally->population->ranking : &all->selection->ranking;
-    /* Of equally slow ones the earlier wins, and then the lot. */
-    struct heap_entry entry = {.key = instance->duration,
-                               .tie = ~(uint64_t)instance->start << 8 | (uint8_t)lot};
     bool began_at = query->has_at && instance->start == query->at;
     pthread_mutex_lock(&all->lock);
     if (began_at && !all->began_at)
-        ranking->slowest.count = ranking->shortest.count = 0;
+        ranking->slowest.count = 0;
     all->began_at |= began_at;
-    if (began_at == all->began_at) {
-        int64_t least =
-            keep_highest(&ranking->slowest, &ranking->shortest, query->slowest, entry, instance);
-        tally->least_duration = query->has_at ? 0 : least;
-    }
+    const struct instance *last =
+        began_at == all->began_at
+            ? offer(&ranking->slowest, query->slowest, slowest_first, instance)
+            : NULL;
+    tally->least_duration = ranking->least =
+        last && !query->has_at ? last->duration : ranking->least;
     pthread_mutex_unlock(&all->lock);
 }
 
@@ -161,11 +199,10 @@ void tallies_add(struct population_tallies *tallies, struct population_tally *ta
     tally->chosen += chosen;
     if (!tally->is_ranked)
         return;
-    int64_t lot = (int64_t)lot_of(instance);
-    if (lot >= tally->least_lot)
-        add_to_sample(tallies->all, tally, instance, lot);
-    if (chosen && instance->duration >= tally->least_duration)
-        add_to_ranking(tallies->all, tally, instance, lot);
+    if (query->sample > 0 && (int64_t)lot_of(instance) >= tally->least_lot)
+        add_to_sample(tallies->all, tally, instance);
+    if (chosen && query->slowest > 0 && instance->duration >= tally->least_duration)
+        add_to_ranking(tallies->all, tally, instance);
     if (chosen && query->each)
         query->each(query->context, instance);
     if (chosen && query->each_in_share)
@@ -203,21 +240,16 @@ void tallies_finish(struct population_tallies *tallies)
     map_free(&tallies->by_key);
 }
 
-static int slowest_first(const void *a, const void *b)
-{
-    const struct instance *left = a, *right = b;
-    if (left->duration != right->duration)
-        return order_of(right->duration, left->duration);
-    return earlier_report_first(a, b);
-}
-
-static void put_in_order(instance_list *kept, struct heap *heap,
-                         int (*order)(const void *a, const void *b))
+static void put_in_order(instance_list *kept, instance_order *order)
 {
     if (kept->count > 0)
         qsort(kept->items, kept->count, sizeof *kept->items, order);
-    free(heap->items);
-    *heap = (struct heap){0};
+}
+
+static void finish_ranking(struct ranking *ranking, size_t most)
+{
+    keep_first(&ranking->slowest, most, slowest_first);
+    put_in_order(&ranking->slowest, slowest_first);
 }
 
 static int earlier_population_first(const void *a, const void *b)
@@ -231,11 +263,12 @@ static int earlier_population_first(const void *a, const void *b)
 void populations_finish(struct populations *all)
 {
     struct selection *selection = all->selection;
-    put_in_order(&selection->ranking.slowest, &selection->ranking.shortest, slowest_first);
+    finish_ranking(&selection->ranking, all->query->slowest);
     for (size_t i = 0; i < selection->populations.count; i++) {
         struct population *population = selection->populations.items[i];
-        put_in_order(&population->ranking.slowest, &population->ranking.shortest, slowest_first);
-        put_in_order(&population->sample, &population->lots, earlier_report_first);
+        finish_ranking(&population->ranking, all->query->slowest);
+        keep_first(&population->sample, all->query->sample, highest_lot_first);
+        put_in_order(&population->sample, earlier_report_first);
     }
     if (selection->populations.count > 0)
         qsort(selection->populations.items, selection->populations.count,

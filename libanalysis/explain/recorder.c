@@ -139,8 +139,9 @@ static struct hop *record_hop(struct recorder *recorder, struct span *span,
         (uint64_t)(async ? timeline_process(event)->index + 1 : 0) << 32 | span->site->name_index;
     uint8_t late = 0;
     if (!overlaps_window(recorder, event->ts, event->ts)) {
+        bool may_have_hops = span->user_numbers[0] || span->flaws;
         const struct hop *latest =
-            phase == HOP_BEGIN ? NULL : map_get(&history->flows, scope, span->id);
+            !may_have_hops ? NULL : map_get(&history->flows, scope, span->id);
         if (!latest || latest->late == MOST_LATE_HOPS)
             return NULL;
         late = latest->late + 1;
@@ -168,6 +169,7 @@ static struct hop *record_hop(struct recorder *recorder, struct span *span,
     else
         add_fields(recorder, &hop->fields, event);
     history_link_hop(history, hop);
+    span->user_numbers[0] = true; /* it has hops */
     return hop;
 }
 
@@ -187,10 +189,10 @@ static void skip_to_next_window(struct recorder *recorder, int64_t now)
                              recorder->next_window);
 }
 
-/* A focus fills the history slowly, and whoever takes the breakdowns should get a steady flow. */
+/* The history may fill slowly, and whoever takes the breakdowns should get a steady flow. */
 static bool has_many_roots(const struct recorder *recorder)
 {
-    return recorder->new_roots >= LEAST_ROOTS && recorder->focus &&
+    return recorder->new_roots >= LEAST_ROOTS &&
            recorder->new_roots >= recorder->history.records / RECORDS_FOR_A_ROOT;
 }
 
@@ -297,7 +299,6 @@ static void on_closed(void *context, struct span *span, const struct tbus_event 
     open->record->time.end = span->end;
     open->record->interleaved = span->interleaved;
     recorder->closed(recorder->context, span, open->record, NULL);
-    recorder->new_roots += open->record->is_root;
 }
 
 /* Records the run of a thread's task up to `ts`. */
@@ -419,6 +420,8 @@ static void on_interval(void *context, const struct thread_interval *interval,
                    !is_wanted(recorder, interval->thread, interval->start, interval->end)))
         return;
     struct track *track = track_of_live(recorder, interval->thread);
+    /* A stall or a loss is learned of late, and catching up may have given its time away. */
+    history_cut_states(&recorder->history, track, interval->start);
     struct state_record *last = intervals_item(&track->states, track->states.all.count - 1);
     if (kind == PART_RUNNING && last && last->kind == kind && last->time.end == interval->start)
         state = last;
@@ -540,6 +543,7 @@ void recorder_run(struct recorder *recorder)
                                                        .thread_ended = on_thread_ended,
                                                        .interval = on_interval,
                                                        .spans_outlive_threads = true,
+                                                       .ignores_self = true,
                                                        .run = &recorder->run});
 }
 

@@ -43,7 +43,7 @@ struct recorder {
     struct span_run *run;
     struct window_list all_windows;
     const struct focus *focus;
-    size_t new_roots; /* since `full` was called */
+    size_t new_roots; /* that `closed` has counted since `full` was called */
     int64_t now, next_window;
     ARRAY(struct recorded_thread) threads; /* by slot */
     ARRAY(struct recorded_name) names;

@@ -54,6 +54,7 @@ static void on_closed(void *context, const struct span *span, struct span_record
         target->thread = intern_thread(schedule->recorder.pool, &span->thread->info);
         target->span = record;
         target->end = end;
+        schedule->recorder.new_roots++;
         if (record) {
             record->is_root = true;
             target->track = recorder_track_of(&schedule->recorder, span);
@@ -224,8 +225,6 @@ static struct time_window *plan(struct schedule *schedule, size_t *window_count,
 int breakdowns_make(struct intern_pool *pool, const struct input_config *config,
                     const struct breakdown_request *request)
 {
-    if (request->count == 0)
-        return 0;
     struct input_config whole = *config;
     whole.filter = (struct input_filter){0};
     whole.evidence = whole.pairs = true;
@@ -237,9 +236,10 @@ int breakdowns_make(struct intern_pool *pool, const struct input_config *config,
         return error;
     *array_push(&pool->inputs) = input;
 
+    int64_t margin = request->margin ? request->margin : READ_BEFORE;
     struct schedule schedule = {
         .request = request,
-        .lateness = time_max(request->lateness, LEAST_LATENESS),
+        .lateness = time_max(request->lateness, time_min(margin, LEAST_LATENESS)),
         .recorder = {.pool = pool,
                      .input = input,
                      .closed = on_closed,
@@ -253,7 +253,11 @@ int breakdowns_make(struct intern_pool *pool, const struct input_config *config,
     int64_t last = INT64_MIN;
     struct time_window *windows = plan(&schedule, &schedule.recorder.window_count, &last);
     schedule.recorder.windows = windows;
-    input_set_window(input, windows[0].from - READ_BEFORE, last + LEAST_LATENESS);
+    input_set_window(input, windows[0].from - time_min(margin, READ_BEFORE),
+                     last + time_min(margin, LEAST_LATENESS));
+    timeline_forgo_old_keyed_spans(input_reader(input)); /* their hops would lie in no window */
+    if (request->margin)
+        timeline_replay_less(input_reader(input));
     recorder_run(&schedule.recorder);
     settle(&schedule, STILL_OPEN);
 

@@ -1,18 +1,21 @@
 /*
- * Many instances are dealt out by their threads to a few workers. Each reads the files for itself,
- * with a focus on its instances, and queues its breakdowns. The caller always takes the earliest of
- * the queues' heads. The number of workers depends on the trace alone, so the order, and with it
- * the answer, is the same on any number of cores.
+ * Many instances are dealt out to a few workers, each of which gets one stretch of time. Each reads
+ * that for itself, with a focus on its instances if it can, and queues its breakdowns. The caller
+ * always takes from the worker that has got least far. The number of workers depends on the trace
+ * alone, so the order, and with it the answer, is the same on any number of cores.
  */
 #include "libanalysis/explain/second_pass.h"
 
+#include "common/ticks.h"
 #include "libanalysis/explain/focus.h"
-#include "libanalysis/shares.h"
+
+#define LEAST_MARGIN (10 * MILLISECOND)
 
 enum {
     WORKERS = 4,
-    LEAST_INSTANCES = 1000, /* that are worth sharing out */
-    PAGE_LENGTH = 256,      /* breakdowns that are handed over together */
+    LEAST_INSTANCES = 1000,  /* that are worth sharing out */
+    SPACINGS_A_MARGIN = 256, /* of a worker's instances */
+    PAGE_LENGTH = 256,       /* breakdowns that are handed over together */
     QUEUE_LENGTH = 4 * PAGE_LENGTH,
 };
 
@@ -26,6 +29,8 @@ struct pass_worker {
     instance_list instances;
     ARRAY(size_t) indexes; /* of those, in the caller's request */
     size_t first_typical;
+    struct time_window starts; /* of the first and the last */
+    int64_t longest;
     struct focus focus;
     struct intern_pool pool;
     pthread_t thread;
@@ -42,7 +47,8 @@ struct second_pass {
     struct intern_pool *pool;
     const struct input_config *config;
     const struct breakdown_request *request;
-    struct wait_graph waits;
+    const struct selection *selection;
+    bool has_focus;
     struct pass_worker workers[WORKERS];
     size_t count;
     bool is_threaded;
@@ -89,17 +95,31 @@ static void on_breakdown(void *context, size_t index, struct breakdown *breakdow
         publish(worker, false);
 }
 
+/* Where instances are dense, the usual margins would make each worker read most of the trace. */
+static int64_t margin_of(const struct pass_worker *worker)
+{
+    const struct second_pass *pass = worker->pass;
+    if (pass->count == 1)
+        return 0;
+    int64_t spacing = (worker->starts.to - worker->starts.from) / (int64_t)worker->instances.count;
+    int64_t margin = time_max(time_min(spacing, SECOND) * SPACINGS_A_MARGIN, worker->longest);
+    return time_max(margin, pass->selection->contents.has_backdated ? SECOND : LEAST_MARGIN);
+}
+
 static void *work(void *context)
 {
     struct pass_worker *worker = context;
     struct second_pass *pass = worker->pass;
     struct input_config config = *pass->config;
-    focus_apply(&worker->focus, &config);
+    config.context = &worker->focus;
+    if (pass->has_focus)
+        focus_apply(&worker->focus, &config);
     config.report = config.report ? warn_once : NULL;
     struct breakdown_request request = *pass->request;
     request.instances = worker->instances.items;
     request.count = worker->instances.count;
     request.first_typical = worker->first_typical;
+    request.margin = margin_of(worker);
     request.done = on_breakdown;
     request.context = worker;
     worker->error = breakdowns_make(&worker->pool, &config, &request);
@@ -124,6 +144,13 @@ static const struct queued_breakdown *peek(struct pass_worker *worker)
     return worker->readable == SIZE_MAX ? NULL : &worker->queue[worker->read % QUEUE_LENGTH];
 }
 
+/* How far into its stretch of time the worker was when it made this. */
+static double progress_at(const struct pass_worker *worker, const struct queued_breakdown *queued)
+{
+    return (double)(queued->breakdown->instance.start - worker->starts.from) /
+           (double)(worker->starts.to - worker->starts.from + 1);
+}
+
 static void take_breakdowns(struct second_pass *pass, size_t workers)
 {
     for (;;) {
@@ -132,8 +159,7 @@ static void take_breakdowns(struct second_pass *pass, size_t workers)
         for (struct pass_worker *worker = pass->workers; worker < pass->workers + workers;
              worker++) {
             const struct queued_breakdown *next = peek(worker);
-            if (next && (!earliest ||
-                         next->breakdown->instance.start < earliest->breakdown->instance.start)) {
+            if (next && (!earliest || progress_at(worker, next) < progress_at(owner, earliest))) {
                 earliest = next;
                 owner = worker;
             }
@@ -161,47 +187,57 @@ static void run_workers(struct second_pass *pass)
         work(&pass->workers[i]);
 }
 
-static void free_workers(struct second_pass *pass)
+static int earlier_first(const void *a, const void *b)
 {
-    for (struct pass_worker *worker = pass->workers; worker < pass->workers + pass->count;
-         worker++) {
-        intern_pool_free(&worker->pool);
-        focus_free(&worker->focus);
-        free(worker->instances.items);
-        free(worker->indexes.items);
-        memset(worker, 0, sizeof *worker);
-    }
+    int64_t left = *(const int64_t *)a, right = *(const int64_t *)b;
+    return (left > right) - (left < right);
 }
 
-/* Returns whether the workers can keep to their own threads, more or less. */
-static bool deal_instances(struct second_pass *pass, size_t most_workers)
+/* The typical instances are a fair sample, so equal parts of them mean equal parts of the trace. */
+static void find_cuts(const struct breakdown_request *request, int64_t cuts[WORKERS - 1])
+{
+    size_t first = request->count - request->first_typical >= LEAST_INSTANCES / WORKERS
+                       ? request->first_typical
+                       : 0;
+    size_t count = request->count - first;
+    int64_t *starts = xcalloc(count, sizeof *starts);
+    for (size_t i = 0; i < count; i++)
+        starts[i] = request->instances[first + i].start;
+    qsort(starts, count, sizeof *starts, earlier_first);
+    for (size_t i = 1; i < WORKERS; i++)
+        cuts[i - 1] = starts[count * i / WORKERS];
+    free(starts);
+}
+
+static void deal_instances(struct second_pass *pass)
 {
     const struct breakdown_request *request = pass->request;
-    struct map owners = {0};
+    /* Each worker would load the symbols again. */
+    bool shares = request->count >= LEAST_INSTANCES && !pass->selection->contents.has_functions;
+    int64_t cuts[WORKERS - 1];
+    if (shares)
+        find_cuts(request, cuts);
+    struct pass_worker *owners[WORKERS] = {0}; /* a stretch may get no instance */
     for (size_t i = 0; i < request->count; i++) {
         const struct instance *instance = &request->instances[i];
-        struct pass_worker *worker = map_get(&owners, instance->pid, instance->tid);
+        size_t stretch = 0;
+        while (shares && stretch < WORKERS - 1 && instance->start >= cuts[stretch])
+            stretch++;
+        struct pass_worker *worker = owners[stretch];
         if (!worker) {
-            worker = &pass->workers[owners.count % most_workers];
-            map_put(&owners, instance->pid, instance->tid, worker);
+            worker = owners[stretch] = &pass->workers[pass->count++];
+            worker->starts = (struct time_window){instance->start, instance->start};
         }
         *array_push(&worker->instances) = *instance;
         *array_push(&worker->indexes) = i;
         worker->first_typical += i < request->first_typical;
+        worker->starts.from = time_min(worker->starts.from, instance->start);
+        worker->starts.to = time_max(worker->starts.to, instance->start);
+        worker->longest = time_max(worker->longest, instance->end - instance->start);
     }
-    size_t threads = owners.count, decoded = 0;
-    pass->count = threads < most_workers ? threads : most_workers;
-    for (struct pass_worker *worker = pass->workers; worker < pass->workers + pass->count;
-         worker++) {
-        focus_add(&worker->focus, &worker->instances, &pass->waits);
-        map_for_each (entry, &worker->focus.threads)
-            decoded += map_get(&owners, entry->key[0], entry->key[1]) != NULL;
-    }
-    map_free(&owners);
-    return decoded <= threads + threads / 4;
 }
 
-static bool read_waits(struct second_pass *pass)
+static bool read_waits(const struct second_pass *pass, struct wait_graph *waits)
 {
     struct window_list windows = {0};
     for (size_t i = 0; i < pass->request->count; i++) {
@@ -209,51 +245,52 @@ static bool read_waits(struct second_pass *pass)
         *array_push(&windows.all) = (struct time_window){instance->start, instance->end};
     }
     windows_join(&windows);
-    bool fits = wait_graph_read(&pass->waits, pass->config, &windows);
-    if (!fits)
-        wait_graph_free(&pass->waits);
+    bool fits = wait_graph_read(waits, pass->config, &windows);
     free(windows.all.items);
     return fits;
 }
 
-static int run_with_focus(struct second_pass *pass, const struct selection *selection)
+static void prepare_workers(struct second_pass *pass)
 {
-    bool reads_all = selection->has_losses || selection->contents.has_pauses;
-    bool shares =
-        !reads_all && !selection->contents.has_functions && pass->request->count >= LEAST_INSTANCES;
-    if (!deal_instances(pass, shares ? WORKERS : 1)) {
-        free_workers(pass);
-        deal_instances(pass, 1);
-    }
-    for (size_t i = 0; i < pass->count; i++) {
-        struct pass_worker *worker = &pass->workers[i];
+    const struct trace_contents *contents = &pass->selection->contents;
+    struct wait_graph waits = {0};
+    pass->has_focus = !contents->has_keyed && !contents->has_moving_spans &&
+                      (!contents->has_waits || read_waits(pass, &waits));
+    for (struct pass_worker *worker = pass->workers; worker < pass->workers + pass->count;
+         worker++) {
         worker->pass = pass;
         worker->pool.parent = pass->pool;
-        worker->focus.reads_all = reads_all;
+        worker->focus.reads_all = pass->selection->has_losses || contents->has_pauses;
         worker->focus.context = pass;
+        if (pass->has_focus)
+            focus_add(&worker->focus, &worker->instances, &waits);
     }
-    run_workers(pass);
-    int error = 0;
-    for (size_t i = 0; i < pass->count && !error; i++)
-        error = pass->workers[i].error;
-    free_workers(pass);
-    wait_graph_free(&pass->waits);
-    map_free(&pass->warnings);
-    return error;
+    wait_graph_free(&waits);
 }
 
 int second_pass_run(struct intern_pool *pool, const struct input_config *config,
                     const struct selection *selection, const struct breakdown_request *request)
 {
-    if (request->count == 0 || selection->contents.links_threads)
-        return breakdowns_make(pool, config, request);
+    if (request->count == 0)
+        return 0;
     struct second_pass *pass = xcalloc(1, sizeof *pass);
     pass->pool = pool;
     pass->config = config;
     pass->request = request;
-    int error = selection->contents.has_waits && !read_waits(pass)
-                    ? breakdowns_make(pool, config, request)
-                    : run_with_focus(pass, selection);
+    pass->selection = selection;
+    deal_instances(pass);
+    prepare_workers(pass);
+    run_workers(pass);
+    int error = 0;
+    for (struct pass_worker *worker = pass->workers; worker < pass->workers + pass->count;
+         worker++) {
+        error = error ? error : worker->error;
+        intern_pool_free(&worker->pool);
+        focus_free(&worker->focus);
+        free(worker->instances.items);
+        free(worker->indexes.items);
+    }
+    map_free(&pass->warnings);
     free(pass);
     return error;
 }

@@ -27,10 +27,11 @@ static double bytes_within(const struct inventory *inventory, struct period peri
 static int64_t replay_limit(const struct inventory *inventory, int64_t edge, int64_t far)
 {
     int64_t near = edge = time_bounded(edge);
+    double most = inventory->walk.reading->replays_less ? REPLAYED_BYTES / 8.0 : REPLAYED_BYTES;
     while (llabs(far - near) > TIME_SLACK) {
         int64_t middle = near + (far - near) / 2;
         struct period between = {time_min(edge, middle), time_max(edge, middle)};
-        if (bytes_within(inventory, between) > REPLAYED_BYTES)
+        if (bytes_within(inventory, between) > most)
             far = middle;
         else
             near = middle;
@@ -104,7 +105,8 @@ static bool needs_replay(const struct reading *reading, const struct timeline_si
     const struct timeline_selection *selection = &reading->selection;
     enum tbus_family family = tbus_kind_traits(site->kind)->family;
     if (family == TBUS_FAMILY_ASYNC || family == TBUS_FAMILY_FLOW)
-        return !selection->site || selection->site(selection->context, site);
+        return !reading->forgoes_keyed &&
+               (!selection->site || selection->site(selection->context, site));
     return family == TBUS_FAMILY_TASK;
 }
 

@@ -312,6 +312,16 @@ void timeline_include_open_spans(struct tbus_reader *reader)
     reader->reading.wants_open_spans = true;
 }
 
+void timeline_forgo_old_keyed_spans(struct tbus_reader *reader)
+{
+    reader->reading.forgoes_keyed = true;
+}
+
+void timeline_replay_less(struct tbus_reader *reader)
+{
+    reader->reading.replays_less = true;
+}
+
 const struct timeline_site *timeline_name_function(struct tbus_reader *reader,
                                                    const struct timeline_site *like,
                                                    const char *name, const char *file,

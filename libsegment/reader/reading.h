@@ -25,7 +25,7 @@ struct reading {
     int64_t from, to;               /* the time to decode, on the reader's clock */
     int64_t window_from, window_to; /* the caller's, which lies within that */
     int64_t recent_from; /* switches and evidence before the window matter from here on */
-    bool wants_open_spans, only_spans;
+    bool wants_open_spans, forgoes_keyed, replays_less, only_spans;
     struct timeline_selection selection;
     struct timeline_share_counts share_counts;
     struct names names;

@@ -165,6 +165,12 @@ void timeline_on_thread_end(struct tbus_reader *reader,
  */
 void timeline_include_open_spans(struct tbus_reader *reader);
 
+/* Saves the search for async spans and flows that began long before the window. */
+void timeline_forgo_old_keyed_spans(struct tbus_reader *reader);
+
+/* Decodes an eighth as much round the window, for a caller whose window has margins already. */
+void timeline_replay_less(struct tbus_reader *reader);
+
 /* The site that equals `like` under another name and place, without its FUNCTION field. */
 const struct timeline_site *timeline_name_function(struct tbus_reader *reader,
                                                    const struct timeline_site *like,

@@ -127,6 +127,30 @@ class TailTest(TailCase):
         self.assertRegex(cause['summary'], 'woken by .* in tidy')
         self.assertGreater(cause['share'], 0.99)
 
+    def test_a_stall_or_loss_stays_whole_while_other_instances_are_explained(self):
+        for late, kind in (('900000 9.1 stall 890000', 'tracing'),
+                           ('900000 9.1 lost 10000', 'lost')):
+            lines = [*requests(3000, lambda n, tenant: {}), '9990 9.1 begin request',
+                     '9991 9.1 in 1', late, '900001 9.1 mark on', '900010 9.1 end request']
+            self.compose(sorted(lines, key=lambda line: int(line.split()[0])))
+            cause, = self.tail('--tail', '50%')['causes']
+            self.assertEqual(cause['kind'], kind)
+            self.assertGreater(cause['excess'], 885_000 * US)
+
+    def test_flows_are_explained_whole_in_every_stretch_of_the_trace(self):
+        lines = []
+        for n in range(1, 6001):
+            at, work = 100 * n, 20_000 if n % 100 == 1 else 50
+            server = f'2.{1 + n // 100 % 8}' if work > 50 else '3.1'
+            lines += [(at, f'1.1 flow_begin request {n}'), (at + 1, f'{server} begin serve'),
+                      (at + 2, f'{server} flow_step request {n}'), (at + 3, f'{server} begin query'),
+                      (at + work, f'{server} end query'), (at + work + 1, f'{server} end serve'),
+                      (at + work + 2, f'1.1 flow_end request {n}')]
+        self.compose([f'{time} {rest}' for time, rest in sorted(lines)])
+        cause, = self.tail('--tail', '1%')['causes']
+        self.assertEqual((cause['span'], cause['count']), ('query', 60))
+        self.assertGreater(cause['share'], 0.99)
+
     def test_mistakes_get_a_remedy(self):
         self.compose(requests(40, lambda n, tenant: {}))
         for arguments, words in ((('--tail', '0.01'), 'such as 1%'),
