@@ -75,7 +75,8 @@ struct names {
     struct map span_names; /* by index: the names that a begin has */
     bool has_functions;    /* which may turn out to have any name */
     ARRAY(uint32_t) free_slots;
-    uint32_t numbers_made_up; /* for threads that were first met in evidence */
+    uint32_t numbers_made_up;
+    uint64_t namings; /* for threads that were first met in evidence */
     struct buffer scratch;
     void (*thread_ended)(void *context, const struct timeline_thread *thread);
     void *context;

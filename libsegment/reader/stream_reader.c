@@ -93,8 +93,11 @@ static void serve_thread(struct stream_reader *stream, const struct pending_batc
     if (batch->tid)
         stream->thread->thread.info.tid = batch->tid;
     /* A name that the program chose outranks the kernel's. */
-    if (batch->thread_name[0] && !(batch->thread == 0 && stream->thread->name[0]))
+    if (batch->thread_name[0] && !(batch->thread == 0 && stream->thread->name[0]) &&
+        strcmp(stream->thread->name, batch->thread_name) != 0) {
+        stream->thread->thread.name_serial = ++names->namings;
         memcpy(stream->thread->name, batch->thread_name, sizeof batch->thread_name);
+    }
 }
 
 static void finish_batch(struct stream_reader *stream, struct pending_batch *found)

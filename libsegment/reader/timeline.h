@@ -36,8 +36,9 @@ struct timeline_process {
 /* One for each kernel thread, however many streams carry its tid. */
 struct timeline_thread {
     struct tbus_thread info;
-    uint32_t slot; /* dense from 0, for tables by thread; reused once the thread has ended */
-    bool exited;   /* once it has ended: it did so itself, and not with the input or the window */
+    uint32_t slot;        /* dense from 0, for tables by thread; reused once the thread has ended */
+    uint64_t name_serial; /* changes with the name, so that callers need not compare that */
+    bool exited; /* once it has ended: it did so itself, and not with the input or the window */
 };
 
 struct timeline_event {

@@ -24,7 +24,7 @@ struct labelled_thread {
     const struct tbus_process *process;
     const char *process_name;
     uint32_t number;
-    char *name;
+    uint64_t name_serial;
 };
 
 struct labelled_site {
@@ -64,7 +64,6 @@ static void forget_thread(struct labelled_thread *known)
 {
     label_free(&known->labels.ids);
     label_free(&known->labels.names);
-    free(known->name);
 }
 
 __attribute__((noinline)) static const struct labelled_thread *
@@ -77,7 +76,7 @@ learn_thread(struct dump_printer *printer, const struct timeline_thread *thread)
     known->process = thread->info.process;
     known->process_name = thread->info.process->name;
     known->number = thread->info.number;
-    known->name = xstrdup(thread->info.name);
+    known->name_serial = thread->name_serial;
     printer->format->label_thread(&printer->dump, &thread->info, &known->labels);
     known->room = known->labels.ids.size + known->labels.names.size;
     return known;
@@ -91,7 +90,7 @@ static const struct labelled_thread *find_thread(struct dump_printer *printer,
     const struct labelled_thread *known = &printer->threads[thread->slot];
     bool same = known->process == thread->info.process && known->number == thread->info.number &&
                 known->process_name == thread->info.process->name &&
-                strcmp(known->name, thread->info.name) == 0;
+                known->name_serial == thread->name_serial;
     return same ? known : learn_thread(printer, thread);
 }
 
