@@ -22,6 +22,7 @@ writerd_sources = files(
   'modes/exit_reason.c',
   'modes/flight.c',
   'modes/keep_slow.c',
+  'modes/kept_ranges.c',
   'modes/omitted.c',
   'modes/slow_filter.c',
   'store/disk.c',

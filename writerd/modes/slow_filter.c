@@ -15,18 +15,16 @@
  */
 #include "writerd/modes/slow_filter.h"
 
-#include <string.h>
 #include <sys/param.h>
 #include <sys/queue.h>
 
 #include "common/alloc.h"
 #include "common/map.h"
 #include "common/ticks.h"
+#include "writerd/modes/kept_ranges.h"
 
 #define LONGEST_FOLLOWED (10 * SECOND) /* a span that never ends must not keep everything */
 #define LONGEST_OPEN (600 * SECOND)
-#define RANGE_LIFE (2 * SECOND)
-#define RANGE_GAP (200 * MICROSECOND) /* a thread's ranges that are closer are joined */
 #define NO_EVENT UINT64_MAX
 
 enum {
@@ -56,7 +54,7 @@ struct slow_filter_thread {
     uint32_t pid, tid;
     int64_t kept_until;
     int64_t last_hop;    /* the time of its latest event with an id */
-    uint64_t last_range; /* the number of its latest thread range, plus one */
+    uint64_t last_range; /* for kept_ranges_add_thread() */
 };
 
 struct open_span {
@@ -99,10 +97,8 @@ struct slow_filter {
     struct map open, chains, tasks;
     TAILQ_HEAD(overdue_spans, open_span) overdue;
     size_t overdue_count;
-    ARRAY(struct time_range) ranges; /* of the kept requests; sorted and disjoint */
-    ARRAY(struct thread_range) thread_ranges;
-    uint64_t thread_ranges_gone;
-    struct slow_filter_thread all_threads; /* only for its ranges */
+    struct kept_ranges kept;
+    uint64_t last_range_of_all; /* threads */
     int64_t chains_swept_at;
 };
 
@@ -136,57 +132,24 @@ static struct queued_event *push_event(struct slow_filter *filter)
     return &filter->queue[filter->end++ & (filter->capacity - 1)];
 }
 
-static void add_range(struct slow_filter *filter, struct time_range range)
-{
-    *array_push(&filter->ranges) = range;
-    struct time_range *ranges = filter->ranges.items;
-    size_t count = filter->ranges.count - 1, after = count;
-    while (after > 0 && ranges[after - 1].from > range.to)
-        after--;
-    size_t place = after;
-    for (; place > 0 && ranges[place - 1].to >= range.from; place--)
-        range = (struct time_range){MIN(range.from, ranges[place - 1].from),
-                                    MAX(range.to, ranges[place - 1].to)};
-    memmove(ranges + place + 1, ranges + after, (count - after) * sizeof *ranges);
-    ranges[place] = range;
-    filter->ranges.count = place + 1 + count - after;
-}
-
-static bool overlaps_a_request(const struct slow_filter *filter, int64_t from, int64_t to)
-{
-    size_t i = filter->ranges.count;
-    while (i > 0 && filter->ranges.items[i - 1].from > to)
-        i--;
-    return i > 0 && filter->ranges.items[i - 1].to >= from;
-}
-
 static void want_thread(struct slow_filter *filter, struct slow_filter_thread *thread, uint32_t tid,
                         struct time_range time, bool starts_running)
 {
-    uint64_t index = thread->last_range - 1 - filter->thread_ranges_gone;
-    struct thread_range *last =
-        index < filter->thread_ranges.count ? &filter->thread_ranges.items[index] : NULL;
-    /* A range that grew for ever would keep all later ones from being freed. */
-    if (last && last->tid == tid && time.from >= last->time.from &&
-        time.from <= MIN(last->time.to + RANGE_GAP, last->time.from + RANGE_LIFE)) {
-        last->time.to = MAX(last->time.to, time.to);
-        return;
-    }
-    *array_push(&filter->thread_ranges) = (struct thread_range){
-        .pid = thread->pid, .tid = tid, .time = time, .starts_running = starts_running};
-    thread->last_range = filter->thread_ranges_gone + filter->thread_ranges.count;
+    kept_ranges_add_thread(&filter->kept, &thread->last_range,
+                           (struct thread_range){thread->pid, tid, time, starts_running});
 }
 
 static void want_all_threads(struct slow_filter *filter, struct time_range time)
 {
-    want_thread(filter, &filter->all_threads, 0, time, false);
+    kept_ranges_add_thread(&filter->kept, &filter->last_range_of_all,
+                           (struct thread_range){.time = time});
 }
 
 /* If an overdue request may have left its thread, nothing tells in time where it went. */
 static void want_overdue(struct slow_filter *filter, const struct open_span *span,
                          struct time_range time)
 {
-    add_range(filter, time);
+    kept_ranges_add_request(&filter->kept, time);
     if (span->thread && span->thread->last_hop < span->time)
         want_thread(filter, span->thread, span->thread->tid, time, true);
     else
@@ -319,7 +282,7 @@ static void close_span(struct slow_filter *filter, struct open_span *span, struc
     if (span->watched && !begin) {
         want_overdue(filter, span, time);
     } else if (span->watched && is_wanted(span->watched, begin->duration, begin->tid)) {
-        add_range(filter, time);
+        kept_ranges_add_request(&filter->kept, time);
         begin->request_end = MAX(begin->request_end, end->time);
     }
     forget_span(filter, span);
@@ -330,7 +293,7 @@ static void follow_backdated(struct slow_filter *filter, struct queued_event *sp
     /* A little earlier, because the times of events are interpolated. */
     int64_t start = span->time - age - MICROSECOND;
     struct time_range time = {start, span->time};
-    add_range(filter, time);
+    kept_ranges_add_request(&filter->kept, time);
     if (span->owner->task)
         want_all_threads(filter, time);
     else
@@ -478,7 +441,7 @@ static bool is_long_neighbour(const struct slow_filter *filter, const struct que
 {
     int64_t from = event->time - (event->family == TBUS_FAMILY_BACKDATED ? event->duration : 0);
     return event->duration > (event->watched ? event->watched->limit / 2 : filter->long_span) &&
-           overlaps_a_request(filter, from, from + event->duration);
+           kept_ranges_overlap_request(&filter->kept, from, from + event->duration);
 }
 
 /*
@@ -568,25 +531,6 @@ void slow_filter_decide(struct slow_filter *filter, int64_t until, size_t most)
     }
 }
 
-static void forget_ranges(struct slow_filter *filter, int64_t before)
-{
-    size_t old = 0;
-    while (old < filter->ranges.count && filter->ranges.items[old].to < before)
-        old++;
-    filter->ranges.count -= old;
-    if (old > 0)
-        memmove(filter->ranges.items, filter->ranges.items + old,
-                filter->ranges.count * sizeof *filter->ranges.items);
-
-    struct thread_range *ranges = filter->thread_ranges.items;
-    for (old = 0; old < filter->thread_ranges.count && ranges[old].time.to < before;)
-        old++;
-    filter->thread_ranges.count -= old;
-    filter->thread_ranges_gone += old;
-    if (old > 0)
-        memmove(ranges, ranges + old, filter->thread_ranges.count * sizeof *ranges);
-}
-
 struct time_filter slow_filter_settle(struct slow_filter *filter, int64_t until, int64_t now)
 {
     forget_oldest_spans(filter, until);
@@ -602,8 +546,8 @@ struct time_filter slow_filter_settle(struct slow_filter *filter, int64_t until,
             want_overdue(filter, span, (struct time_range){span->time, now});
     }
 
-    forget_ranges(filter, until - RANGE_LIFE);
-    return (struct time_filter){until, filter->thread_ranges.items, filter->thread_ranges.count};
+    kept_ranges_forget(&filter->kept, until);
+    return (struct time_filter){until, filter->kept.threads.items, filter->kept.threads.count};
 }
 
 struct slow_filter_thread *slow_filter_open_thread(uint64_t process, uint32_t pid)
@@ -641,8 +585,7 @@ void slow_filter_free(struct slow_filter *filter)
     map_free(&filter->open);
     free_values(&filter->chains);
     free_values(&filter->tasks);
-    free(filter->ranges.items);
-    free(filter->thread_ranges.items);
+    kept_ranges_free(&filter->kept);
     free(filter->queue);
     free(filter);
 }
