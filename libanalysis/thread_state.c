@@ -108,10 +108,26 @@ void status_enter_state(struct span_run *run, struct thread_model *thread, enum 
     update_attention(status);
 }
 
+/* Holds again the time from `start` on that spans_flush_intervals() has given out. */
+static void take_back_flushed(struct thread_status *status, int64_t start)
+{
+    start = at_least(status->last_emit, start);
+    if (start >= status->flushed_until)
+        return;
+    (void)array_push(&status->held);
+    struct thread_interval *held = status->held.items;
+    memmove(held + 1, held, (status->held.count - 1) * sizeof *held);
+    *held = (struct thread_interval){
+        .thread = status->current.thread, .start = start, .end = status->flushed_until, .cpu = -1};
+    status->flushed_until = start;
+    status->needs_attention = true;
+}
+
 static void lose_switches(struct span_run *run, struct thread_model *thread, int64_t start,
                           int64_t end)
 {
     struct thread_status *status = &thread->status;
+    take_back_flushed(status, start);
     status_enter_state(run, thread, THREAD_LOST, end, -1);
     overlay(status, THREAD_LOST, start, end);
     status->switches_unknown_until = at_least(status->switches_unknown_until, end);
@@ -195,21 +211,6 @@ void status_attend(struct span_run *run, struct thread_model *thread, int64_t ts
         status_flush(run, thread, ts);
     status->lost_events = false;
     update_attention(status);
-}
-
-/* Holds again the time from `start` on that spans_flush_intervals() has given out. */
-static void take_back_flushed(struct thread_status *status, int64_t start)
-{
-    start = at_least(status->last_emit, start);
-    if (start >= status->flushed_until)
-        return;
-    (void)array_push(&status->held);
-    struct thread_interval *held = status->held.items;
-    memmove(held + 1, held, (status->held.count - 1) * sizeof *held);
-    *held = (struct thread_interval){
-        .thread = status->current.thread, .start = start, .end = status->flushed_until, .cpu = -1};
-    status->flushed_until = start;
-    status->needs_attention = true;
 }
 
 void status_note_stall(struct span_run *run, struct thread_model *thread,

@@ -148,9 +148,10 @@ void breakdown_totals(const struct breakdown *breakdown, int64_t totals[PART_KIN
 struct breakdown_request {
     const struct instance *instances;
     size_t count;
-    size_t first_typical; /* from here on they are typical: they show what a request waits for */
-    int64_t lateness;     /* see struct selection */
-    int64_t margin;       /* if set, no more than this is read or waited for round the instances */
+    size_t first_typical;   /* from here on they are typical: they show what a request waits for */
+    int64_t lateness;       /* see struct selection */
+    bool is_stretch;        /* one of several, so the time round it is costly to read */
+    bool is_self_contained; /* an instance has only its own thread's events, up to its end */
     bool with_slices;
     /* Gets each finished breakdown, in any order, and must free it. */
     void (*done)(void *context, size_t index, struct breakdown *breakdown);

@@ -415,13 +415,15 @@ static void on_interval(void *context, const struct thread_interval *interval,
 {
     struct recorder *recorder = context;
     enum part_kind kind = kind_of(interval);
+    /* A stall or a loss is learned of late, and catching up may have given its time away. */
+    const struct recorded_thread *recorded = array_at(&recorder->threads, interval->thread->slot);
+    if (recorded->track && interval->start < recorded->caught_up_at)
+        history_cut_states(&recorder->history, recorded->track, interval->start);
     struct state_record *state = cut_off_part(recorder, interval);
     if (!state && (kind == PART_OWN ||
                    !is_wanted(recorder, interval->thread, interval->start, interval->end)))
         return;
     struct track *track = track_of_live(recorder, interval->thread);
-    /* A stall or a loss is learned of late, and catching up may have given its time away. */
-    history_cut_states(&recorder->history, track, interval->start);
     struct state_record *last = intervals_item(&track->states, track->states.all.count - 1);
     if (kind == PART_RUNNING && last && last->kind == kind && last->time.end == interval->start)
         state = last;

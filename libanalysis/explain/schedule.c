@@ -4,8 +4,8 @@
  *
  * Losses, pauses and back-dated spans are reported late, so an instance is left for as long as
  * there is room. When the history has grown, those that ended longer ago than the lateness are
- * broken down and their part of it is freed. If it is still too large, the lateness is not waited
- * for, and after that the shortest spans and states are given up.
+ * broken down and their part of it is freed. If it is still too large, less and less of the
+ * lateness is waited for, and after that the shortest spans and states are given up.
  */
 #include "libanalysis/explain/recorder.h"
 #include "libanalysis/explain/walk.h"
@@ -16,6 +16,7 @@ enum {
 
 #define READ_BEFORE INT64_C(10000000000) /* for threads that were already waiting */
 #define LEAST_LATENESS INT64_C(1000000000)
+#define LEAST_MARGIN INT64_C(10000000)
 
 struct target {
     const struct instance *instance;
@@ -177,9 +178,12 @@ static void on_full(void *context, int64_t now)
     struct schedule *schedule = context;
     struct history *history = &schedule->recorder.history;
     recorder_catch_up(&schedule->recorder, now);
-    settle(schedule, now - schedule->lateness);
-    if (is_too_large(history) || history->hops > HISTORY_MAX_HOPS / 2)
-        settle(schedule, now);
+    int64_t wait = schedule->lateness;
+    settle(schedule, now - wait);
+    while (wait > 0 && (is_too_large(history) || history->hops > HISTORY_MAX_HOPS / 2)) {
+        wait = wait > LEAST_MARGIN ? wait / 4 : 0;
+        settle(schedule, now - wait);
+    }
     while (is_too_large(history) && history->floor < schedule->lateness) {
         history->floor = time_max(2 * history->floor, 2);
         settle(schedule, now);
@@ -236,10 +240,10 @@ int breakdowns_make(struct intern_pool *pool, const struct input_config *config,
         return error;
     *array_push(&pool->inputs) = input;
 
-    int64_t margin = request->margin ? request->margin : READ_BEFORE;
+    int64_t aftermath = request->is_self_contained ? LEAST_MARGIN : LEAST_LATENESS;
     struct schedule schedule = {
         .request = request,
-        .lateness = time_max(request->lateness, time_min(margin, LEAST_LATENESS)),
+        .lateness = time_max(request->lateness, aftermath),
         .recorder = {.pool = pool,
                      .input = input,
                      .closed = on_closed,
@@ -253,11 +257,11 @@ int breakdowns_make(struct intern_pool *pool, const struct input_config *config,
     int64_t last = INT64_MIN;
     struct time_window *windows = plan(&schedule, &schedule.recorder.window_count, &last);
     schedule.recorder.windows = windows;
-    input_set_window(input, windows[0].from - time_min(margin, READ_BEFORE),
-                     last + time_min(margin, LEAST_LATENESS));
+    input_set_window(input, windows[0].from - (request->is_stretch ? LEAST_MARGIN : READ_BEFORE),
+                     last + aftermath);
     timeline_forgo_old_keyed_spans(input_reader(input)); /* their hops would lie in no window */
-    if (request->margin)
-        timeline_replay_less(input_reader(input));
+    if (request->is_stretch)
+        timeline_look_back_briefly(input_reader(input), windows[0].from - READ_BEFORE);
     recorder_run(&schedule.recorder);
     settle(&schedule, STILL_OPEN);
 

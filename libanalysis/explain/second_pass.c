@@ -6,16 +6,12 @@
  */
 #include "libanalysis/explain/second_pass.h"
 
-#include "common/ticks.h"
 #include "libanalysis/explain/focus.h"
-
-#define LEAST_MARGIN (10 * MILLISECOND)
 
 enum {
     WORKERS = 4,
-    LEAST_INSTANCES = 1000,  /* that are worth sharing out */
-    SPACINGS_A_MARGIN = 256, /* of a worker's instances */
-    PAGE_LENGTH = 256,       /* breakdowns that are handed over together */
+    LEAST_INSTANCES = 1000, /* that are worth sharing out */
+    PAGE_LENGTH = 256,      /* breakdowns that are handed over together */
     QUEUE_LENGTH = 4 * PAGE_LENGTH,
 };
 
@@ -30,7 +26,6 @@ struct pass_worker {
     ARRAY(size_t) indexes; /* of those, in the caller's request */
     size_t first_typical;
     struct time_window starts; /* of the first and the last */
-    int64_t longest;
     struct focus focus;
     struct intern_pool pool;
     pthread_t thread;
@@ -95,21 +90,11 @@ static void on_breakdown(void *context, size_t index, struct breakdown *breakdow
         publish(worker, false);
 }
 
-/* Where instances are dense, the usual margins would make each worker read most of the trace. */
-static int64_t margin_of(const struct pass_worker *worker)
-{
-    const struct second_pass *pass = worker->pass;
-    if (pass->count == 1)
-        return 0;
-    int64_t spacing = (worker->starts.to - worker->starts.from) / (int64_t)worker->instances.count;
-    int64_t margin = time_max(time_min(spacing, SECOND) * SPACINGS_A_MARGIN, worker->longest);
-    return time_max(margin, pass->selection->contents.has_backdated ? SECOND : LEAST_MARGIN);
-}
-
 static void *work(void *context)
 {
     struct pass_worker *worker = context;
     struct second_pass *pass = worker->pass;
+    const struct trace_contents *contents = &pass->selection->contents;
     struct input_config config = *pass->config;
     config.context = &worker->focus;
     if (pass->has_focus)
@@ -119,7 +104,8 @@ static void *work(void *context)
     request.instances = worker->instances.items;
     request.count = worker->instances.count;
     request.first_typical = worker->first_typical;
-    request.margin = margin_of(worker);
+    request.is_stretch = pass->count > 1;
+    request.is_self_contained = pass->has_focus && !contents->has_waits && !contents->has_backdated;
     request.done = on_breakdown;
     request.context = worker;
     worker->error = breakdowns_make(&worker->pool, &config, &request);
@@ -233,7 +219,6 @@ static void deal_instances(struct second_pass *pass)
         worker->first_typical += i < request->first_typical;
         worker->starts.from = time_min(worker->starts.from, instance->start);
         worker->starts.to = time_max(worker->starts.to, instance->start);
-        worker->longest = time_max(worker->longest, instance->end - instance->start);
     }
 }
 

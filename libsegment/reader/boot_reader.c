@@ -123,7 +123,7 @@ static void admit(struct boot_reader *boot, struct catalog *catalog, const struc
     if (is_hidden(boot->reading, &batch) ||
         (recalled && (batch.loss || on_reader_clock.last >= boot->reading->from)))
         return;
-    bool wanted = reading_wants(boot->reading, on_reader_clock);
+    bool wanted = reading_wants(boot->reading, on_reader_clock, batch.flags & BATCH_EVIDENCE);
     bool skipped = !wanted && !recalled && !reaches_window(catalog, &batch, batch_reach(&batch));
     bool needs_body = !skipped && catalog_wants_thread(catalog, &batch);
     struct pending_batch *found = pending_batch_new(catalog, &batch, needs_body ? &body : NULL);
@@ -207,7 +207,7 @@ static bool is_wanted(const struct feed *feed, size_t index)
     if (selection->shares > 0)
         return (feed->serial + index) % selection->shares == selection->share;
     return !feed->outlined || period_is_empty(covers) ||
-           reading_wants(reading, catalog_reader_period(feed->catalog, covers));
+           reading_wants(reading, catalog_reader_period(feed->catalog, covers), true);
 }
 
 /* Reads the extents that are due, and queues the feed for the next. */

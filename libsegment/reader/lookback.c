@@ -27,7 +27,7 @@ static double bytes_within(const struct inventory *inventory, struct period peri
 static int64_t replay_limit(const struct inventory *inventory, int64_t edge, int64_t far)
 {
     int64_t near = edge = time_bounded(edge);
-    double most = inventory->walk.reading->replays_less ? REPLAYED_BYTES / 8.0 : REPLAYED_BYTES;
+    double most = inventory->walk.reading->is_brief ? REPLAYED_BYTES / 8.0 : REPLAYED_BYTES;
     while (llabs(far - near) > TIME_SLACK) {
         int64_t middle = near + (far - near) / 2;
         struct period between = {time_min(edge, middle), time_max(edge, middle)};
@@ -136,7 +136,9 @@ static void look_back_in_boot(struct segment **segments, size_t count)
 void look_back(struct inventory *inventory)
 {
     struct reading *reading = inventory->walk.reading;
-    reading->from = reading->recent_from = replay_limit(inventory, reading->from, -TIME_LIMIT);
+    reading->from = replay_limit(inventory, reading->from, -TIME_LIMIT);
+    if (!reading->is_brief || reading->from < reading->recent_from)
+        reading->recent_from = reading->from;
     if (reading->to < reading->totals.last)
         reading->to = replay_limit(inventory, reading->to, TIME_LIMIT);
 

@@ -317,9 +317,10 @@ void timeline_forgo_old_keyed_spans(struct tbus_reader *reader)
     reader->reading.forgoes_keyed = true;
 }
 
-void timeline_replay_less(struct tbus_reader *reader)
+void timeline_look_back_briefly(struct tbus_reader *reader, int64_t evidence_from)
 {
-    reader->reading.replays_less = true;
+    reader->reading.is_brief = true;
+    reader->reading.recent_from = time_bounded(evidence_from);
 }
 
 const struct timeline_site *timeline_name_function(struct tbus_reader *reader,

@@ -25,7 +25,7 @@ struct reading {
     int64_t from, to;               /* the time to decode, on the reader's clock */
     int64_t window_from, window_to; /* the caller's, which lies within that */
     int64_t recent_from; /* switches and evidence before the window matter from here on */
-    bool wants_open_spans, forgoes_keyed, replays_less, only_spans;
+    bool wants_open_spans, forgoes_keyed, is_brief, only_spans;
     struct timeline_selection selection;
     struct timeline_share_counts share_counts;
     struct names names;
@@ -94,9 +94,12 @@ static inline bool reading_skips(const struct reading *reading)
 }
 
 /* Whether a period on the reader's clock may hold something to decode. */
-static inline bool reading_wants(const struct reading *reading, struct period period)
+static inline bool reading_wants(const struct reading *reading, struct period period,
+                                 bool may_be_evidence)
 {
-    return period.last + TIME_SLACK >= reading->from && period.first - TIME_SLACK <= reading->to;
+    int64_t from = may_be_evidence && reading->is_brief ? reading->recent_from : reading->from;
+    return period.last + TIME_SLACK >= time_min(from, reading->from) &&
+           period.first - TIME_SLACK <= reading->to;
 }
 
 #endif

@@ -314,7 +314,8 @@ static bool is_wanted(const struct stream_step *step)
     struct catalog *catalog = step->found->catalog;
     const struct batch *batch = &step->found->batch;
     if (batch->loss &&
-        !reading_wants(catalog->segment->reading, catalog_reader_period(catalog, step->bounds)))
+        !reading_wants(catalog->segment->reading, catalog_reader_period(catalog, step->bounds),
+                       batch->flags & BATCH_EVIDENCE))
         return false;
     return catalog_wants_thread(catalog, batch);
 }

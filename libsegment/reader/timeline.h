@@ -169,8 +169,8 @@ void timeline_include_open_spans(struct tbus_reader *reader);
 /* Saves the search for async spans and flows that began long before the window. */
 void timeline_forgo_old_keyed_spans(struct tbus_reader *reader);
 
-/* Decodes an eighth as much round the window, for a caller whose window has margins already. */
-void timeline_replay_less(struct tbus_reader *reader);
+/* Decodes an eighth as much round the window, but the kernel's evidence from that time on. */
+void timeline_look_back_briefly(struct tbus_reader *reader, int64_t evidence_from);
 
 /* The site that equals `like` under another name and place, without its FUNCTION field. */
 const struct timeline_site *timeline_name_function(struct tbus_reader *reader,

@@ -23,6 +23,10 @@ def requests(count, plant, seed=1, query=300):
         now += 10
 
 
+def in_order(lines):
+    return sorted(lines, key=lambda line: int(line.split()[0]))
+
+
 def three_causes(n, tenant):
     """In 5,000: 10 locks of 30 ms, 25 queries of 6 ms, and 15 parses of 2 ms."""
     return {'lock': 30_000 * (n % 500 == 7), 'query': 6000 * (n % 200 == 11),
@@ -132,10 +136,49 @@ class TailTest(TailCase):
                            ('900000 9.1 lost 10000', 'lost')):
             lines = [*requests(3000, lambda n, tenant: {}), '9990 9.1 begin request',
                      '9991 9.1 in 1', late, '900001 9.1 mark on', '900010 9.1 end request']
-            self.compose(sorted(lines, key=lambda line: int(line.split()[0])))
+            self.compose(in_order(lines))
             cause, = self.tail('--tail', '50%')['causes']
             self.assertEqual(cause['kind'], kind)
             self.assertGreater(cause['excess'], 885_000 * US)
+
+    def test_a_wait_that_lost_its_end_is_not_named(self):
+        for gap in (['9995 9.1 out 1'],
+                    ['9995 9.1 preempted 1', '900000 9.1 lost_switches 10000', '900001 9.1 in 1']):
+            self.compose(in_order([*requests(3000, lambda n, tenant: {}), '9980 9.1 in 1',
+                                   '9990 9.1 begin request', *gap, '900010 9.1 end request']))
+            cause, = self.tail('--tail', '50%')['causes']
+            self.assertEqual((cause['kind'], cause['count']), ('own', 1))
+
+    def test_a_callee_is_followed_long_after_its_caller_gave_up(self):
+        lines = []
+        for n in range(1, 6001):
+            at, slow = 100 * n, n % 100 == 50
+            caller, callee = (f'{pid}.{2 + n // 100 if slow else 1}' for pid in (1, 2))
+            back, done = (at + 5000, at + 200_000) if slow else (at + 53, at + 50)
+            lines += [f'{at} {caller} begin request', f'{at + 1} {caller} flow_begin call {n}',
+                      f'{at + 3} {callee} begin serve', f'{at + 4} {callee} flow_step call {n}',
+                      *[f'{done} {callee} stall 199990'] * slow, f'{done} {callee} end serve',
+                      f'{back} {caller} flow_end call {n}', f'{back + 1} {caller} end request']
+        self.compose(in_order(lines))
+        cause, = self.tail('--tail', '1%')['causes']
+        self.assertEqual((cause['kind'], cause['count']), ('tracing', 60))
+
+    def test_a_holder_s_wait_is_known_however_long_before_a_stretch_it_began(self):
+        lines = list(requests(30_000, lambda n, tenant: {}))
+        for n in range(10):
+            holder, waiter, end = f'7.{1 + n}', f'7.{21 + n}', 5_000_013 + 900_000 * n
+            lines += [f'{end - 4_900_000} {holder} in 2', f'{end - 4_899_998} {holder} out 2',
+                      f'{end - 4_899_000} {holder} kernel.wait 0x10 disk fsync - - 0 0 0 -',
+                      f'{end - 9} {holder} in 2', f'{end - 4} {holder} out 2',
+                      f'{end - 9001} {waiter} in 3', f'{end - 9000} {waiter} begin request',
+                      f'{end - 8999} {waiter} out 3',
+                      f'{end - 8000} {waiter} kernel.wait 0x20 mutex futex - - 8 7 {701 + n} x',
+                      f'{end - 3} {waiter} in 3', f'{end} {waiter} end request',
+                      f'{end + 1} {waiter} out 3']
+        self.compose(in_order(lines))
+        cause, = self.tail('--tail', '1%')['causes']
+        self.assertEqual(cause['count'], 10)
+        self.assertIn('fsync', cause['summary'])
 
     def test_flows_are_explained_whole_in_every_stretch_of_the_trace(self):
         lines = []

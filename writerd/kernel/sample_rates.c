@@ -72,6 +72,8 @@ static void find_long_runs(struct sample_rates *rates, const struct switches *sw
         const struct kernel_task *task =
             tasks_find(switches->tasks, switches_find_runner(switches, cpu, now), now);
         struct sample_group *group = task ? group_of(rates, task) : NULL;
+        if (group && group->is_off)
+            cpu_clocks_need(&rates->cpu_clocks, cpu, false, now + STAYS_SLOW);
         if (group && task->state == RUN_ON_CPU)
             note_run(rates, group, cpu, task->ran_since_block + now - task->state_since, now);
     }
