@@ -253,6 +253,8 @@ static void add_other(struct span_run *run, struct thread_model *thread,
         run->filter_changes += is_filter_notice(event);
         if (event->site->evidence && run->consumer.interval)
             evidence_note(run, thread, event);
+        if (event->site->evidence && run->early && run->consumer.early_evidence)
+            run->consumer.early_evidence(run->consumer.context, event);
         break;
     case TBUS_FAMILY_NESTED:
     case TBUS_FAMILY_COUNTER:

@@ -79,6 +79,8 @@ struct span_consumer {
     void (*closed)(void *context, struct span *span, const struct tbus_event *end);
     /* Every other event, such as a mark, a task switch or a loss, with the span round it. */
     void (*event)(void *context, const struct tbus_event *event, const struct span *inside);
+    /* The kernel's evidence from before the window, as far as it is read. */
+    void (*early_evidence)(void *context, const struct tbus_event *event);
     /* After the thread's own nested spans have closed. Its slot may then be reused. */
     void (*thread_ended)(void *context, const struct timeline_thread *thread);
     /*

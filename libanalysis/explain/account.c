@@ -3,6 +3,7 @@
  * of its thread. Where the kernel recorded who held a lock or ended a wait, it goes on to divide
  * the wait by what that thread did meanwhile.
  */
+#include "libanalysis/explain/wakers.h"
 #include "libanalysis/explain/walk.h"
 
 enum {
@@ -70,11 +71,26 @@ static void account_wait_for_cpu(struct walk *walk, struct part *parent,
 }
 
 /* The task that completes a disk request or sends SIGCONT is not what made the wait long. */
-static bool waker_matters(const struct state_record *state)
+static bool waker_matters(const struct state_record *state, const struct code_place *place)
 {
-    enum evidence_wait wait = state->place ? state->place->wait : WAIT_OTHER;
+    enum evidence_wait wait = place ? place->wait : WAIT_OTHER;
     return wait != WAIT_DISK && wait != WAIT_PAGE_FAULT && wait != WAIT_STOPPED &&
            wait != WAIT_TIMER && state->time.end - state->time.start >= SHORTEST_WAIT_FOLLOWED;
+}
+
+/* From outside, a lock in the kernel looks like the disk. But no traced thread ends a disk's wait.
+ */
+static const struct code_place *seen_place(const struct walk *walk,
+                                           const struct state_record *state)
+{
+    const struct code_place *place = state->place;
+    if (!place || (place->wait != WAIT_DISK && place->wait != WAIT_PAGE_FAULT) ||
+        state->ended_by != WAKER_TASK || !state->waker ||
+        !history_find_thread(walk->history, state->waker))
+        return place;
+    struct code_place in_kernel = *place;
+    in_kernel.wait = WAIT_OTHER;
+    return intern_bytes(walk->pool, &in_kernel, sizeof in_kernel);
 }
 
 static bool is_in_sync_call(const struct sample_record *sample)
@@ -162,45 +178,99 @@ static const struct code_place *place_from_waits(const struct walk *walk, struct
     return agree ? before->place : NULL;
 }
 
-static void account_blocked(struct walk *walk, struct part *parent, struct track *thread,
-                            const struct state_record *state, int64_t from, int64_t to)
+static struct part_key key_of_wait(const struct walk *walk, struct track *thread,
+                                   const struct state_record *state)
 {
-    struct part_key key = {
-        .kind = PART_BLOCKED,
-        .place = state->place,
-        .thread = state->holder,
-        .holds = state->holder != NULL,
-        .timed_out =
-            state->ended_by == WAKER_TIMER && state->place && state->place->wait != WAIT_TIMER,
-    };
-    if (!key.place && !(state->waker && waker_matters(state)))
+    const struct code_place *seen = seen_place(walk, state);
+    struct part_key key = {.kind = PART_BLOCKED,
+                           .place = seen,
+                           .thread = state->holder,
+                           .holds = state->holder != NULL};
+    if (!key.place && !(state->waker && waker_matters(state, seen)))
         key.place = place_from_waits(walk, thread, state);
     if (!key.place)
         key.place = place_from_samples(thread, state);
-    key.estimated = key.place != state->place;
-    if (!key.thread && key.place == state->place && waker_matters(state))
+    key.estimated = key.place != seen;
+    if (!key.thread && !key.estimated && waker_matters(state, seen))
         key.thread = state->waker;
     key.inferred = key.thread && !key.holds && state->ended_by == WAKER_INFERRED;
+    const struct thread_ref *at_last =
+        key.thread ? NULL : wakers_after_timeouts(walk->history, thread, state);
+    key.thread = at_last ? at_last : key.thread;
+    key.timed_out = state->ended_by == WAKER_TIMER && seen && seen->wait != WAIT_TIMER && !at_last;
+    return key;
+}
+
+static void account_blocked(struct walk *walk, struct part *parent, struct track *thread,
+                            const struct state_record *state, int64_t from, int64_t to)
+{
+    struct part_key key = key_of_wait(walk, thread, state);
     struct track *other = key.thread ? history_find_thread(walk->history, key.thread) : NULL;
     bool circular = other && (other == thread || walk_is_caller(walk, other));
     if (other)
         key.thread = circular && !key.holds ? NULL : other->thread;
-
-    struct part *blocked = breakdown_child(walk->breakdown, parent, key);
     if (!other || circular || walk->caller_count == WALK_MAX_CALLERS) {
-        account_leaf(walk, blocked, from, to);
+        account_leaf(walk, breakdown_child(walk->breakdown, parent, key), from, to);
         return;
     }
+    struct waker_verdict verdict = {0};
+    if (!key.holds && state->waker)
+        verdict = wakers_judge(walk->history, other, state, from);
+    key.doubt = verdict.doubt;
+    struct part *blocked = breakdown_child(walk->breakdown, parent, key);
     walk->callers[walk->caller_count++] = thread;
+    if (verdict.relayed) {
+        int64_t passed_on = time_min(to, verdict.relayed->time.end);
+        account_blocked(walk, blocked, other, verdict.relayed, from, passed_on);
+        from = passed_on;
+    }
     account_track(walk, (struct location){.part = blocked, .track = other}, from, to);
     walk->caller_count--;
+}
+
+static bool is_in_yield(const struct sample_record *sample)
+{
+    const struct code_place *place = sample->place;
+    const char *call =
+        place->syscall ? place->syscall : library_callee(place->stack, own_function(place->stack));
+    return call && strcmp(call, "sched_yield") == 0;
+}
+
+/* The kernel reports a yield as a preemption. The samples round it tell, within the instance. */
+static const struct code_place *place_of_yield(const struct walk *walk, struct track *thread,
+                                               const struct state_record *state)
+{
+    const struct instance *instance = &walk->breakdown->instance;
+    const struct sample_record *round[] = {
+        with_stack(thread, intervals_last_before(&thread->samples, state->time.start),
+                   intervals_previous),
+        with_stack(thread, intervals_first_from(&thread->samples, state->time.end),
+                   intervals_next)};
+    const struct code_place *place = NULL;
+    for (size_t i = 0; i < ARRAY_SIZE(round); i++) {
+        if (!round[i] || round[i]->time.start < instance->start ||
+            round[i]->time.start > instance->end)
+            continue;
+        if (!is_in_yield(round[i]))
+            return NULL;
+        place = round[i]->place->syscall ? round[i]->place : place;
+    }
+    return place;
 }
 
 static void account_state(struct walk *walk, struct part *parent, struct track *thread,
                           const struct state_record *state, int64_t from, int64_t to)
 {
     enum part_kind kind = state ? state->kind : PART_OWN;
-    if (kind == PART_RUNNING)
+    const struct code_place *yield =
+        kind == PART_PREEMPTED ? place_of_yield(walk, thread, state) : NULL;
+    if (yield)
+        account_leaf(walk,
+                     breakdown_child(walk->breakdown, parent,
+                                     (struct part_key){
+                                         .kind = PART_BLOCKED, .place = yield, .estimated = true}),
+                     from, to);
+    else if (kind == PART_RUNNING)
         account_running(walk, parent, thread, from, to);
     else if (kind == PART_BLOCKED)
         account_blocked(walk, parent, thread, state, from, to);

@@ -46,6 +46,9 @@ enum doubt {
     DOUBT_HAND_OVER,   /* nothing shows when the flow left this thread */
     DOUBT_NOT_READY,   /* the thread was busy, but the request may not have been ready for it */
     DOUBT_INTERLEAVED, /* the span crosses others, so its thread may have done other work */
+    DOUBT_RELAY, /* the waker was idle between other jobs, so it may only have passed an answer on
+                  */
+    DOUBT_LAST_READER, /* the waker may only have been the last of a lock's readers to leave */
     DOUBTS
 };
 

@@ -19,7 +19,8 @@ static void free_windows(struct map *threads)
     map_free(threads);
 }
 
-/* Adds to `others` the part of each wait that lies in the windows, on the thread waited for. */
+/* Adds each thread that was waited for within a window to `others`, up to the end of that wait. It
+ * is wanted from the window's start, because wakers.h may give it the time before the wait too. */
 static void follow_waits(struct map *others, const struct waiting_thread *thread,
                          struct window_list *windows)
 {
@@ -29,7 +30,7 @@ static void follow_waits(struct map *others, const struct waiting_thread *thread
             continue;
         for (size_t at = windows->at + 1; at-- > 0 && windows->all.items[at].to >= edge->time.from;)
             add_window(others, edge->pid, edge->tid,
-                       (struct time_window){time_max(edge->time.from, windows->all.items[at].from),
+                       (struct time_window){windows->all.items[at].from,
                                             time_min(edge->time.to, windows->all.items[at].to)});
     }
 }

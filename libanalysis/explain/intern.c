@@ -2,6 +2,12 @@
 
 #include <xxhash.h>
 
+#include "common/buffer.h"
+
+enum {
+    LONGEST_WITH_ARGUMENTS = 80
+};
+
 const void *intern_bytes(struct intern_pool *pool, const void *bytes, size_t size)
 {
     XXH128_hash_t hash = XXH3_128bits(bytes, size);
@@ -42,18 +48,39 @@ const struct thread_ref *intern_thread(struct intern_pool *pool, const struct tb
     return intern_bytes(pool, &ref, sizeof ref);
 }
 
-/* A C++ function's parameters would fill the sentence. */
-static const char *intern_function(struct intern_pool *pool, const char *name)
+/* The length of a C++ function's name without its parameters. */
+static size_t size_without_parameters(const char *name)
 {
     const char *at = strrchr(name, ')');
-    if (!at || at[1 + strspn(at + 1, " constvlaie&")])
-        return intern_name(pool, name);
+    if (!at || at[1 + strspn(at + 1, " constvlaie&")] || strcmp(name, "operator()") == 0)
+        return strlen(name);
     for (int depth = 0; at > name; at--) {
         depth += (*at == ')') - (*at == '(');
         if (depth == 0)
-            return intern_bytes(pool, name, (size_t)(at - name));
+            return (size_t)(at - name);
     }
-    return intern_name(pool, name);
+    return strlen(name);
+}
+
+/* Parameters, and a template's arguments if they are long, would fill the sentence. */
+static const char *intern_function(struct intern_pool *pool, const char *name)
+{
+    size_t size = size_without_parameters(name);
+    if (size <= LONGEST_WITH_ARGUMENTS || name[0] == '<')
+        return intern_bytes(pool, name, size);
+    struct buffer brief = {0};
+    int depth = 0;
+    for (size_t i = 0; i < size && depth >= 0; i++) {
+        depth -= name[i] == '>';
+        if (depth == 0)
+            buffer_append(&brief, &name[i], 1);
+        if (name[i] == '<' && depth++ == 0)
+            buffer_append(&brief, "...", 3);
+    }
+    const char *interned =
+        depth == 0 ? intern_bytes(pool, brief.data, brief.size) : intern_bytes(pool, name, size);
+    buffer_free(&brief);
+    return interned;
 }
 
 const struct call_stack *intern_stack(struct intern_pool *pool, const struct stack *stack,
@@ -77,6 +104,7 @@ const struct call_stack *intern_stack(struct intern_pool *pool, const struct sta
             .line = is_sample ? 0 : frame->line,
             .named = frame->named,
             .is_own = is_own,
+            .inlined = frame->inlined,
         };
     }
     /* A static function of a stripped program has no name, but one that called it may. */

@@ -32,7 +32,7 @@ struct call_frame {
     const char *file;   /* NULL if unknown */
     const char *module; /* only where the function has no name */
     uint32_t line;
-    uint16_t named;
+    uint8_t named, inlined;
     uint16_t is_own; /* the user's code, and no library's */
 };
 

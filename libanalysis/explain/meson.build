@@ -27,4 +27,5 @@ analysis_sources += files(
   'visits.c',
   'wrappers.c',
   'waits.c',
+  'wakers.c',
 )

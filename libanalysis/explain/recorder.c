@@ -483,6 +483,15 @@ static void record_loss(struct recorder *recorder, const struct tbus_event *even
     loss->of_evidence = of_evidence;
 }
 
+static void note_tier(void *context, const struct tbus_event *event)
+{
+    struct history *history = &((struct recorder *)context)->history;
+    if (event->thread->tid != 0 || evidence_site_of(event) != EVIDENCE_TIER)
+        return;
+    history->tier = choice_in(event, TIER_FIELD_TIER, evidence_tiers, TIER_COUNT);
+    history->has_tier = true;
+}
+
 static void record_evidence(struct recorder *recorder, const struct tbus_event *event)
 {
     enum evidence_site site = evidence_site_of(event);
@@ -492,8 +501,7 @@ static void record_evidence(struct recorder *recorder, const struct tbus_event *
         uint64_t duration = tbus_event_field(event, GAP_FIELD_DURATION).number.u64 & INT64_MAX / 4;
         record_loss(recorder, event, event->ts - (int64_t)duration, true);
     } else if (site == EVIDENCE_TIER) {
-        recorder->history.tier = choice_in(event, TIER_FIELD_TIER, evidence_tiers, TIER_COUNT);
-        recorder->history.has_tier = true;
+        note_tier(recorder, event);
     }
 }
 
@@ -542,6 +550,7 @@ void recorder_run(struct recorder *recorder)
                                                        .stepped = on_stepped,
                                                        .closed = on_closed,
                                                        .event = on_event,
+                                                       .early_evidence = note_tier,
                                                        .thread_ended = on_thread_ended,
                                                        .interval = on_interval,
                                                        .spans_outlive_threads = true,

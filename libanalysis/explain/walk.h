@@ -17,6 +17,7 @@ enum {
 };
 
 struct walk {
+    struct intern_pool *pool;
     struct history *history;
     struct breakdown *breakdown;
     uint64_t serial; /* unique to this walk */

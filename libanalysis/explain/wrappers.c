@@ -22,12 +22,22 @@ static bool is_wrapper(const char *function, const struct code_place *place)
            strcmp(place->syscall, "write") != 0 && has_word(function, place->syscall);
 }
 
+/* A helper that is small enough to be inlined is likely used all over the program. */
+static struct wrapped_call call_round_inlined(const struct call_stack *stack)
+{
+    const struct call_frame *own = &stack->frames[stack->own], *caller = own + 1;
+    bool tells = own->inlined && stack->own + 1 < stack->count && caller->is_own && caller->named &&
+                 strcmp(caller->function, "main") != 0;
+    return (struct wrapped_call){.caller = tells ? caller->function : NULL};
+}
+
 struct wrapped_call wrapped_call_at(const struct code_place *place, const char *function)
 {
     struct wrapped_call call = {0};
-    if (!place || !function || function != own_function(place->stack) ||
-        !is_wrapper(function, place))
+    if (!place || !function || function != own_function(place->stack))
         return call;
+    if (!is_wrapper(function, place))
+        return place->mode == MODE_USER ? call_round_inlined(place->stack) : call;
     for (uint32_t i = place->stack->own + 1; i < place->stack->count && !call.caller; i++) {
         const struct call_frame *frame = &place->stack->frames[i];
         if (!frame->is_own || !frame->named || frame->function == function)

@@ -13,7 +13,7 @@ struct wrapped_call {
     const char *caller;    /* of them all */
 };
 
-/* Empty unless `function` is a wrapper. */
+/* Empty unless `function` is a wrapper, or was inlined and was computing. */
 struct wrapped_call wrapped_call_at(const struct code_place *place, const char *function);
 
 /* Empty unless it holds for most of the link's time. */

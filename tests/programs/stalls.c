@@ -412,6 +412,48 @@ FRAME make_keys(void)
         MUST(getrandom(keys, sizeof keys, 0) > 0);
 }
 
+static int shared_file;
+
+static void *write_much(void *unused)
+{
+    static char zeros[8 << 20];
+    while (!is_over)
+        MUST(lseek(shared_file, 0, SEEK_SET) == 0 && write(shared_file, zeros, sizeof zeros) > 0);
+    return NULL;
+}
+
+/* The two threads take turns at the kernel's lock on the descriptor's position. */
+FRAME append_to_log(void)
+{
+    pthread_t writer;
+    shared_file = fileno(tmpfile());
+    MUST(pthread_create(&writer, NULL, write_much, NULL) == 0);
+    while (!is_over)
+        MUST(write(shared_file, "", 1) == 1);
+    pthread_join(writer, NULL);
+}
+
+static void *protect_arena(void *unused)
+{
+    const size_t size = 64 << 20;
+    void *arena = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise(arena, size, MADV_NOHUGEPAGE);
+    memset(arena, 1, size);
+    for (int turn = 0; !is_over; turn++)
+        MUST(mprotect(arena, size, turn % 2 ? PROT_READ : PROT_NONE) == 0);
+    return NULL;
+}
+
+/* It keeps waiting for the lock on its memory, and so does whoever looks at its stack. */
+FRAME map_buffers(void)
+{
+    pthread_t other;
+    MUST(pthread_create(&other, NULL, protect_arena, NULL) == 0);
+    for (; !is_over; usleep(500))
+        munmap(mmap(NULL, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1);
+    pthread_join(other, NULL);
+}
+
 FRAME grow_arena(void)
 {
     const size_t size = 8 << 20;
@@ -521,6 +563,8 @@ static const struct stall {
     {"handler", take_signal, write_manifest},
     {"syscall", make_keys, write_manifest},
     {"faults", grow_arena, write_manifest},
+    {"shared file", append_to_log, write_manifest},
+    {"memory lock", map_buffers, write_manifest},
     {"chatter", chatter, hold_mutex},
     {"switching", keep_switching, write_manifest},
     {"churn", churn, write_manifest},

@@ -96,6 +96,14 @@ class Causes:
                               for event in wakeups if event['ts'] > wait['ts']},
                              {('unknown', ''), other})
 
+    def test_a_lock_in_the_kernel_is_not_the_disk(self):
+        daemon = self.start_causes()
+        process = self.start_stall('shared file')
+        waits = wait_for(lambda: [event for event in find(self.evidence(), 'kernel.wait')
+                                  if 'fdget_pos' in event['fields']['kernel_function']], 'a wait')
+        self.finish(daemon, process)
+        self.assertEqual({event['fields']['kind'] for event in waits}, {'other'})
+
     def test_each_wait_has_its_kind_its_stack_and_its_holder(self):
         daemon = self.start_causes()
         processes = self.start_waits(WAITS)
@@ -352,6 +360,17 @@ class PrivilegedTier(Samples, TierTest):
                       if event['ts'] > wait['ts'])['fields']
         self.assertEqual([wakeup['source'], wakeup['waker']],
                          ['timer', ''] if name in ('sleep', 'timeout') else ['task', 'janitor'])
+
+    def test_writerd_is_not_the_waker_when_it_passes_on_the_lock_on_memory(self):
+        daemon = self.start_causes()
+        process = self.start_stall('memory lock')
+
+        def wakers():
+            return [event['fields']['waker'] for event in
+                    find(self.evidence(), 'kernel.wakeup', fields={'source': 'task'})]
+        wait_for(lambda: len(wakers()) > 300, 'many wake-ups')
+        self.finish(daemon, process)
+        self.assertNotIn('writerd-kernel', wakers())
 
     def test_time_in_the_kernel_has_its_reason(self):
         daemon = self.start_causes()

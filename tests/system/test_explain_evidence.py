@@ -153,6 +153,65 @@ class WaitTest(ShapeTest):
         self.assertEqual(instance['lost'], 7)
 
 
+def errands(until=STALL - 2000):
+    """Thread 2 is idle again and again, until thread 3 brings it work after a sleep."""
+    return ''.join(
+        f'?{t} 2 out 1; ?{t} 3 out 2; ?{t + 200} 3 kernel.wakeup timer 0 0 -; ?{t + 201} 3 in 2;'
+        f'?{t + 210} 2 kernel.wakeup task 1 103 ticker; ?{t + 211} 2 in 1; ?{t + 212} 2 begin tick;'
+        f'?{t + 990} 2 end tick;' for t in range(100, until, 1000))
+
+
+class WakerTest(ShapeTest):
+    WAITS = RUNS + blocks('1', '0x10 futex futex - - 8 0 0 -', 'task 1 102 relay')
+
+    def test_an_answer_is_followed_through_a_thread_that_also_serves_others(self):
+        instance = self.check(self.WAITS + errands() +
+                   f'?{STALL - 1890} 2 out 1; ?480+d 2 kernel.wakeup task 2 201 db; ?481+d 2 in 1;'
+                   '?600+d 2 out 1; ?5 2.1 in 3; ?6 2.1 begin query; ?479+d 2.1 end query;'
+                   '?485+d 2.1 out 3;', without=['tick'])
+        self.assertRegex(instance['summary'], 'woken by .*, woken by .* in query')
+
+    def test_its_other_work_is_only_a_guess_if_nothing_woke_it_for_the_answer(self):
+        instance = self.check(self.WAITS + errands(STALL) + '?600+d 2 out 1;', guess=True)
+        self.assertIn('may only have passed the answer on', instance['summary'])
+
+    def test_calls_of_its_own_are_no_work_for_others(self):
+        calls = ''.join(
+            f'?{t} 3 kernel.wakeup task 1 102 relay; ?{t + 1} 2 out 1; ?{t + 2} 3 in 2;'
+            f'?{t + 3} 3 begin query; ?{t + 4} 3 out 2; ?{t + 900} 3 kernel.wakeup timer 0 0 -;'
+            f'?{t + 901} 3 in 2; ?{t + 902} 3 end query; ?{t + 903} 2 kernel.wakeup task 1 103 db;'
+            f'?{t + 904} 2 in 1; ?{t + 905} 3 out 2;' for t in range(100, STALL, 1000))
+        instance = self.check(self.WAITS + '?50 3 out 2; ?600+d 2 out 1;' + calls)
+        self.assertIn('in query', instance['summary'])
+
+    def test_the_last_of_many_readers_is_only_a_guess(self):
+        waits = RUNS + blocks('1', '0x10 rwlock futex - - 8 0 0 -', 'task 1 102 reader')
+        self.check(waits + errands(STALL) + '?600+d 2 out 1;', guess=True)
+        self.check(waits + blocks('2', '0x30 disk fsync - - 0 0 0 -', 'disk 0 0 -', 2, '400+d'))
+
+    def test_timeouts_of_a_polled_condition_belong_to_whoever_signals_it_at_last(self):
+        def polls(sends=''):
+            return ''.join(
+                f'?{t} 1 out 0; ?{t + 900} 1 kernel.wait 0x10 condition futex - - 8 0 0 -;'
+                f'?{t + 4990} 1 kernel.wakeup {"timer 0 0 -" if t < STALL - 5000 else "task 1 102 w"};'
+                f'?{t + 4992} 1 in 0;' + sends.format(t + 4995, t + 4996, t + 5050)
+                for t in range(100, STALL, 5000))
+        instance = self.check(RUNS + polls() + '?5 2 in 1; ?6 2 begin build; ?80+d 2 end build;'
+                              '?200+d 2 out 1;', without=['timeout'])
+        self.assertRegex(instance['summary'], 'woken by .* in build')
+        resent = self.slowest(RUNS + '?5 2 out 1;' +
+                              polls('?{} 2 kernel.wakeup task 1 101 c; ?{} 2 in 1; ?{} 2 out 1;'))
+        self.assertIn('until its timeout', resent['summary'])
+
+    def test_a_wait_that_a_traced_thread_ends_is_not_for_the_disk(self):
+        def written(waker):
+            return (RUNS + blocks('1', '0x10 disk write - /log 0 0 0 -', waker) +
+                    '?5 2 in 1; ?6 2 begin dump; ?499+d 2 end dump; ?600+d 2 out 1;')
+        instance = self.check(written('task 1 102 dumper'), wait='other', without=['disk'])
+        self.assertRegex(instance['summary'], 'woken by .* in dump')
+        self.check(written('task 77 77 jbd2'), wait='disk', without=['dump', 'jbd2'])
+
+
 class SampleTest(ShapeTest):
     @staticmethod
     def samples(*codes):
@@ -178,6 +237,15 @@ class SampleTest(ShapeTest):
         first, second = self.slowest(RUNS + turns)['causes']
         self.assertRegex(first['function'], '10$')
         self.assert_has(second, kind='preempted', by=None)
+
+    def test_a_thread_that_yields_its_cpu_is_not_preempted(self):
+        turns = ''.join(f'?{t} 1 kernel.sample 0x10 1000000 syscall sched_yield -;'
+                        f'?{t + 1} 1 preempted 0; ?{t + 4500} 1 in 0;'
+                        f'?{t + 4499} 1 kernel.cpu_holder 4499000 4499000 7 700 cruncher;'
+                        for t in range(400, STALL, 5000))
+        summary = self.slowest(RUNS + turns)['summary']
+        self.assertRegex(summary, r': [\d.]+ ms blocked in sched_yield from \S*10')
+        self.assertNotIn('cruncher', summary)
 
     def test_brief_waits_between_samples_in_fsync_are_estimated_to_be_there(self):
         syncs = ''.join(f'?{t} 1 kernel.sample 0x10 100000 syscall fsync -; ?{t + 90} 1 out 0;'
@@ -241,6 +309,19 @@ class RealStackTest(ShapeTest):
         said = self.output('explain', '--name', 'request', '--tail', '2%')
         self.assertIn('retry_upload', said)
         self.assertIn('throttle_client', said)
+
+    def test_names_of_cpp_functions_are_brief_and_tell_where(self):
+        binary = compiled('g++', 'exporter.cc', 'libbus')
+
+        def all_named():
+            """A writerd that gets no CPU misses stacks."""
+            for segment in self.segments():
+                segment.unlink()
+            self.record(binary)
+            return all(words in self.explain(name)[0]['summary'] for name, words in (
+                ('inlined', 'in mix under export_report'), ('template', 'from Cache<...>::refill'),
+                ('lambda', 'from operator()')))
+        self.assertTrue(any(all_named() for _ in range(3)))
 
     def test_only_the_binary_in_the_answer_is_said_to_lack_names(self):
         stripped = self.tmp / 'stripped'

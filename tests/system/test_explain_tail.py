@@ -180,6 +180,13 @@ class TailTest(TailCase):
         self.assertEqual(cause['count'], 10)
         self.assertIn('fsync', cause['summary'])
 
+    def test_every_stretch_knows_what_was_recorded(self):
+        self.compose(['0 9.0 kernel.tier privileged 1000 1',
+                      *(f'{1000 * n + time} 1.1 {edge} request' for n in range(1, 8000)
+                        for time, edge in ((0, 'begin'), (900 if n > 7900 else 100, 'end')))])
+        cause, = self.tail('--tail', '1%')['causes']
+        self.assertRegex(cause['unknown'], 'add spans there$')
+
     def test_flows_are_explained_whole_in_every_stretch_of_the_trace(self):
         lines = []
         for n in range(1, 6001):

@@ -8,8 +8,10 @@
 /* A share of 100 is one hundredth. */
 enum {
     MOST_CHILDREN = 10,
-    MOST_SAMPLES = 4,     /* lines beneath a running part */
-    MOST_FRAMES = 8,      /* of a stack */
+    MOST_SAMPLES = 4,          /* lines beneath a running part */
+    MOST_FRAMES = 8,           /* of a stack */
+    FEWEST_LIBRARY_FRAMES = 6, /* fewer only wrap a system call */
+    MOST_LIBRARY_FRAMES = 12,
     MAJOR_SHARE = 100,    /* of the instance: the part gets a line, and is broken down */
     TYPICAL_SHARE = 10,   /* of the typical instance: it gets a line */
     VISIBLE_SHARE = 1000, /* of their parent: the other parts get a line together */
@@ -313,7 +315,7 @@ static void print_totals(struct output *out, const struct breakdown *breakdown)
     output_text(out, shown ? "\n" : "");
 }
 
-/* From the library's entry outwards. */
+/* From the library's entry outwards, or from further in if the library itself did much. */
 static void print_stack(const struct printer *printer, const struct cause_link *link)
 {
     struct output *out = printer->out;
@@ -328,11 +330,16 @@ static void print_stack(const struct printer *printer, const struct cause_link *
     }
     output_text(out, ":\n");
     uint32_t first = stack->own > 0 && stack->own < stack->count ? stack->own - 1 : 0;
-    uint32_t end = stack->count;
+    uint32_t end = stack->count, last = first + MOST_FRAMES;
+    if (first >= FEWEST_LIBRARY_FRAMES)
+        first = first > MOST_LIBRARY_FRAMES ? first - MOST_LIBRARY_FRAMES : 0;
     while (stack->own < stack->count && end > stack->own + 1 && !stack->frames[end - 1].is_own)
         end--;
-    for (uint32_t i = first; i < end && i < first + MOST_FRAMES; i++) {
+    for (uint32_t i = first; i < end && i < last; i++) {
         const struct call_frame *frame = &stack->frames[i];
+        if (i + 1 < stack->own &&
+            (!frame->named || frame->inlined || strstr(frame->function, "__") == frame->function))
+            continue;
         output_printf(out, "%13s", "");
         output_visible(out, frame->function);
         if (frame->file && frame->is_own) {

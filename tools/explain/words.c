@@ -7,7 +7,8 @@
 #include "tools/values.h"
 
 enum {
-    LONGEST_TEXT_SHOWN = 80, /* of a field, in a sentence */
+    LONGEST_TEXT_SHOWN = 80,  /* of a field, in a sentence */
+    LONGEST_KERNEL_NAME = 15, /* of a thread */
 };
 
 struct number_text spaced_duration(int64_t nanoseconds)
@@ -35,7 +36,10 @@ void text_add(char **text, const char *format, ...)
 /* By default a thread has the start of its program's name. */
 static bool has_own_name(const struct thread_ref *thread)
 {
-    return strncmp(thread->thread_name, thread->process_name, strlen(thread->thread_name)) != 0 &&
+    size_t size = strlen(thread->thread_name);
+    return size > 0 &&
+           strncmp(thread->thread_name, thread->process_name,
+                   size < LONGEST_KERNEL_NAME ? size + 1 : size) != 0 &&
            (thread->tid != thread->pid || strcmp(thread->thread_name, "main") != 0);
 }
 
@@ -97,6 +101,12 @@ static void add_code(char **text, const char *callee, const char *function,
         text_add(text, " %s %s", call.outermost ? "in" : "under", call.caller);
 }
 
+static bool takes_gil(const char *function)
+{
+    return function &&
+           (strcmp(function, "take_gil") == 0 || strcmp(function, "PyEval_RestoreThread") == 0);
+}
+
 static void add_wait(char **text, const struct cause_link *link, struct wrapped_call call)
 {
     static const struct {
@@ -123,13 +133,14 @@ static void add_wait(char **text, const struct cause_link *link, struct wrapped_
         [WAIT_STOPPED] = {"stopped by a signal, a debugger or a freezer"},
     };
     enum evidence_wait wait = link->place ? link->place->wait : WAIT_OTHER;
-    text_add(text, " %s", waits[wait].words);
+    bool is_gil = wait == WAIT_CONDITION && takes_gil(link->function); /* which polls */
+    text_add(text, " %s", is_gil ? "waiting for Python's GIL" : waits[wait].words);
     add_code(text, waits[wait].names_call ? link->callee : NULL, link->function, call);
     if (link->place && link->place->mode == MODE_SYSCALL)
         text_add(text, " (estimated from the samples between many brief waits)");
     else if (link->part->key.estimated)
         text_add(text, " (estimated from a sample of many brief waits)");
-    if (link->part->key.timed_out)
+    if (link->part->key.timed_out && !is_gil)
         text_add(text, " until its timeout");
 }
 
@@ -435,6 +446,11 @@ const char *describe_doubt(enum doubt doubt)
                             "step where it becomes ready would settle it",
         [DOUBT_INTERLEAVED] = "its spans interleave with others on one thread; calling "
                               "tbus_task_switch() would settle it",
+        [DOUBT_RELAY] =
+            "that thread was idle between other jobs, and may only have passed the answer on; a "
+            "flow through the threads that serve the request would settle it",
+        [DOUBT_LAST_READER] = "that thread may only have been the last reader to leave; spans "
+                              "round the read locks would show who stayed longest",
     };
     return reasons[doubt];
 }

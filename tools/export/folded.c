@@ -199,8 +199,11 @@ static void thread_ended(void *context, const struct timeline_thread *thread)
 static void fold_spans(struct input *input, struct output *out)
 {
     struct folded folded = {flame_new("", 0, 0), flame_new("", 0, 0), input};
-    spans_run(input,
-              &(struct span_consumer){&folded, opened, NULL, closed, note_event, thread_ended});
+    spans_run(input, &(struct span_consumer){.context = &folded,
+                                             .opened = opened,
+                                             .closed = closed,
+                                             .event = note_event,
+                                             .thread_ended = thread_ended});
     bool of_stacks = folded.any_stack && !folded.any_span;
     flame_write(of_stacks ? folded.stacks : folded.root, out);
     flame_free(of_stacks ? folded.root : folded.stacks);

@@ -164,6 +164,19 @@ static enum evidence_wait kind_of_kernel_function(const char *name)
     return WAIT_OTHER;
 }
 
+/* A thread that waits for a lock in the kernel is in the same state as one that waits for a disk.
+ */
+static bool waits_for_disk(const struct wait_look *look)
+{
+    static const char *const takers[] = {
+        "fdget_pos",           "mutex", "rwsem",    "_ilock",
+        "buffered_write_iter", "mmap",  "find_vma", "do_user_addr_fault"};
+    for (size_t i = 0; i < ARRAY_SIZE(takers); i++)
+        if (strstr(look->kernel_function, takers[i]))
+            return false;
+    return look->stat.state == 'D';
+}
+
 static enum evidence_wait kind_of_transfer(const struct wait_look *look)
 {
     static const struct {
@@ -179,7 +192,7 @@ static enum evidence_wait kind_of_transfer(const struct wait_look *look)
     for (size_t i = 0; i < ARRAY_SIZE(files); i++)
         if (strncmp(look->file, files[i].prefix, strlen(files[i].prefix)) == 0)
             return files[i].kind;
-    return look->stat.state == 'D' ? WAIT_DISK : kind_of_kernel_function(look->kernel_function);
+    return waits_for_disk(look) ? WAIT_DISK : kind_of_kernel_function(look->kernel_function);
 }
 
 static enum evidence_wait kind_of(const struct wait_look *look)
@@ -188,7 +201,7 @@ static enum evidence_wait kind_of(const struct wait_look *look)
     if (strchr("Tt", look->stat.state) || strstr(look->kernel_function, "refrigerator") ||
         strstr(look->kernel_function, "freezer"))
         return WAIT_STOPPED;
-    if (look->call.number < 0 && look->call.pc && look->stat.state == 'D')
+    if (look->call.number < 0 && look->call.pc && waits_for_disk(look))
         return WAIT_PAGE_FAULT;
     if (!look->known || look->known->kind == WAIT_OTHER)
         return kind_of_kernel_function(look->kernel_function);

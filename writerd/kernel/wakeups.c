@@ -124,6 +124,13 @@ struct kernel_task *wakeups_take(struct wakeups *wakeups, const struct perf_reco
     const struct perf_sample *sample = &record->sample;
     pid_t tid;
     memcpy(&tid, sample->raw + wakeups->pid_offset, sizeof tid);
+    uint8_t flags = sample->raw[FLAGS_OFFSET];
+    /* To read a process we may queue for the lock on its memory, and then only pass that on. */
+    wakeups->own_tid = wakeups->own_tid ? wakeups->own_tid : gettid();
+    if (tid == wakeups->own_tid)
+        wakeups->own_waker = flags & IN_INTERRUPT ? (struct task_id){0} : record->task;
+    bool is_ours = record->task.tid == wakeups->own_tid && !(flags & IN_INTERRUPT);
+    struct task_id waker = is_ours ? wakeups->own_waker : record->task;
     struct kernel_task *task = tasks_latest(wakeups->tasks, tid);
     if (!task || task->ended || !task_is_watched(task) || task->state != RUN_BLOCKED)
         return NULL;
@@ -135,11 +142,10 @@ struct kernel_task *wakeups_take(struct wakeups *wakeups, const struct perf_reco
 
     struct pending_wakeup wakeup = {
         .journal = wakeups->tasks->journal, .task = task, .time = record->time};
-    uint8_t flags = sample->raw[FLAGS_OFFSET];
     /* A thread that ends wakes its joiner when it has no id any more. */
-    wakeup.has_waker = record->task.pid > 0 && record->task.tid > 0 && !(flags & IN_HARD_INTERRUPT);
+    wakeup.has_waker = waker.pid > 0 && waker.tid > 0 && !(flags & IN_HARD_INTERRUPT);
     if (wakeup.has_waker)
-        wakeup.waker = tasks_label(wakeups->tasks, task, tasks_meet(wakeups->tasks, record->task));
+        wakeup.waker = tasks_label(wakeups->tasks, task, tasks_meet(wakeups->tasks, waker));
     enum evidence_waker source =
         flags & IN_INTERRUPT ? interrupt_for(task, record->time, flags) : WAKER_TASK;
     if (source != WAKER_INTERRUPT || sample->callchain_depth == 0)

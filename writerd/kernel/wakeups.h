@@ -32,6 +32,8 @@ struct wakeups {
     struct kallsyms *kallsyms;
     struct perf *perf; /* NULL unless wake-ups are recorded */
     int event_id, pid_offset;
+    pid_t own_tid;            /* the observer's */
+    struct task_id own_waker; /* who woke it last; zero if no task did */
     int watches[WAKEUP_WATCH_COUNT];
     bool hot_are_watched, hot_have_changed;
     int64_t filtered_at;
