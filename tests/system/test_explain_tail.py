@@ -185,7 +185,7 @@ class TailTest(TailCase):
                       *(f'{1000 * n + time} 1.1 {edge} request' for n in range(1, 8000)
                         for time, edge in ((0, 'begin'), (900 if n > 7900 else 100, 'end')))])
         cause, = self.tail('--tail', '1%')['causes']
-        self.assertRegex(cause['unknown'], 'add spans there$')
+        self.assertRegex(cause['summary'], 'add spans there$')
 
     def test_flows_are_explained_whole_in_every_stretch_of_the_trace(self):
         lines = []
