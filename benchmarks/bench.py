@@ -17,6 +17,7 @@ import events
 import reading
 import server
 import servers
+import tails
 from report import chart, markdown
 from rig import BUILD, Bench, have
 from tracers import lttng_daemon
@@ -26,7 +27,7 @@ PARTS = {'mean': events.mean, 'calls': calls.measure, 'tail': events.tail, 'setu
          'writing': daemon.writing, 'threads': daemon.threads, 'delays': delays.measure,
          'crowds': crowds.measure, 'reading': reading.beside_peers, 'growth': reading.growth,
          'window': reading.window, 'causes': causes.measure, 'server': server.measure,
-         'servers': servers.measure}
+         'servers': servers.measure, 'tails': tails.measure}
 
 
 def machine() -> str:

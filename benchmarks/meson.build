@@ -5,5 +5,7 @@ executable('load-shared', load, include_directories: project_include, dependenci
   c_args: '-fPIC')
 executable('load-fprintf', load, include_directories: project_include, c_args: '-DWITH_FPRINTF')
 executable('setup', 'setup.c', include_directories: project_include, dependencies: bus_static)
+executable('requests', 'requests.c', include_directories: project_include,
+  dependencies: [bus_static, threads])
 executable('workload', 'workload.c', dependencies: threads)
 shared_module('server_probe', 'server_probe.c', name_prefix: '', dependencies: bus_shared)

@@ -54,7 +54,7 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
-def words(command: Command, cpu: int | None = None) -> list[str]:
+def words(command: Command, cpu: int | str | None = None) -> list[str]:
     return [str(word) for word in (*(() if cpu is None else ('taskset', '-c', cpu)), *command)]
 
 
@@ -66,10 +66,10 @@ def run(command: Command, env: Mapping[str, str] | None = None, cpu: int | None 
     return done.stdout
 
 
-def timed(command: Command) -> Figures:
-    """Wall time and peak memory on one core, with the output thrown away."""
+def timed(command: Command, cpus: int | str = PRODUCER_CPU) -> Figures:
+    """Wall time and peak memory, with the output thrown away."""
     start = time.perf_counter()
-    done = subprocess.run(words(['/usr/bin/time', '-f', '%M', *command], PRODUCER_CPU), text=True,
+    done = subprocess.run(words(['/usr/bin/time', '-f', '%M', *command], cpus), text=True,
                           stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     seconds = time.perf_counter() - start
     if done.returncode != 0:

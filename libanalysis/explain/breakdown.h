@@ -148,13 +148,16 @@ void breakdown_divide(struct breakdown *sum, uint64_t divisor);
 /* The time by kind. What a request waited for counts as that wait, whatever lies beneath it. */
 void breakdown_totals(const struct breakdown *breakdown, int64_t totals[PART_KINDS]);
 
+/* For how long after an instance the trace may still tell something of it, in nanoseconds. */
+#define BREAKDOWN_AFTERMATH INT64_C(1000000000)
+
 struct breakdown_request {
     const struct instance *instances;
     size_t count;
-    size_t first_typical;   /* from here on they are typical: they show what a request waits for */
-    int64_t lateness;       /* see struct selection */
-    bool is_stretch;        /* one of several, so the time round it is costly to read */
-    bool is_self_contained; /* an instance has only its own thread's events, up to its end */
+    size_t first_typical; /* from here on they are typical: they show what a request waits for */
+    int64_t lateness;     /* see struct selection */
+    bool is_stretch;      /* one of several, so the time round it is costly to read */
+    bool has_no_calls;    /* so no work for an instance can outlast it */
     bool with_slices;
     /* Gets each finished breakdown, in any order, and must free it. */
     void (*done)(void *context, size_t index, struct breakdown *breakdown);

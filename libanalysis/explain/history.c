@@ -101,12 +101,20 @@ void history_link_hop(struct history *history, struct hop *hop)
 struct forgetting {
     struct history *history;
     int64_t horizon;
+    struct window_list *spared;
     struct sample_record *unpaired; /* the latest sample that is too light, on this thread */
 };
 
+static bool is_spared(const struct forgetting *forgetting, const struct interval *interval)
+{
+    return forgetting->spared->all.count > 0 &&
+           windows_overlap(forgetting->spared, interval->start, interval->end);
+}
+
 static bool is_past(const struct forgetting *forgetting, const struct interval *interval)
 {
-    return interval->end < forgetting->horizon || forgetting->horizon == STILL_OPEN;
+    return (interval->end < forgetting->horizon || forgetting->horizon == STILL_OPEN) &&
+           !is_spared(forgetting, interval);
 }
 
 static bool is_too_short(const struct forgetting *forgetting, const struct interval *interval)
@@ -173,6 +181,10 @@ static bool drop_hop(void *context, struct interval *interval)
     struct hop *hop = (struct hop *)interval;
     if (!is_past(context, interval))
         return false;
+    const struct hop *earlier = hop->previous;
+    for (int seen = 0; earlier && seen < MOST_LATE_HOPS; earlier = earlier->previous, seen++)
+        if (is_spared(context, &earlier->time))
+            return false;
     if (hop->previous)
         hop->previous->next = hop->next;
     if (hop->next)
@@ -232,9 +244,9 @@ static void forget_on_tracks(struct forgetting *forgetting, struct map *tracks)
     *tracks = kept;
 }
 
-void history_forget(struct history *history, int64_t horizon)
+void history_forget(struct history *history, int64_t horizon, struct window_list *spared)
 {
-    struct forgetting forgetting = {.history = history, .horizon = horizon};
+    struct forgetting forgetting = {.history = history, .horizon = horizon, .spared = spared};
     forget_on_tracks(&forgetting, &history->threads);
     forget_on_tracks(&forgetting, &history->tasks);
     map_for_each (entry, &history->processes) {
@@ -246,7 +258,7 @@ void history_forget(struct history *history, int64_t horizon)
 
 void history_free(struct history *history)
 {
-    history_forget(history, STILL_OPEN);
+    history_forget(history, STILL_OPEN, &(struct window_list){0});
     map_for_each (entry, &history->processes) {
         struct process_history *process = entry->value;
         free(process->pauses.all.items);

@@ -12,6 +12,7 @@ enum {
     HISTORY_MAX_RECORDS = 400000,
     HISTORY_MAX_BACKDATED = 150000,
     HISTORY_MAX_HOPS = 250000,
+    MOST_LATE_HOPS = 16,
     CPU_RIVALS_KEPT = 3,
 };
 
@@ -147,8 +148,11 @@ struct span_record *history_add_span(struct history *history, struct interval_li
 /* Links a filled-in hop to the earlier ones of its flow and of its id. */
 void history_link_hop(struct history *history, struct hop *hop);
 
-/* Frees what ended before `horizon`, and the spans and states that are shorter than the floor. */
-void history_forget(struct history *history, int64_t horizon);
+/*
+ * Frees what ended before `horizon`, and the spans and states that are shorter than the floor. It
+ * spares what overlaps the windows, which may be none, and the next hops of the flows there.
+ */
+void history_forget(struct history *history, int64_t horizon, struct window_list *spared);
 void history_free(struct history *history);
 
 #endif

@@ -6,7 +6,6 @@
 #include "libanalysis/explain/recorder.h"
 
 enum {
-    MOST_LATE_HOPS = 16,
     LEAST_ROOTS = 256,
     RECORDS_FOR_A_ROOT = 32,   /* bounds the work of looking through the history so often */
     BRIEF_PREEMPTION = 500000, /* nanoseconds for which the task that ran next is taken to stay */

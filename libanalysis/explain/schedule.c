@@ -2,20 +2,20 @@
  * The second pass: records the trace round the chosen instances, and breaks each one down once all
  * that bears on it has been read.
  *
- * Losses, pauses and back-dated spans are reported late, so an instance is left for as long as
- * there is room. When the history has grown, those that ended longer ago than the lateness are
- * broken down and their part of it is freed. If it is still too large, less and less of the
- * lateness is waited for, and after that the shortest spans and states are given up.
+ * Losses, stalls, pauses and back-dated spans are reported late, and a callee may outlast its
+ * caller, so an instance is left for a while. When the history has grown, those that are due are
+ * broken down, and all that no other one overlaps is freed. If it is still too large, the rest wait
+ * less and less, and after that the shortest spans and states are given up.
  */
 #include "libanalysis/explain/recorder.h"
 #include "libanalysis/explain/walk.h"
 
 enum {
-    FIRST_ROOM = 100000, /* records */
+    FIRST_ROOM = 100000,    /* records */
+    AFTERMATH_FACTOR = 200, /* of an instance's duration, where they are many */
 };
 
 #define READ_BEFORE INT64_C(10000000000) /* for threads that were already waiting */
-#define LEAST_LATENESS INT64_C(1000000000)
 #define LEAST_MARGIN INT64_C(10000000)
 
 struct target {
@@ -34,7 +34,7 @@ struct schedule {
     struct target *targets; /* by start */
     size_t first_pending;
     struct map by_times;
-    int64_t lateness;
+    struct window_list pending; /* the times of those that have begun */
     struct habits habits;
     struct walk walk;
 };
@@ -144,30 +144,47 @@ static bool is_too_large(const struct history *history)
            history->backdated > HISTORY_MAX_BACKDATED - HISTORY_MAX_BACKDATED / 4;
 }
 
-/* Breaks down the instances that were reported before `ts`, and frees what only they needed. */
-static void settle(struct schedule *schedule, int64_t ts)
+/* Millions of brief instances cannot all be held for a second, and a brief one seldom times out. */
+static int64_t aftermath_of(const struct breakdown_request *request,
+                            const struct instance *instance)
 {
+    if (!request->is_stretch)
+        return BREAKDOWN_AFTERMATH;
+    int64_t in_proportion =
+        time_min(instance->duration, BREAKDOWN_AFTERMATH / AFTERMATH_FACTOR) * AFTERMATH_FACTOR;
+    return time_max(request->has_no_calls ? 0 : in_proportion, LEAST_MARGIN);
+}
+
+/* Breaks down the instances that are due, or have waited that long. Frees what only they needed. */
+static void settle(struct schedule *schedule, int64_t now, int64_t longest_wait)
+{
+    const struct breakdown_request *request = schedule->request;
     struct history *history = &schedule->recorder.history;
-    size_t count = schedule->request->count;
+    schedule->pending.all.count = schedule->pending.at = 0;
     for (int round = 0; round < 2; round++) {
-        for (size_t i = schedule->first_pending; i < count; i++) {
+        for (size_t i = schedule->first_pending; i < request->count; i++) {
             struct target *target = &schedule->targets[i];
-            if (target->instance->start >= ts)
+            const struct instance *instance = target->instance;
+            if (instance->start > now)
                 break;
-            if (!target->done && target->instance->reported < ts &&
-                (round > 0 || is_typical(schedule, target)))
+            if (target->done || (round == 0 && !is_typical(schedule, target)))
+                continue;
+            int64_t wait = time_max(request->lateness, aftermath_of(request, instance));
+            if (instance->reported < now - time_min(wait, longest_wait))
                 break_down(schedule, target);
+            else if (round > 0)
+                *array_push(&schedule->pending.all) =
+                    (struct time_window){instance->start, instance->end};
         }
     }
-    while (schedule->first_pending < count && schedule->targets[schedule->first_pending].done)
+    while (schedule->first_pending < request->count &&
+           schedule->targets[schedule->first_pending].done)
         schedule->first_pending++;
-    if (ts == STILL_OPEN)
+    if (now == STILL_OPEN)
         return;
-    int64_t now = schedule->recorder.now, horizon = now;
-    if (schedule->first_pending < count)
-        horizon = time_min(now, schedule->targets[schedule->first_pending].instance->start);
-    history_forget(history, horizon);
-    if (horizon == now) {
+    windows_join(&schedule->pending);
+    history_forget(history, now, &schedule->pending);
+    if (schedule->pending.all.count == 0) {
         history->floor = 0;
         history->hops_dropped = false;
     }
@@ -178,15 +195,15 @@ static void on_full(void *context, int64_t now)
     struct schedule *schedule = context;
     struct history *history = &schedule->recorder.history;
     recorder_catch_up(&schedule->recorder, now);
-    int64_t wait = schedule->lateness;
-    settle(schedule, now - wait);
+    int64_t lateness = time_max(schedule->request->lateness, BREAKDOWN_AFTERMATH), wait = lateness;
+    settle(schedule, now, wait);
     while (wait > 0 && (is_too_large(history) || history->hops > HISTORY_MAX_HOPS / 2)) {
         wait = wait > LEAST_MARGIN ? wait / 4 : 0;
-        settle(schedule, now - wait);
+        settle(schedule, now, wait);
     }
-    while (is_too_large(history) && history->floor < schedule->lateness) {
+    while (is_too_large(history) && history->floor < lateness) {
         history->floor = time_max(2 * history->floor, 2);
-        settle(schedule, now);
+        settle(schedule, now, 0);
     }
     size_t room = history->records < HISTORY_MAX_RECORDS / 2
                       ? 2 * history->records
@@ -201,7 +218,7 @@ static int earlier_target_first(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* Returns the windows, and sets `last` to the latest report of an instance. */
+/* Returns the windows, and sets `last` to the end of what must be read. */
 static struct time_window *plan(struct schedule *schedule, size_t *window_count, int64_t *last)
 {
     const struct breakdown_request *request = schedule->request;
@@ -220,7 +237,8 @@ static struct time_window *plan(struct schedule *schedule, size_t *window_count,
         if (count == 0 || start > windows[count - 1].to)
             windows[count++] = (struct time_window){start, end};
         windows[count - 1].to = time_max(windows[count - 1].to, end);
-        *last = time_max(*last, target->instance->reported);
+        *last =
+            time_max(*last, target->instance->reported + aftermath_of(request, target->instance));
     }
     *window_count = count;
     return windows;
@@ -240,10 +258,8 @@ int breakdowns_make(struct intern_pool *pool, const struct input_config *config,
         return error;
     *array_push(&pool->inputs) = input;
 
-    int64_t aftermath = request->is_self_contained ? LEAST_MARGIN : LEAST_LATENESS;
     struct schedule schedule = {
         .request = request,
-        .lateness = time_max(request->lateness, aftermath),
         .recorder = {.pool = pool,
                      .input = input,
                      .closed = on_closed,
@@ -259,17 +275,18 @@ int breakdowns_make(struct intern_pool *pool, const struct input_config *config,
     struct time_window *windows = plan(&schedule, &schedule.recorder.window_count, &last);
     schedule.recorder.windows = windows;
     input_set_window(input, windows[0].from - (request->is_stretch ? LEAST_MARGIN : READ_BEFORE),
-                     last + aftermath);
+                     last);
     timeline_forgo_old_keyed_spans(input_reader(input)); /* their hops would lie in no window */
     if (request->is_stretch)
         timeline_look_back_briefly(input_reader(input), windows[0].from - READ_BEFORE);
     recorder_run(&schedule.recorder);
-    settle(&schedule, STILL_OPEN);
+    settle(&schedule, STILL_OPEN, 0);
 
     recorder_free(&schedule.recorder);
     map_free(&schedule.by_times);
     habits_free(&schedule.habits);
     free(schedule.walk.scratch.items);
+    free(schedule.pending.all.items);
     free(schedule.targets);
     free(windows);
     return 0;

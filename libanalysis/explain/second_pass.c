@@ -105,7 +105,9 @@ static void *work(void *context)
     request.count = worker->instances.count;
     request.first_typical = worker->first_typical;
     request.is_stretch = pass->count > 1;
-    request.is_self_contained = pass->has_focus && !contents->has_waits && !contents->has_backdated;
+    request.has_no_calls = !contents->has_keyed && !contents->has_moving_spans;
+    if (contents->has_backdated)
+        request.lateness = time_max(request.lateness, BREAKDOWN_AFTERMATH);
     request.done = on_breakdown;
     request.context = worker;
     worker->error = breakdowns_make(&worker->pool, &config, &request);
