@@ -403,11 +403,11 @@ static void await_line(void)
 static atomic_bool pauses_in_tgkill;
 
 /* libbus calls this once it has judged that an ended thread's ring has room. */
-int tgkill(pid_t process, pid_t thread, int signal)
+int tgkill(pid_t tgid, pid_t tid, int signal)
 {
     if (atomic_exchange(&pauses_in_tgkill, false))
         await_line();
-    return (int)syscall(SYS_tgkill, process, thread, signal);
+    return (int)syscall(SYS_tgkill, tgid, tid, signal);
 }
 
 static void *emit_and_name(void *id)

@@ -165,10 +165,11 @@ class WakerTest(ShapeTest):
     WAITS = RUNS + blocks('1', '0x10 futex futex - - 8 0 0 -', 'task 1 102 relay')
 
     def test_an_answer_is_followed_through_a_thread_that_also_serves_others(self):
-        instance = self.check(self.WAITS + errands() +
-                   f'?{STALL - 1890} 2 out 1; ?480+d 2 kernel.wakeup task 2 201 db; ?481+d 2 in 1;'
-                   '?600+d 2 out 1; ?5 2.1 in 3; ?6 2.1 begin query; ?479+d 2.1 end query;'
-                   '?485+d 2.1 out 3;', without=['tick'])
+        instance = self.check(
+            self.WAITS + errands() +
+            f'?{STALL - 1890} 2 out 1; ?480+d 2 kernel.wakeup task 2 201 db; ?481+d 2 in 1;'
+            '?600+d 2 out 1; ?5 2.1 in 3; ?6 2.1 begin query; ?479+d 2.1 end query;'
+            '?485+d 2.1 out 3;', without=['tick'])
         self.assertRegex(instance['summary'], 'woken by .*, woken by .* in query')
 
     def test_its_other_work_is_only_a_guess_if_nothing_woke_it_for_the_answer(self):
@@ -193,7 +194,8 @@ class WakerTest(ShapeTest):
         def polls(sends=''):
             return ''.join(
                 f'?{t} 1 out 0; ?{t + 900} 1 kernel.wait 0x10 condition futex - - 8 0 0 -;'
-                f'?{t + 4990} 1 kernel.wakeup {"timer 0 0 -" if t < STALL - 5000 else "task 1 102 w"};'
+                f'?{t + 4990} 1 kernel.wakeup '
+                f'{"timer 0 0 -" if t < STALL - 5000 else "task 1 102 w"};'
                 f'?{t + 4992} 1 in 0;' + sends.format(t + 4995, t + 4996, t + 5050)
                 for t in range(100, STALL, 5000))
         instance = self.check(RUNS + polls() + '?5 2 in 1; ?6 2 begin build; ?80+d 2 end build;'

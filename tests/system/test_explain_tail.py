@@ -193,7 +193,8 @@ class TailTest(TailCase):
             at, work = 100 * n, 20_000 if n % 100 == 1 else 50
             server = f'2.{1 + n // 100 % 8}' if work > 50 else '3.1'
             lines += [(at, f'1.1 flow_begin request {n}'), (at + 1, f'{server} begin serve'),
-                      (at + 2, f'{server} flow_step request {n}'), (at + 3, f'{server} begin query'),
+                      (at + 2, f'{server} flow_step request {n}'),
+                      (at + 3, f'{server} begin query'),
                       (at + work, f'{server} end query'), (at + work + 1, f'{server} end serve'),
                       (at + work + 2, f'1.1 flow_end request {n}')]
         self.compose([f'{time} {rest}' for time, rest in sorted(lines)])
