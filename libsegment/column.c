@@ -1,5 +1,6 @@
 #include "libsegment/column.h"
 
+#include "libsegment/column_avx2.h"
 #include "libsegment/varint.h"
 
 static void get_bits(const uint8_t *in, uint64_t *values, size_t count, unsigned width)
@@ -13,7 +14,7 @@ static void get_bits(const uint8_t *in, uint64_t *values, size_t count, unsigned
         return;
     }
     uint64_t mask = (UINT64_C(1) << width) - 1, bits;
-    size_t i = 0;
+    size_t i = HAS_AVX2() ? avx2_get_bits(in, values, count, width) : 0;
     if (width <= 14) {
         for (; i + 4 <= count; i += 4) {
             memcpy(&bits, in + i * width / 8, sizeof bits);

@@ -1,5 +1,4 @@
-/* The loops of column_put.h that compilers cannot vectorise, by hand. They give the same results.
- */
+/* The loops over columns that compilers cannot vectorise, by hand. They give the same results. */
 #ifndef LIBSEGMENT_COLUMN_AVX2_H
 #define LIBSEGMENT_COLUMN_AVX2_H
 
@@ -62,11 +61,47 @@ WITH_AVX2 static inline uint64_t avx2_exceeding(const uint64_t *values, uint64_t
     return fitting ^ 0xffff;
 }
 
+WITH_AVX2 static inline int64_t avx2_word_at(const uint8_t *bytes)
+{
+    int64_t word;
+    memcpy(&word, bytes, sizeof word);
+    return word;
+}
+
+/* Reads values eight at a time, since those take whole bytes. Returns how many it has read. */
+WITH_AVX2 static inline size_t avx2_get_bits(const uint8_t *in, uint64_t *values, size_t count,
+                                             unsigned width)
+{
+    const int64_t bits = width;
+    const __m256i mask = _mm256_set1_epi64x((INT64_C(1) << width) - 1);
+    const __m256i low = _mm256_setr_epi64x(0, bits, 2 * bits, 3 * bits);
+    const __m256i high = low + 4 * bits % 8;
+    __m256i *out = (void *)values, *end = out + count / 8 * 2;
+    for (; out < end && 4 * width <= LEVEL_MAX_PACKED; in += width, out += 2) {
+        __m256i first = _mm256_set1_epi64x(avx2_word_at(in));
+        __m256i second = _mm256_set1_epi64x(avx2_word_at(in + width / 2));
+        _mm256_storeu_si256(out, _mm256_srlv_epi64(first, low) & mask);
+        _mm256_storeu_si256(out + 1, _mm256_srlv_epi64(second, high) & mask);
+    }
+    for (; out < end; in += width, out += 2) {
+        __m256i first =
+            _mm256_setr_epi64x(avx2_word_at(in), avx2_word_at(in + width / 8),
+                               avx2_word_at(in + 2 * width / 8), avx2_word_at(in + 3 * width / 8));
+        __m256i second =
+            _mm256_setr_epi64x(avx2_word_at(in + 4 * width / 8), avx2_word_at(in + 5 * width / 8),
+                               avx2_word_at(in + 6 * width / 8), avx2_word_at(in + 7 * width / 8));
+        _mm256_storeu_si256(out, _mm256_srlv_epi64(first, low & 7) & mask);
+        _mm256_storeu_si256(out + 1, _mm256_srlv_epi64(second, high & 7) & mask);
+    }
+    return count / 8 * 8;
+}
+
 #else
 
 #define HAS_AVX2() false
 #define WITH_AVX2
 #define avx2_put_bits(out, values, count, width) __builtin_trap()
+#define avx2_get_bits(in, values, count, width) (__builtin_trap(), 0)
 #define avx2_exceeding(values, mask) (__builtin_trap(), 0)
 
 #endif
