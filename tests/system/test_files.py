@@ -156,13 +156,13 @@ class Refusals(BusTest):
 
 class Scale(BusTest):
     def peak_kib(self, *arguments, status=0, descriptors=32):
-        """Runs tracebus with few descriptors."""
+        """Runs tracebus with few descriptors, and without the option that dirties every page."""
         def limit():
             resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
         self.require('time')
-        done = self.execute('time', '-f', '%M', TRACEBUS, *arguments, status=status,
-                            preexec_fn=limit, capture_output=False, stdout=subprocess.DEVNULL,
-                            stderr=subprocess.PIPE)
+        done = self.execute('env', '-u', 'MALLOC_PERTURB_', 'time', '-f', '%M', TRACEBUS,
+                            *arguments, status=status, preexec_fn=limit, capture_output=False,
+                            stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
         return int(done.stderr.split()[-1])
 
     def fabricate(self, what, *counts):
@@ -193,7 +193,7 @@ class Scale(BusTest):
 
     def test_sixty_four_busy_threads(self):
         folder = self.fabricate('busy', 6400000, 64)
-        self.check_memory(64, 'merge', '-o', self.dir, folder)
+        self.check_memory(40, 'merge', '-o', self.dir, folder)
         self.assertEqual(self.verify()['events'], 6400000 + 2 * 64)
         self.check_readers(64, folder)
         self.check_memory(64, 'explain', '--name', 'work', folder)
