@@ -3,6 +3,7 @@ import os
 import signal
 from collections import defaultdict
 
+import tbs
 from harness import PATIENCE, WRITERD, BusTest, parse_json, program, wait_for
 
 API = program('api')
@@ -122,14 +123,18 @@ class OptionsTest(BusTest):
         return sum(path.stat().st_size for path in self.segments())
 
     def test_zstd_makes_segments_smaller(self):
-        sizes = []
+        """Each file is compared with its own bodies, because their timestamps vary in size."""
+        saved = {}
         for compression in ('none', 'zstd'):
             self.dir = self.tmp / compression
             self.execute(API, 'count', 50000)
             self.drain_once('--compress', compression)
             self.assertEqual(self.verify()['events'], 50000)
-            sizes.append(self.size_on_disk())
-        self.assertLess(sizes[1], sizes[0] * 0.7)
+            bodies = sum(batch['body_size'] for path in self.segments()
+                         for batch in tbs.Segment(path).batches)
+            saved[compression] = bodies - self.size_on_disk()
+        self.assertLess(saved['none'], 0)
+        self.assertGreater(saved['zstd'], 10000)
 
     def test_retention_by_size_keeps_the_newest(self):
         self.execute(API, 'count', 50000)
