@@ -277,15 +277,24 @@ static void short_threads(void)
         pthread_join(start(emit_some, 1), NULL);
 }
 
-/* In a PID namespace of its own, it can choose the next thread's id. */
+static atomic_int reuses;
+
+static void *emit_if_reused(void *unused)
+{
+    if (gettid() == REUSED_ID) {
+        emit(1);
+        reuses++;
+    }
+    return NULL;
+}
+
+/* In a PID namespace of its own, it can choose the next thread's id, once the kernel frees that. */
 static void reused_id(void)
 {
-    for (int i = 0; i < 2; i++) {
-        while (tgkill(getpid(), REUSED_ID, 0) == 0)
-            usleep(100);
+    while (reuses < 2) {
         int fd = open("/proc/sys/kernel/ns_last_pid", O_WRONLY);
         MUST(fd >= 0 && dprintf(fd, "%d", REUSED_ID - 1) > 0 && close(fd) == 0);
-        pthread_join(start(emit_some, 1), NULL);
+        pthread_join(start(emit_if_reused, 0), NULL);
     }
 }
 

@@ -4,7 +4,7 @@
  */
 #include <dlfcn.h>
 #include <pthread.h>
-#include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -16,9 +16,12 @@ enum {
 static void (*mark)(void);
 static pthread_barrier_t turn;
 
-static void *emit_once(void *unused)
+static void *emit_if_reused(void *got_id)
 {
-    mark();
+    if (gettid() == REUSED_ID) {
+        mark();
+        *(bool *)got_id = true;
+    }
     return NULL;
 }
 
@@ -33,16 +36,17 @@ static void *emit_in_turns(void *unused)
     return NULL;
 }
 
+/* The kernel frees an id a moment after its thread is gone. */
 static void run_with_reused_id(void)
 {
-    FILE *last = fopen("/proc/sys/kernel/ns_last_pid", "w");
-    if (!last || fprintf(last, "%d", REUSED_ID - 1) < 0 || fclose(last) != 0)
-        abort();
-    pthread_t thread;
-    pthread_create(&thread, NULL, emit_once, NULL);
-    pthread_join(thread, NULL);
-    while (tgkill(getpid(), REUSED_ID, 0) == 0)
-        usleep(100);
+    for (bool got_id = false; !got_id;) {
+        FILE *last = fopen("/proc/sys/kernel/ns_last_pid", "w");
+        if (!last || fprintf(last, "%d", REUSED_ID - 1) < 0 || fclose(last) != 0)
+            abort();
+        pthread_t thread;
+        pthread_create(&thread, NULL, emit_if_reused, &got_id);
+        pthread_join(thread, NULL);
+    }
 }
 
 int main(int argc, char **argv)
