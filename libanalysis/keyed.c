@@ -1,20 +1,30 @@
-/* Pairs async spans and flows by their ids. */
+/*
+ * Pairs async spans and flows by their ids. A trace may have millions, so they have a hash table of
+ * their own, in which one cache line tells whether an id is open and whether it was used lately.
+ */
 #include <string.h>
 #include <sys/queue.h>
 
 #include "libanalysis/run.h"
 
 enum {
-    RECENT_ID_BITS = 14,
+    BUCKET_BITS = 14,
+    NEIGHBOURING_IDS = 64,     /* get buckets in a row, because ids often count up */
     FRESH_IDS_FOR_TRUST = 100, /* begins without a repeat, to believe that ids are never reused */
 };
 
 struct keyed_span {
     struct span span;
+    LIST_ENTRY(keyed_span) in_bucket;
     TAILQ_ENTRY(keyed_span) by_age;
     uint64_t scope;
     int64_t steady;
     uint64_t losses, filter_changes; /* the counts when it began */
+};
+
+struct id_bucket {
+    LIST_HEAD(, keyed_span) open;
+    uint64_t last_begun; /* the hash of that id and its scope */
 };
 
 struct id_habit {
@@ -24,19 +34,21 @@ struct id_habit {
 
 struct keyed_spans {
     struct span_run *run;
-    struct map open; /* by scope and id */
+    size_t open_count;
     TAILQ_HEAD(, keyed_span) by_age;
     ARRAY(struct keyed_span *) spare;
     ARRAY(struct id_habit) habits;  /* by name */
     ARRAY(uint64_t) process_losses; /* by process */
     uint64_t losses, bus_losses;
-    uint64_t recent_ids[1 << RECENT_ID_BITS]; /* hashed with their scope */
+    struct span blank; /* copying this is several times faster than clearing a span */
+    struct id_bucket buckets[1 << BUCKET_BITS];
 };
 
 struct keyed_spans *keyed_spans_new(struct span_run *run)
 {
     struct keyed_spans *keyed = xcalloc(1, sizeof *keyed);
     keyed->run = run;
+    keyed->blank.off_cpu = -1;
     TAILQ_INIT(&keyed->by_age);
     return keyed;
 }
@@ -63,16 +75,27 @@ void keyed_spans_note_loss(struct keyed_spans *keyed, const struct tbus_event *l
         ++*array_at(&keyed->process_losses, timeline_process(loss)->index);
 }
 
-static void note_id(struct keyed_spans *keyed, const struct keyed_span *open)
+static uint64_t hash_of(uint64_t scope, uint64_t id)
+{
+    return (id + (scope + 1) * 0xbf58476d1ce4e5b9U) * 0x9e3779b97f4a7c15U;
+}
+
+static struct id_bucket *bucket_of(struct keyed_spans *keyed, uint64_t scope, uint64_t id)
+{
+    uint64_t first = hash_of(scope, id / NEIGHBOURING_IDS) >> (64 - BUCKET_BITS);
+    return &keyed->buckets[(first + id) % ARRAY_SIZE(keyed->buckets)];
+}
+
+static void note_id(struct keyed_spans *keyed, const struct keyed_span *open,
+                    struct id_bucket *bucket)
 {
     struct id_habit *habit = array_at(&keyed->habits, open->span.site->name_index);
     if (habit->reuses)
         return;
-    uint64_t hash = (open->span.id + (open->scope + 1) * 0xbf58476d1ce4e5b9U) * 0x9e3779b97f4a7c15U;
-    uint64_t *recent = &keyed->recent_ids[hash >> (64 - RECENT_ID_BITS)];
-    habit->reuses = *recent == hash;
+    uint64_t hash = hash_of(open->scope, open->span.id);
+    habit->reuses = bucket->last_begun == hash;
     habit->fresh += habit->fresh < FRESH_IDS_FOR_TRUST;
-    *recent = hash;
+    bucket->last_begun = hash;
 }
 
 static bool may_reuse_ids(struct keyed_spans *keyed, const struct span *span)
@@ -105,7 +128,8 @@ static void close_span(struct keyed_spans *keyed, struct keyed_span *open, int64
     if (!keyed->run->early)
         run_report(keyed->run, span, end);
 
-    map_remove(&keyed->open, open->scope, span->id);
+    keyed->open_count--;
+    LIST_REMOVE(open, in_bucket);
     TAILQ_REMOVE(&keyed->by_age, open, by_age);
     thread_copy_release(span->thread);
     *array_push(&keyed->spare) = open;
@@ -119,13 +143,13 @@ static bool is_of_flow(const struct tbus_event *event)
 static struct keyed_span *open_span(struct keyed_spans *keyed, struct thread_model *thread,
                                     const struct tbus_event *event, uint64_t scope, bool begins)
 {
-    if (keyed->open.count == SPANS_MAX_KEYED)
+    if (keyed->open_count == SPANS_MAX_KEYED)
         close_span(keyed, TAILQ_FIRST(&keyed->by_age), event->ts, NULL, SPAN_NO_END);
 
     struct keyed_span *open = keyed->spare.count > 0 ? keyed->spare.items[--keyed->spare.count]
                                                      : xcalloc(1, sizeof *open);
-    /* Member by member, because clearing the whole takes longer than the rest of this. */
     struct span *span = &open->span;
+    *span = keyed->blank;
     span->type = is_of_flow(event) ? SPAN_FLOW : SPAN_ASYNC;
     span->site = timeline_site(event);
     span->thread = thread_copy_hold(thread);
@@ -133,18 +157,17 @@ static struct keyed_span *open_span(struct keyed_spans *keyed, struct thread_mod
     span->task = thread->stack->task;
     span->start = event->ts;
     span->parent = thread->stack->inside;
-    span->user = NULL;
-    memset(span->user_numbers, 0, sizeof span->user_numbers);
-    span->off_cpu = -1;
     span->flaws = begins ? 0 : SPAN_NO_BEGIN;
     open->scope = scope;
     open->steady = timeline_event(event)->steady;
     open->filter_changes = keyed->run->filter_changes;
     open->losses = losses_near(keyed, &open->span);
-    map_put(&keyed->open, scope, event->as.id, open);
+    struct id_bucket *bucket = bucket_of(keyed, scope, span->id);
+    keyed->open_count++;
+    LIST_INSERT_HEAD(&bucket->open, open, in_bucket);
     TAILQ_INSERT_TAIL(&keyed->by_age, open, by_age);
     if (begins)
-        note_id(keyed, open);
+        note_id(keyed, open, bucket);
     if (!keyed->run->early)
         run_announce(keyed->run, &open->span, begins ? event : NULL);
     open->span.parent = NULL; /* it may close first */
@@ -163,7 +186,9 @@ void keyed_spans_add(struct keyed_spans *keyed, struct thread_model *thread,
 {
     const struct span_consumer *consumer = &keyed->run->consumer;
     uint64_t scope = scope_of(event);
-    struct keyed_span *open = map_get(&keyed->open, scope, event->as.id);
+    struct keyed_span *open = LIST_FIRST(&bucket_of(keyed, scope, event->as.id)->open);
+    while (open && (open->span.id != event->as.id || open->scope != scope))
+        open = LIST_NEXT(open, in_bucket);
     enum tbus_edge edge = tbus_kind_traits(event->kind)->edge;
     if (edge == TBUS_EDGE_BEGIN) {
         if (open)
@@ -201,6 +226,5 @@ void keyed_spans_finish(struct keyed_spans *keyed)
     free(keyed->spare.items);
     free(keyed->habits.items);
     free(keyed->process_losses.items);
-    map_free(&keyed->open);
     free(keyed);
 }

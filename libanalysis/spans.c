@@ -25,12 +25,12 @@ void thread_copy_release(const struct timeline_thread *thread)
 const struct timeline_thread *thread_copy_hold(struct thread_model *thread)
 {
     struct thread_copy *copy = thread->copy;
-    const char *name = thread->thread->info.name;
-    if (!copy || strcmp(copy->name, name) != 0) {
+    if (!copy || copy->thread.name_serial != thread->thread->name_serial) {
         thread_copy_release((struct timeline_thread *)copy);
         copy = thread->copy = xcalloc(1, sizeof *copy);
         copy->thread = *thread->thread;
-        copy->thread.info.name = strncpy(copy->name, name, sizeof copy->name - 1);
+        copy->thread.info.name =
+            strncpy(copy->name, thread->thread->info.name, sizeof copy->name - 1);
         copy->users = 1;
     }
     copy->users++;
