@@ -27,6 +27,7 @@ segment_sources = files(
   'reader/reading.c',
   'reader/scanner.c',
   'reader/segment.c',
+  'reader/span_filter.c',
   'reader/stream_reader.c',
   'reader/tournament.c',
 )

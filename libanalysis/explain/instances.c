@@ -313,11 +313,20 @@ static void suggest_names(struct selection *selection, struct map *longest)
     map_free(longest);
 }
 
+static bool keeps_span(void *context, const struct timeline_site *begin)
+{
+    return begin->function || name_of(context, begin)->wanted;
+}
+
 static void *select_instances(void *context)
 {
     struct selector *selector = context;
+    struct tbus_reader *reader = input_reader(selector->input);
     if (!selector->inspects)
-        timeline_select_spans(input_reader(selector->input));
+        timeline_select_spans(reader);
+    if (!selector->inspects && selector->pass->populations.selection->contents.wants_others)
+        timeline_filter_spans(
+            reader, &(struct timeline_span_filter){.keeps = keeps_span, .context = selector});
     spans_run(selector->input,
               &(struct span_consumer){.context = selector,
                                       .opened = on_opened,

@@ -162,3 +162,16 @@ void windows_join(struct window_list *windows)
     windows->all.count = last + 1;
     windows->at = 0;
 }
+
+size_t windows_begun_by(const struct window_list *windows, int64_t ts)
+{
+    size_t low = 0, high = windows->all.count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (windows->all.items[middle].from <= ts)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}

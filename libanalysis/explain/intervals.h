@@ -40,6 +40,9 @@ static inline bool windows_overlap(struct window_list *list, int64_t from, int64
     return windows[at].from <= to && windows[at].to >= from;
 }
 
+/* How many of the windows start by `ts`. */
+size_t windows_begun_by(const struct window_list *windows, int64_t ts);
+
 /* The first member of whatever a list holds. An instant has start == end. */
 struct interval {
     int64_t start, end;

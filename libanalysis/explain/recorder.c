@@ -538,12 +538,27 @@ static void on_thread_ended(void *context, const struct timeline_thread *thread)
     *recorded = (struct recorded_thread){0};
 }
 
+/* The time between the thread's last window that starts by `ts` and its next. */
+static struct timeline_gap gap_at(void *context, const struct tbus_thread *thread, int64_t ts)
+{
+    const struct recorder *recorder = context;
+    const struct window_list *windows =
+        recorder->focus ? focus_windows(recorder->focus, thread->process->pid, thread->tid)
+                        : &recorder->all_windows;
+    size_t begun = windows ? windows_begun_by(windows, ts) : 0;
+    bool has_next = windows && begun < windows->all.count;
+    return (struct timeline_gap){begun > 0 ? windows->all.items[begun - 1].to : INT64_MIN,
+                                 has_next ? windows->all.items[begun].from : INT64_MAX};
+}
+
 void recorder_run(struct recorder *recorder)
 {
     recorder->next_window = INT64_MIN;
     recorder->all_windows.all.items = (struct time_window *)recorder->windows;
     recorder->all_windows.all.count = recorder->window_count;
     recorder->focus = focus_of(recorder->input);
+    timeline_filter_spans(input_reader(recorder->input),
+                          &(struct timeline_span_filter){.gap = gap_at, .context = recorder});
     spans_run(recorder->input, &(struct span_consumer){.context = recorder,
                                                        .opened = on_opened,
                                                        .stepped = on_stepped,

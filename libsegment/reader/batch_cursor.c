@@ -75,6 +75,7 @@ static struct batch_cursor *open_cursor(struct pending_batch *found,
     cursor->thread = &thread->thread.info;
     cursor->tie = stream_tie_of(&found->batch, cursor->thread);
     cursor->time = floor;
+    cursor->gap.before = cursor->last_edge = INT64_MIN;
     cursor->steady_offset = steady_offset;
     cursor->other_clock = pending_batch_reading(found)->totals.clock != TBUS_TIME_MONOTONIC;
     cursor->to_monotonic = cursor->to_reader =

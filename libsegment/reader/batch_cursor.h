@@ -57,6 +57,9 @@ struct batch_cursor {
     uint64_t tie;
     size_t size;
 
+    struct timeline_gap gap; /* these two are span_filter.c's */
+    int64_t last_edge;       /* the time of the latest begin or end */
+
     ARRAY(uint32_t) open; /* of a recalled batch: batch_cursor_left() at each of its open begins */
     size_t open_passed;
 };

@@ -3,7 +3,7 @@
  * operands. Events that the caller has no use for are counted and left out, except for the first
  * and last of a batch, which carry what was lost before it and when its thread was last seen.
  */
-#include "libsegment/reader/batch_cursor.h"
+#include "libsegment/reader/span_filter.h"
 
 enum {
     RANK_SHIFT = 62
@@ -317,6 +317,9 @@ bool batch_cursor_refill(struct batch_cursor *cursor)
         pending_batch_refuse(cursor->found, "malformed events");
     if (end == cursor->ahead)
         return false;
+    const struct timeline_span_filter *filter = &pending_batch_reading(cursor->found)->span_filter;
+    if (cursor->zone == ZONE_WITHIN && (filter->gap || filter->keeps))
+        end = span_filter_apply(cursor, end);
     cursor->at = cursor->ahead;
     cursor->end = end;
     end->time = DECODED_END;

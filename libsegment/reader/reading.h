@@ -27,6 +27,7 @@ struct reading {
     int64_t recent_from; /* switches and evidence before the window matter from here on */
     bool wants_open_spans, forgoes_keyed, is_brief, only_spans;
     struct timeline_selection selection;
+    struct timeline_span_filter span_filter;
     struct timeline_share_counts share_counts;
     struct names names;
 

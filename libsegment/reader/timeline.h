@@ -126,6 +126,27 @@ void timeline_select(struct tbus_reader *reader, const struct timeline_selection
  */
 void timeline_select_spans(struct tbus_reader *reader);
 
+/* The time between two moments, without them. */
+struct timeline_gap {
+    int64_t after, before;
+};
+
+/* Either function may be NULL. */
+struct timeline_span_filter {
+    /* The thread's first gap that ends after `ts`. Without this, all time is one gap. */
+    struct timeline_gap (*gap)(void *context, const struct tbus_thread *thread, int64_t ts);
+    /* Whether the spans of this begin are wanted even in a gap. */
+    bool (*keeps)(void *context, const struct timeline_site *begin);
+    void *context;
+};
+
+/*
+ * Lets the reader leave out nested spans that lie in a gap, with the marks, counters and stacks in
+ * them, and still count those events. The other spans pair as they would have, but their depths and
+ * self times may change. Call it before the first event.
+ */
+void timeline_filter_spans(struct tbus_reader *reader, const struct timeline_span_filter *filter);
+
 /*
  * Events of any sort. The shares have met each event once if their `decoded` add up to `listed`.
  * They may not if files overlap or are damaged.
