@@ -1,4 +1,5 @@
-/* Preloaded into a real server, it traces that server's requests and its reads, writes and waits.
+/*
+ * Preloaded into a real server, it traces that server's requests and its reads, writes and waits.
  */
 #include <sys/epoll.h>
 #include <sys/syscall.h>

@@ -1,4 +1,5 @@
-/* How a trace speaks of code, the same in a region and in a segment. docs/format.md specifies it.
+/*
+ * How a trace speaks of code, the same in a region and in a segment. docs/format.md specifies it.
  */
 #ifndef COMMON_CODE_H
 #define COMMON_CODE_H

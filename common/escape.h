@@ -27,7 +27,8 @@ char *put_csv(char *at, const char *text, size_t size);
 /* For a binary format, and so with its controls: only NUL and what is not UTF-8 are escaped. */
 char *put_utf8(char *at, const char *text, size_t size);
 
-/* One word for a shell, quoted if need be. Only control characters need $'...', which dash lacks.
+/*
+ * One word for a shell, quoted if need be. Only control characters need $'...', which dash lacks.
  */
 char *put_shell_word(char *at, const char *text, size_t size);
 

@@ -71,7 +71,8 @@ enum evidence_site {
      * If that explains most of the wait, whoever ran meanwhile is a bystander and is not listed.
      */
     EVIDENCE_THROTTLE,
-    /* On the process "(kernel)", whose pid is 0: what is being recorded. It repeats every second.
+    /*
+     * On the process "(kernel)", whose pid is 0: what is being recorded. It repeats every second.
      */
     EVIDENCE_TIER,
     /*

@@ -22,7 +22,8 @@ static bool size_setting(uint64_t *size, size_t option, const char *variable)
     return option || !*text || tbus_parse_size(text, size);
 }
 
-/* Returns the choice's place among the three, from 1; 0 if it is unset; -1 if it is none of them.
+/*
+ * Returns the choice's place among the three, from 1; 0 if it is unset; -1 if it is none of them.
  */
 static int choice_setting(unsigned option, const char *variable, const char *const choices[3])
 {

@@ -1,4 +1,5 @@
-/* What libbus learns from the dynamic loader. This takes the loader's lock: only tbus_open() may.
+/*
+ * What libbus learns from the dynamic loader. This takes the loader's lock: only tbus_open() may.
  */
 #include <errno.h>
 #include <link.h>

@@ -253,7 +253,8 @@ static void mark_active(const struct tbus_ring_state *ring_state)
         atomic_fetch_or_explicit(word, UINT64_C(1) << bit % 64, memory_order_relaxed);
 }
 
-/* Points the event path at the block of the chunk that starts here. Returns where the block ends.
+/*
+ * Points the event path at the block of the chunk that starts here. Returns where the block ends.
  */
 static uint64_t use_block(struct tbus_writer *self, uint64_t start)
 {

@@ -26,7 +26,8 @@ long tbus_raw_syscall(long number, long first, long second, long third, long fou
 
 void tbus_setup_begin(struct tbus_setup *setup, pthread_mutex_t *lock)
 {
-    /* Blocking the first three would turn a fault, or a seccomp trap, into death. Two are libc's.
+    /*
+     * Blocking the first three would turn a fault, or a seccomp trap, into death. Two are libc's.
      */
     static const uint64_t blocked =
         ~(SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(__SIGRTMIN) |

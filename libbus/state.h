@@ -323,7 +323,8 @@ void tbus_count_loss(struct tbus_writer *self, enum tbus_kind kind);
 
 /* trigger.c */
 void tbus_raise_trigger(uint32_t cause);
-/* Times the spans of a site that a slow rule names, and returns whether this event ends a slow one.
+/*
+ * Times the spans of a site that a slow rule names, and returns whether this event ends a slow one.
  */
 bool tbus_ends_slow_span(struct tbus_writer *self, const struct tbus_site *site,
                          const struct tbus_entry *entry, uint32_t closing,

@@ -29,7 +29,8 @@ void tbus_note_last_name(void)
     atomic_store_explicit(&last->thread, ring_state->thread, memory_order_release);
 }
 
-/* Only a hint: later destructors may still emit, so the ring stays ours until the thread is gone.
+/*
+ * Only a hint: later destructors may still emit, so the ring stays ours until the thread is gone.
  */
 static void note_thread_exit(void *unused)
 {
@@ -98,7 +99,8 @@ static void resume(struct tbus_writer *self, bool recount)
     self->wants_sync = true;
 }
 
-/* Without a name it takes the kernel's, unless that only repeats the program's: then the process's.
+/*
+ * Without a name it takes the kernel's, unless that only repeats the program's: then the process's.
  */
 static void take_name(struct tbus_ring_state *ring_state, const char *name)
 {

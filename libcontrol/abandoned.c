@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "common/compare.h"
 #include "shm/leftovers.h"
 #include "shm/recorder.h"
 
@@ -71,7 +72,7 @@ static uint64_t remove_bus(struct abandoned_bus *found)
 static int newest_first(const void *a, const void *b)
 {
     const struct abandoned_bus *left = a, *right = b;
-    return (left->joined_at < right->joined_at) - (left->joined_at > right->joined_at);
+    return COMPARE(right->joined_at, left->joined_at);
 }
 
 uint64_t abandoned_buses_trim(void)

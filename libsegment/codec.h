@@ -58,7 +58,8 @@ size_t block_claimed_size(const uint8_t data[sizeof(struct block_frame)]);
 /* Whether a whole block with a good checksum starts at `data`. */
 bool block_check(const uint8_t *data, size_t size, struct block *block);
 
-/* An item is its type, its size and its bytes. All but a clock item start with their source's id.
+/*
+ * An item is its type, its size and its bytes. All but a clock item start with their source's id.
  */
 void encode_clock(struct buffer *out, const struct clock_sample *sample, uint64_t ticks_per_second);
 void encode_source(struct buffer *out, const struct source *source);

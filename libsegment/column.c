@@ -47,7 +47,8 @@ static int get_level(struct decoder *in, uint64_t *values, size_t count)
     return head;
 }
 
-/* Narrows `places`, which has `before` entries or is yet to be filled, to those that `skips` picks.
+/*
+ * Narrows `places`, which has `before` entries or is yet to be filled, to those that `skips` picks.
  */
 static bool pick_places(uint16_t *places, size_t before, bool filled, const uint64_t *skips,
                         size_t count)

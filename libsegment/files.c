@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "common/compare.h"
 #include "libsegment/format.h"
 
 bool path_has_suffix(const char *path, const char *suffix)
@@ -64,7 +65,7 @@ static bool parse_name(const char *name, struct listed_segment *file)
 static int by_number(const void *a, const void *b)
 {
     const struct listed_segment *left = a, *right = b;
-    return (left->number > right->number) - (left->number < right->number);
+    return COMPARE(left->number, right->number);
 }
 
 struct segment_listing segment_listing_read(const char *folder)

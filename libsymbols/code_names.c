@@ -2,6 +2,7 @@
 #include "libsymbols/code_names.h"
 
 #include "common/alloc.h"
+#include "common/compare.h"
 
 struct naming {
     struct tbus_code_name_annotation range;
@@ -33,7 +34,7 @@ void code_names_add(struct code_names *names, const struct tbus_code_name_annota
 static int compare_ages(const void *first, const void *second)
 {
     const struct naming *a = first, *b = second;
-    return (a->range.since > b->range.since) - (a->range.since < b->range.since);
+    return COMPARE(a->range.since, b->range.since);
 }
 
 /* Returns the cell's naming of that address at that moment if it is later than `best`. */

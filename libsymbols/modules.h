@@ -1,4 +1,5 @@
-/* The modules that a trace mentions, each once whichever processes ran it, and the places in them.
+/*
+ * The modules that a trace mentions, each once whichever processes ran it, and the places in them.
  */
 #ifndef LIBSYMBOLS_MODULES_H
 #define LIBSYMBOLS_MODULES_H

@@ -1,11 +1,13 @@
 #include "libsymbols/ranges.h"
 
+#include "common/compare.h"
+
 static int compare_ranges(const void *first, const void *second)
 {
     const struct range *a = first, *b = second;
     if (a->start != b->start)
         return a->start < b->start ? -1 : 1;
-    return (a->rank > b->rank) - (a->rank < b->rank);
+    return COMPARE(a->rank, b->rank);
 }
 
 void ranges_sort(range_list *ranges)

@@ -1,4 +1,5 @@
-/* Address ranges that do not overlap, or only by starting at the same address. Empty when zeroed.
+/*
+ * Address ranges that do not overlap, or only by starting at the same address. Empty when zeroed.
  */
 #ifndef LIBSYMBOLS_RANGES_H
 #define LIBSYMBOLS_RANGES_H

@@ -217,7 +217,8 @@ enum {
     TBUS_MAX_PAYLOAD = 16 << 10,
 };
 
-/* A site's payload: this, a byte for each field's type, then name, file and field names with NULs.
+/*
+ * A site's payload: this, a byte for each field's type, then name, file and field names with NULs.
  */
 struct tbus_site_payload {
     uint32_t line;
@@ -251,7 +252,8 @@ enum tbus_region_flag {
     TBUS_REGION_FORKED = 1 << 1,
 };
 
-/* Some of a region's events are on their way to a file. Only that folder's recovery can clear this.
+/*
+ * Some of a region's events are on their way to a file. Only that folder's recovery can clear this.
  */
 enum tbus_write {
     TBUS_WRITE_DRAINING = 1 << 0,
@@ -359,7 +361,8 @@ struct tbus_control {
     _Atomic uint32_t dissolved;        /* its name is gone for good, so no new process may join */
     _Atomic uint64_t ticks_per_second; /* of the counter; 0 until a writerd has measured it */
 
-    /* The current filter is filters[generation % 2]. The next is written beside it, then counted.
+    /*
+     * The current filter is filters[generation % 2]. The next is written beside it, then counted.
      */
     _Atomic uint32_t filter_generation;
     struct tbus_filter filters[2];

@@ -19,7 +19,8 @@ static void name_bus(struct tbus_bus *bus, uint64_t id)
     snprintf(bus->name, sizeof bus->name, TBUS_RECORDER_PREFIX "%016" PRIx64, id);
 }
 
-/* Names the bus after a process, which its pid alone would not identify. Returns its parent or -1.
+/*
+ * Names the bus after a process, which its pid alone would not identify. Returns its parent or -1.
  */
 static pid_t name_after(struct tbus_bus *bus, pid_t pid)
 {

@@ -87,7 +87,8 @@ static bool take_iso_date(const char **text, struct tm *date)
     return true;
 }
 
-/* Takes the date from before a time of day. No form has day and month as numbers before the year.
+/*
+ * Takes the date from before a time of day. No form has day and month as numbers before the year.
  */
 static bool take_date(const char **text, struct moment *moment)
 {

@@ -13,7 +13,8 @@ enum ring_use {
 
 /* Takes the events of rings instead of the output, and passes them on later. */
 struct drain_holder {
-    /* Like cursor_next() for `drainer->stream`, but keeps the batch. Any drain thread may call it.
+    /*
+     * Like cursor_next() for `drainer->stream`, but keeps the batch. Any drain thread may call it.
      */
     enum cursor_result (*take)(struct drain_holder *holder, struct drainer *drainer,
                                struct batch *batch);

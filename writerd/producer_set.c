@@ -37,7 +37,8 @@ void producer_set_add(struct producer_set *producers, struct producer *producer)
     map_put(&producers->by_id, producer->source.id, 0, producer);
 }
 
-/* A process that has just made the file, and not locked it yet, will see our lock and start over.
+/*
+ * A process that has just made the file, and not locked it yet, will see our lock and start over.
  */
 static void discard_blank(const struct producer_set *producers, const struct view *view)
 {

@@ -48,7 +48,8 @@ bool producer_set_update(struct producer_set *producers, int64_t now, enum scan_
 /* Removes the dead producers whose every event is stored. */
 void producer_set_reclaim(struct producer_set *producers);
 
-/* Removes a producer and its region, whatever is left in it. It must have no receipt outstanding.
+/*
+ * Removes a producer and its region, whatever is left in it. It must have no receipt outstanding.
  */
 void producer_set_discard(struct producer_set *producers, size_t index);
 

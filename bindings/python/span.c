@@ -15,7 +15,8 @@ struct span_entry {
 struct python_span {
     PyVarObject ob_base; /* its size is the number of values */
     struct tbus_site *site;
-    /* A span that is kept may be entered by several threads or tasks at once. The newest is first.
+    /*
+     * A span that is kept may be entered by several threads or tasks at once. The newest is first.
      */
     struct span_entry entry;
     struct tbus_value values[]; /* and after them, their holders */

@@ -122,7 +122,8 @@ static bool was_silent_in(struct track *track, const struct interval *span)
     return (!hop || hop->start > to) && (!run || run->start > to);
 }
 
-/* The outermost items that start from `earliest` on and end by `to`: their time, and the longest.
+/*
+ * The outermost items that start from `earliest` on and end by `to`: their time, and the longest.
  */
 struct cover {
     int64_t time;

@@ -36,7 +36,8 @@ static void wait_from(struct division *division, int64_t from)
     division->to = time_min(from, division->to);
 }
 
-/* Takes the time back to the request's previous hop on this track, if the track worked all through.
+/*
+ * Takes the time back to the request's previous hop on this track, if the track worked all through.
  */
 static bool take_own_work(struct division *division)
 {

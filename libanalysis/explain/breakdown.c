@@ -1,5 +1,7 @@
 #include "libanalysis/explain/breakdown.h"
 
+#include "common/compare.h"
+
 enum {
     SAMPLES_MISSED_BY_CHANCE = 3,
     LONGEST_PAGE_FAULT = 20000, /* nanoseconds that one minor fault can account for */
@@ -242,7 +244,7 @@ static int earlier_slice_first(const void *a, const void *b)
 {
     int64_t left = ((const struct time_slice *)a)->start;
     int64_t right = ((const struct time_slice *)b)->start;
-    return (left > right) - (left < right);
+    return COMPARE(left, right);
 }
 
 void breakdown_finish(struct breakdown *breakdown)

@@ -6,6 +6,7 @@
  */
 #include "libanalysis/explain/calls.h"
 
+#include "common/compare.h"
 #include "libanalysis/explain/departure.h"
 #include "libanalysis/explain/visits.h"
 
@@ -147,7 +148,8 @@ static bool awaits_reply(const struct walk *walk, struct call *call, const struc
            view.gap <= (view.in_child ? view.trip / 4 : view.trip * (one_wait ? 4 : 1));
 }
 
-/* For work that does not come back. With a recorded wake-up, account.c follows that edge instead.
+/*
+ * For work that does not come back. With a recorded wake-up, account.c follows that edge instead.
  */
 static bool seems_to_await(const struct walk *walk, struct track *track, struct call *call,
                            int64_t until)
@@ -222,7 +224,8 @@ static bool find_one_way_call(const struct walk *walk, const struct hop *sent, i
     call->type = sent->async ? CALL_ASYNC : CALL_FLOW;
     call->done = sent->async ? (struct departure){.hop = last, .at = last->time.start}
                              : visit_answering(walk, last, sent->track, to);
-    /* Without a span or a switch to end it, the work would seem to last until whenever it is asked.
+    /*
+     * Without a span or a switch to end it, the work would seem to last until whenever it is asked.
      */
     return call->done.hop && !call->done.doubt &&
            call->done.at - call->sent > (to - sent->time.start) / 8 &&
@@ -304,7 +307,7 @@ static int64_t rank_of(const struct call *call)
 static int answered_last_first(const void *a, const void *b)
 {
     int64_t left = rank_of(a), right = rank_of(b);
-    return (left < right) - (left > right);
+    return COMPARE(right, left);
 }
 
 call_list calls_awaited(const struct walk *walk, struct track *track, int64_t from, int64_t to)

@@ -7,6 +7,7 @@
  */
 #include "libanalysis/explain/cause.h"
 
+#include "common/compare.h"
 #include "libanalysis/explain/samples.h"
 
 enum {
@@ -85,14 +86,14 @@ static int by_class(const void *a, const void *b)
     struct cause_class right = ((const struct piece *)b)->class;
     if (left.what != right.what)
         return left.what < right.what ? -1 : 1;
-    return (left.where > right.where) - (left.where < right.where);
+    return COMPARE(left.where, right.where);
 }
 
 static int greatest_excess_first(const void *a, const void *b)
 {
     int64_t left = ((const struct class_sum *)a)->excess;
     int64_t right = ((const struct class_sum *)b)->excess;
-    return (left < right) - (left > right);
+    return COMPARE(right, left);
 }
 
 static class_sum_list sum_by_class(piece_list *pieces, bool compares)
@@ -187,7 +188,8 @@ static void describe_link(struct cause_link *link, const piece_list *members, bo
     free(parts.items);
 }
 
-/* Adds the innermost span beneath `part` that has more than half of `whole` as a link, if any has.
+/*
+ * Adds the innermost span beneath `part` that has more than half of `whole` as a link, if any has.
  */
 static bool add_broad_link(struct cause *cause, const struct part *part,
                            const struct thread_ref *thread, int64_t whole, bool compares)

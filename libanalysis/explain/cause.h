@@ -1,4 +1,5 @@
-/* What an instance has more of than a typical one, followed down to something that can be changed.
+/*
+ * What an instance has more of than a typical one, followed down to something that can be changed.
  */
 #ifndef LIBANALYSIS_EXPLAIN_CAUSE_H
 #define LIBANALYSIS_EXPLAIN_CAUSE_H

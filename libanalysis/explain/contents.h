@@ -20,6 +20,12 @@ struct trace_contents trace_contents_of(const struct input *input, struct intern
                                         bool (*is_wanted)(const void *query, const char *name),
                                         const void *query);
 
+/* Whether the programs' own events can lead from one thread to another. */
+static inline bool contents_link_threads(const struct trace_contents *contents)
+{
+    return contents->has_keyed || contents->has_moving_spans;
+}
+
 static inline bool is_keyed_site(const struct timeline_site *site)
 {
     enum tbus_family family = tbus_kind_traits(site->kind)->family;

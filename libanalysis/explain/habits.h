@@ -16,7 +16,8 @@ struct habits {
 /* Notes what the finished breakdown of a typical instance waited for. */
 void habits_learn_path(struct habits *habits, const struct breakdown *breakdown, bool of_flow);
 
-/* Notes a visit that began while its flow's holder was in `span`, and whether it ended there too.
+/*
+ * Notes a visit that began while its flow's holder was in `span`, and whether it ended there too.
  */
 void habits_learn_visit(struct habits *habits, const char *visit, const char *span, bool within);
 

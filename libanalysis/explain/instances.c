@@ -238,7 +238,8 @@ static void on_closed(void *context, struct span *span, const struct tbus_event 
     }
 }
 
-/* The instances that --keep-slow left out have no fields, so they count only where none is asked.
+/*
+ * The instances that --keep-slow left out have no fields, so they count only where none is asked.
  */
 static void add_omitted(struct selector *selector, const struct tbus_event *notice)
 {

@@ -1,5 +1,7 @@
 #include "libanalysis/explain/intervals.h"
 
+#include "common/compare.h"
+
 enum {
     MOST_MOVES = 16 /* for each item on average, before qsort() is quicker than insertion */
 };
@@ -10,7 +12,7 @@ static inline int compare(const struct interval *left, const struct interval *ri
         return left->start < right->start ? -1 : 1;
     if (left->end != right->end)
         return left->end > right->end ? -1 : 1;
-    return (left->order > right->order) - (left->order < right->order);
+    return COMPARE(left->order, right->order);
 }
 
 static int outer_first(const void *a, const void *b)
@@ -143,7 +145,7 @@ static int earlier_window_first(const void *a, const void *b)
 {
     int64_t left = ((const struct time_window *)a)->from;
     int64_t right = ((const struct time_window *)b)->from;
-    return (left > right) - (left < right);
+    return COMPARE(left, right);
 }
 
 void windows_join(struct window_list *windows)

@@ -26,6 +26,7 @@ analysis_sources += files(
   'telling.c',
   'visits.c',
   'wrappers.c',
+  'wait_place.c',
   'waits.c',
   'wakers.c',
 )

@@ -1,5 +1,7 @@
 #include "libanalysis/explain/populations.h"
 
+#include "common/compare.h"
+
 bool instances_equal(const struct instance *a, const struct instance *b)
 {
     return a->population == b->population && a->process == b->process && a->id == b->id &&
@@ -79,9 +81,10 @@ static uint64_t lot_of(const struct instance *instance)
     return lot ^ lot >> 32;
 }
 
-static int order_of(int64_t left, int64_t right)
+static int lower_lot_first(const struct instance *a, const struct instance *b)
 {
-    return (left > right) - (left < right);
+    int64_t left = (int64_t)lot_of(a), right = (int64_t)lot_of(b);
+    return COMPARE(left, right);
 }
 
 /* Of spans that end together, the inner one is reported first. */
@@ -89,23 +92,23 @@ static int earlier_report_first(const void *a, const void *b)
 {
     const struct instance *left = a, *right = b;
     if (left->reported != right->reported)
-        return order_of(left->reported, right->reported);
+        return COMPARE(left->reported, right->reported);
     if (left->start != right->start)
-        return order_of(right->start, left->start);
-    return order_of((int64_t)lot_of(left), (int64_t)lot_of(right));
+        return COMPARE(right->start, left->start);
+    return lower_lot_first(left, right);
 }
 
 static int slowest_first(const void *a, const void *b)
 {
     const struct instance *left = a, *right = b;
     if (left->duration != right->duration)
-        return order_of(right->duration, left->duration);
+        return COMPARE(right->duration, left->duration);
     return earlier_report_first(a, b);
 }
 
 static int highest_lot_first(const void *a, const void *b)
 {
-    int order = order_of((int64_t)lot_of(b), (int64_t)lot_of(a));
+    int order = lower_lot_first(b, a);
     return order ? order : slowest_first(a, b);
 }
 
@@ -216,7 +219,7 @@ void tallies_add_incomplete(struct population_tallies *tallies, struct populatio
     note_first(&tally->first, instance);
     pthread_mutex_lock(&tallies->all->lock);
     population->incomplete++;
-    int longer = order_of(instance->duration, population->unfinished_duration);
+    int longer = COMPARE(instance->duration, population->unfinished_duration);
     if (is_unfinished &&
         (longer > 0 || (longer == 0 && instance->start < population->unfinished_start))) {
         population->unfinished_start = instance->start;

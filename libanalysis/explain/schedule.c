@@ -7,6 +7,7 @@
  * broken down, and all that no other one overlaps is freed. If it is still too large, the rest wait
  * less and less, and after that the shortest spans and states are given up.
  */
+#include "common/compare.h"
 #include "libanalysis/explain/recorder.h"
 #include "libanalysis/explain/walk.h"
 
@@ -73,7 +74,8 @@ static bool visits_process(const struct part *part, uint64_t process)
     return false;
 }
 
-/* A lost hop hides a whole visit, so an instance that has flows may be hit by any process's loss.
+/*
+ * A lost hop hides a whole visit, so an instance that has flows may be hit by any process's loss.
  */
 static void count_losses(struct schedule *schedule, const struct target *target,
                          struct breakdown *breakdown)
@@ -215,7 +217,7 @@ static int earlier_target_first(const void *a, const void *b)
 {
     int64_t left = ((const struct target *)a)->instance->start;
     int64_t right = ((const struct target *)b)->instance->start;
-    return (left > right) - (left < right);
+    return COMPARE(left, right);
 }
 
 /* Returns the windows, and sets `last` to the end of what must be read. */

@@ -6,6 +6,7 @@
  */
 #include "libanalysis/explain/second_pass.h"
 
+#include "common/compare.h"
 #include "libanalysis/explain/focus.h"
 
 enum {
@@ -105,7 +106,7 @@ static void *work(void *context)
     request.count = worker->instances.count;
     request.first_typical = worker->first_typical;
     request.is_stretch = pass->count > 1;
-    request.has_no_calls = !contents->has_keyed && !contents->has_moving_spans;
+    request.has_no_calls = !contents_link_threads(contents);
     if (contents->has_backdated)
         request.lateness = time_max(request.lateness, BREAKDOWN_AFTERMATH);
     request.done = on_breakdown;
@@ -178,7 +179,7 @@ static void run_workers(struct second_pass *pass)
 static int earlier_first(const void *a, const void *b)
 {
     int64_t left = *(const int64_t *)a, right = *(const int64_t *)b;
-    return (left > right) - (left < right);
+    return COMPARE(left, right);
 }
 
 /* The typical instances are a fair sample, so equal parts of them mean equal parts of the trace. */
@@ -241,8 +242,8 @@ static void prepare_workers(struct second_pass *pass)
 {
     const struct trace_contents *contents = &pass->selection->contents;
     struct wait_graph waits = {0};
-    pass->has_focus = !contents->has_keyed && !contents->has_moving_spans &&
-                      (!contents->has_waits || read_waits(pass, &waits));
+    pass->has_focus =
+        !contents_link_threads(contents) && (!contents->has_waits || read_waits(pass, &waits));
     for (struct pass_worker *worker = pass->workers; worker < pass->workers + pass->count;
          worker++) {
         worker->pass = pass;

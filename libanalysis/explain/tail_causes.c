@@ -7,6 +7,7 @@
 #include <math.h>
 #include <xxhash.h>
 
+#include "common/compare.h"
 #include "libanalysis/explain/wrappers.h"
 
 enum {
@@ -237,7 +238,7 @@ static int earlier_hit_first(const void *a, const void *b)
 {
     uint64_t left = ((const struct tail_hit *)a)->serial,
              right = ((const struct tail_hit *)b)->serial;
-    return (left > right) - (left < right);
+    return COMPARE(left, right);
 }
 
 /* Both causes of one instance may have come to the same group. */
@@ -266,7 +267,7 @@ static int largest_first(const void *a, const void *b)
         return left->excess < right->excess ? 1 : -1;
     int64_t first = left->example.slow->instance.start,
             second = right->example.slow->instance.start;
-    return (first > second) - (first < second);
+    return COMPARE(first, second);
 }
 
 void tail_causes_finish(struct tails *tails, struct tail *tail)

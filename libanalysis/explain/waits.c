@@ -1,14 +1,14 @@
 #include "libanalysis/explain/waits.h"
 
 #include "common/ticks.h"
+#include "libanalysis/explain/walk.h"
 #include "libanalysis/thread_state.h"
 
 #define READ_BEFORE (10 * SECOND) /* as the second pass does */
 #define READ_AFTER SECOND
 
 enum {
-    MOST_EDGES = 500000,
-    SHORTEST_WAIT_FOLLOWED = 50000, /* nanoseconds, if only its waker is known */
+    MOST_EDGES = 500000
 };
 
 struct wait_reader {

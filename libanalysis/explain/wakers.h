@@ -8,7 +8,8 @@
 #include "libanalysis/explain/activity.h"
 
 struct waker_verdict {
-    /* If set, the waker only passed on what ended this wait of its own. The earlier time is that's.
+    /*
+     * If set, the waker only passed on what ended this wait of its own. The earlier time is that's.
      */
     const struct state_record *relayed;
     enum doubt doubt;

@@ -11,9 +11,10 @@
 #include "libanalysis/explain/habits.h"
 
 enum {
-    WALK_MAX_CALLERS = 16, /* tracks that wait for one another */
-    WALK_MAX_NESTING = 64, /* calls and async spans within one another */
-    HOPS_SEARCHED = 256,   /* along one flow, for its previous or next visit */
+    WALK_MAX_CALLERS = 16,          /* tracks that wait for one another */
+    WALK_MAX_NESTING = 64,          /* calls and async spans within one another */
+    HOPS_SEARCHED = 256,            /* along one flow, for its previous or next visit */
+    SHORTEST_WAIT_FOLLOWED = 50000, /* nanoseconds, if only its waker is known */
 };
 
 struct walk {
@@ -51,7 +52,8 @@ void account_leaf(struct walk *walk, struct part *leaf, int64_t from, int64_t to
 /* Divides it by what a track was doing. */
 void account_track(struct walk *walk, struct location where, int64_t from, int64_t to);
 
-/* Gives it to a wait of this kind for `thread`, with that thread's work beneath where it held up.
+/*
+ * Gives it to a wait of this kind for `thread`, with that thread's work beneath where it held up.
  */
 void account_wait(struct walk *walk, struct part *parent, enum part_kind kind, struct track *thread,
                   int64_t from, int64_t to);

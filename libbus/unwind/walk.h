@@ -1,4 +1,5 @@
-/* Steps from a frame of the calling thread to that of its caller. libbus and the adapters use it.
+/*
+ * Steps from a frame of the calling thread to that of its caller. libbus and the adapters use it.
  */
 #ifndef LIBBUS_UNWIND_WALK_H
 #define LIBBUS_UNWIND_WALK_H

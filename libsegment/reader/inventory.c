@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "common/compare.h"
 #include "libsegment/intern.h"
 
 static bool add_file(void *context, const char *path, bool given)
@@ -25,8 +26,8 @@ static int compare_segments(const void *left, const void *right)
             b_first = b->covers[COLUMN_MONOTONIC].first;
     int order = memcmp(&a->stated_origin, &b->stated_origin, sizeof a->stated_origin);
     if (order == 0)
-        order = (a_first > b_first) - (a_first < b_first);
-    return order ? order : (a->identity > b->identity) - (a->identity < b->identity);
+        order = COMPARE(a_first, b_first);
+    return order ? order : COMPARE(a->identity, b->identity);
 }
 
 static void find_boot(struct inventory *inventory, struct segment *segment)

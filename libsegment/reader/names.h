@@ -35,7 +35,8 @@ struct known_site {
     struct tbus_field fields[]; /* operands included; the text follows */
 };
 
-/* Whether its events, from before a window, tell what is open or what a thread does at its start.
+/*
+ * Whether its events, from before a window, tell what is open or what a thread does at its start.
  */
 static inline bool site_bears_on_open_spans(const struct timeline_site *site, bool recent)
 {

@@ -127,7 +127,8 @@ struct probed_mapping {
     char *path;
 };
 
-/* Parses "START-END PERMISSIONS OFFSET MAJOR:MINOR INODE PATH". False unless it is a file's code.
+/*
+ * Parses "START-END PERMISSIONS OFFSET MAJOR:MINOR INODE PATH". False unless it is a file's code.
  */
 static bool parse_mapping(char *line, struct probed_mapping *mapping)
 {
@@ -246,7 +247,8 @@ static bool matches_any(const char *const *patterns, const char *name)
     return *patterns;
 }
 
-/* These hold the machinery, or use it within themselves, with none of the program's frames between.
+/*
+ * These hold the machinery, or use it within themselves, with none of the program's frames between.
  */
 static bool is_runtime(const struct elf_file *file)
 {

@@ -1,4 +1,5 @@
-/* Writes segments directly, for inputs that no real run gives on demand: any time, host or fault.
+/*
+ * Writes segments directly, for inputs that no real run gives on demand: any time, host or fault.
  */
 #ifndef TESTS_FABRIC_FABRIC_H
 #define TESTS_FABRIC_FABRIC_H

@@ -95,7 +95,8 @@ static void *napper(void *who)
     return NULL;
 }
 
-/* writerd has to find a thread of another PID namespace alive, so these stay until they are told.
+/*
+ * writerd has to find a thread of another PID namespace alive, so these stay until they are told.
  */
 static void *patient_napper(void *who)
 {

@@ -1,6 +1,7 @@
 /* The exports' layout, against models of what a viewer makes of it. */
 #include <string.h>
 
+#include "common/compare.h"
 #include "tests/unit/unit.h"
 #include "tools/export/nesting.h"
 
@@ -26,7 +27,7 @@ static void add_edge(edge_list *edges, int64_t ts, size_t slice, bool begins)
 static int compare_edges(const void *first, const void *second)
 {
     const struct edge *a = first, *b = second;
-    return a->ts != b->ts ? (a->ts > b->ts) - (a->ts < b->ts) : a->place > b->place ? 1 : -1;
+    return a->ts != b->ts ? COMPARE(a->ts, b->ts) : a->place > b->place ? 1 : -1;
 }
 
 /* A viewer sorts by time, keeps the file's order for ties, and ends the innermost slice. */

@@ -1,4 +1,5 @@
-/* A reader that wants only some sites, threads or parts of the files, against one that wants all.
+/*
+ * A reader that wants only some sites, threads or parts of the files, against one that wants all.
  */
 #include "tests/fabric/scratch.h"
 

@@ -74,6 +74,7 @@ struct summary {
     const struct timeline_span_filter *filter;
     struct span_run *run;
     ARRAY(int64_t) wanted; /* all that is known of the wanted spans, and of the flows' steps */
+    int64_t last_seen[STREAMS + 1]; /* by thread */
     uint64_t spans, events;
 };
 
@@ -91,10 +92,32 @@ static int64_t start_of(const struct span *span)
     return span && !(span->flaws & SPAN_NO_BEGIN) ? span->start : 0;
 }
 
+/* The event before one that is wanted tells what its thread was doing until then. */
+static void note_event(struct summary *summary, const struct tbus_event *event)
+{
+    if (!event)
+        return;
+    int64_t *last_seen = &summary->last_seen[event->thread->number];
+    if (summary->filter->gap && event->ts % PERIOD <= WINDOW)
+        *array_push(&summary->wanted) = *last_seen;
+    *last_seen = event->ts;
+}
+
+static void on_opened(void *context, struct span *span, const struct tbus_event *begin)
+{
+    note_event(context, begin);
+}
+
+static void on_event(void *context, const struct tbus_event *event, const struct span *inside)
+{
+    note_event(context, event);
+}
+
 static void on_closed(void *context, struct span *span, const struct tbus_event *end)
 {
     struct summary *summary = context;
     summary->spans++;
+    note_event(summary, end);
     if (!is_wanted(summary, span))
         return;
     const int64_t facts[] = {start_of(span), span->end, span->flaws, start_of(span->parent),
@@ -106,6 +129,7 @@ static void on_closed(void *context, struct span *span, const struct tbus_event 
 static void on_stepped(void *context, struct span *flow, const struct tbus_event *step)
 {
     struct summary *summary = context;
+    note_event(summary, step);
     *array_push(&summary->wanted) = start_of(spans_inside(summary->run, timeline_thread(step)));
 }
 
@@ -119,6 +143,8 @@ static struct summary summarize(const struct timeline_span_filter *filter, bool 
         timeline_filter_spans(input_reader(input), filter);
     struct summary summary = {filter};
     spans_run(input, &(struct span_consumer){.context = &summary,
+                                             .opened = on_opened,
+                                             .event = on_event,
                                              .closed = on_closed,
                                              .stepped = on_stepped,
                                              .run = &summary.run});

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <xxhash.h>
 
+#include "common/compare.h"
 #include "tools/explain/print.h"
 #include "tools/values.h"
 
@@ -173,7 +174,7 @@ static void print_part(const struct printer *printer, const struct part *part);
 static int longest_first(const void *a, const void *b)
 {
     int64_t left = ((const struct part *)a)->time, right = ((const struct part *)b)->time;
-    return (left < right) - (left > right);
+    return COMPARE(right, left);
 }
 
 /* Samples differ by their whole stacks, but a line shows only the top. Those that read alike add

@@ -5,6 +5,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "common/compare.h"
 #include "common/glob.h"
 #include "common/message.h"
 #include "libcontrol/admin.h"
@@ -110,7 +111,7 @@ static int by_pid(const void *a, const void *b)
         return left->pid < right->pid ? -1 : 1;
     if (left->process != right->process)
         return left->process < right->process ? -1 : 1;
-    return (left->id > right->id) - (left->id < right->id);
+    return COMPARE(left->id, right->id);
 }
 
 /* Whether writerd has taken its memory back. */
@@ -173,7 +174,8 @@ double live_fill(const struct ring_cursor *cursor)
     return held < cursor->map.capacity ? (double)held / (double)cursor->map.capacity : 1;
 }
 
-/* Since a change, the gate is unset until the site next runs: the bus's filter is the best guess.
+/*
+ * Since a change, the gate is unset until the site next runs: the bus's filter is the best guess.
  */
 static bool is_enabled(const struct view *view, const struct tbus_filter *filter,
                        const struct site_definition *site)
@@ -215,7 +217,7 @@ static int by_name(const void *a, const void *b)
     const struct live_site *left = a, *right = b;
     int order = strcmp(left->name, right->name);
     order = order ? order : strcmp(left->file, right->file);
-    return order ? order : (left->line > right->line) - (left->line < right->line);
+    return order ? order : COMPARE(left->line, right->line);
 }
 
 struct live_sites live_sites(const struct live_bus *live)

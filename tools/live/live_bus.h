@@ -66,7 +66,8 @@ void live_sites_free(struct live_sites *sites);
 /* Warns of each glob that matches none of them. */
 void live_warn_of_misses(struct live_bus *live, const char *globs);
 
-/* Why nothing is recorded, and the remedy, to free; or NULL. Without `sites`, only writerd counts.
+/*
+ * Why nothing is recorded, and the remedy, to free; or NULL. Without `sites`, only writerd counts.
  */
 char *live_obstacle(const struct live_bus *live, const struct live_sites *sites);
 

@@ -1,5 +1,6 @@
 #include "tools/live/rates.h"
 
+#include "common/compare.h"
 #include "libsegment/intern.h"
 
 enum {
@@ -142,7 +143,7 @@ static int by_events_and_losses(const void *a, const void *b)
     const struct process_count *left = *(void *const *)a, *right = *(void *const *)b;
     if (left->events + left->lost != right->events + right->lost)
         return left->events + left->lost < right->events + right->lost ? 1 : -1;
-    return (left->pid > right->pid) - (left->pid < right->pid);
+    return COMPARE(left->pid, right->pid);
 }
 
 static int by_events(const void *a, const void *b)

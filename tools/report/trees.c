@@ -1,6 +1,7 @@
 /* Breakdowns for the page, cut to a bounded size by leaving out their shortest parts. */
 #include <inttypes.h>
 
+#include "common/compare.h"
 #include "tools/report/data.h"
 #include "tools/values.h"
 
@@ -132,7 +133,7 @@ static int longest_first(const void *a, const void *b)
 {
     const struct timeline_box *left = a, *right = b;
     int64_t lead = (right->end - right->start) - (left->end - left->start);
-    return lead ? (lead > 0) - (lead < 0) : (int)left->part->depth - (int)right->part->depth;
+    return lead ? COMPARE(lead, 0) : (int)left->part->depth - (int)right->part->depth;
 }
 
 void page_print_timeline(const struct page_writer *writer, const struct breakdown *breakdown)

@@ -11,7 +11,8 @@
 struct observer;
 
 struct kernel_extension {
-    /* A site's id is ignored: observer_emit() takes its index. More may follow, but none changes.
+    /*
+     * A site's id is ignored: observer_emit() takes its index. More may follow, but none changes.
      */
     const struct site_definition *sites;
     size_t site_count;

@@ -14,7 +14,8 @@ struct waiting_function {
     enum evidence_wait kind;
 };
 
-/* Addresses are those that the file gives. It is read with pread(), so truncating it is harmless.
+/*
+ * Addresses are those that the file gives. It is read with pread(), so truncating it is harmless.
  */
 struct elf_image {
     int fd; /* -1 for the vDSO */

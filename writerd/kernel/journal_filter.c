@@ -11,6 +11,7 @@
 
 #include <sys/param.h>
 
+#include "common/compare.h"
 #include "common/map.h"
 
 #define SHORTEST_WAIT_FOLLOWED (50 * MICROSECOND)
@@ -217,7 +218,7 @@ static int earlier_range_first(const void *a, const void *b)
 {
     int64_t left = ((const struct time_range *)a)->from;
     int64_t right = ((const struct time_range *)b)->from;
-    return (left > right) - (left < right);
+    return COMPARE(left, right);
 }
 
 /* Sorts the ranges and joins those that overlap. Returns how many are left. */

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "common/compare.h"
 #include "common/ticks.h"
 #include "writerd/kernel/syscalls.h"
 
@@ -27,7 +28,7 @@ static bool starts_with(const char *text, const char *prefix)
 static int by_address(const void *a, const void *b)
 {
     const struct kernel_symbol *first = a, *second = b;
-    return (first->address > second->address) - (first->address < second->address);
+    return COMPARE(first->address, second->address);
 }
 
 /* A line is: ADDRESS TYPE NAME. Without CAP_SYSLOG every address is 0. */

@@ -440,7 +440,8 @@ static bool release(struct perf_buffer *buffer)
 void perf_read(struct perf *perf, int64_t horizon,
                void (*take)(void *context, const struct perf_record *record), void *context)
 {
-    /* If a record is older than the horizon, all that led to it, on any CPU, is behind the heads.
+    /*
+     * If a record is older than the horizon, all that led to it, on any CPU, is behind the heads.
      */
     perf->filling = false;
     for (size_t i = 0; i < perf->buffers.count; i++) {

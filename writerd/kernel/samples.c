@@ -97,15 +97,19 @@ int samples_watch(const struct samples *samples, struct perf *perf, struct kerne
 {
     pid_t tid = task->id.tid;
     bool needs_all = !samples->rates.cpu_clocks.fast_watch;
-    int watch = needs_all ? add_faults(samples, perf, tid) : 0;
-    int fast_watch = watch = watch < 0 ? watch : add_clock(samples, perf, tid, TAG_CLOCK);
-    if (watch > 0 && needs_all)
-        watch = add_clock(samples, perf, tid, TAG_SLOW_CLOCK);
-    if (watch > 0)
-        task->sample_watches[TAG_CLOCK] = fast_watch;
-    else if (fast_watch > 0)
-        perf_remove(perf, fast_watch);
-    return watch < 0 ? watch : 0;
+    int faults = needs_all ? add_faults(samples, perf, tid) : 0;
+    if (faults < 0)
+        return faults;
+    int fast = add_clock(samples, perf, tid, TAG_CLOCK);
+    if (fast < 0)
+        return fast;
+    int slow = needs_all ? add_clock(samples, perf, tid, TAG_SLOW_CLOCK) : 0;
+    if (slow < 0) {
+        perf_remove(perf, fast);
+        return slow;
+    }
+    task->sample_watches[TAG_CLOCK] = fast;
+    return 0;
 }
 
 struct pending_sample {

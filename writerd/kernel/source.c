@@ -199,7 +199,8 @@ struct event_source *kernel_source_start(const struct settings *settings,
         producers->most -= producers->most / 2;
     kernel->stored_until = tbus_monotonic_ns();
     if (gap_since) {
-        /* Nobody can count what an earlier writerd held when it died, or what has happened since.
+        /*
+         * Nobody can count what an earlier writerd held when it died, or what has happened since.
          */
         kernel->journal.switch_losses_are_evidence &= atomic_load(&note->is_evidence) != 0;
         journal_add_loss(&kernel->journal, TRACK_SWITCHES, 1, gap_since, kernel->stored_until);

@@ -2,6 +2,8 @@
 
 #include <sys/param.h>
 
+#include "common/compare.h"
+
 /* From the waker's call until the thread is queued. An idle CPU must first wake up to do that. */
 #define WAKEUP_DELAY (30 * MICROSECOND)
 #define WAKEUP_DELAY_WHEN_IDLE (200 * MICROSECOND)
@@ -96,7 +98,7 @@ struct cpu_holder {
 static int by_time_held(const void *a, const void *b)
 {
     const struct cpu_holder *first = a, *second = b;
-    return (first->held < second->held) - (first->held > second->held);
+    return COMPARE(second->held, first->held);
 }
 
 static size_t count_holders(const struct switches *switches, const struct kernel_task *waiter,

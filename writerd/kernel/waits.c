@@ -164,7 +164,8 @@ static enum evidence_wait kind_of_kernel_function(const char *name)
     return WAIT_OTHER;
 }
 
-/* A thread that waits for a lock in the kernel is in the same state as one that waits for a disk.
+/*
+ * A thread that waits for a lock in the kernel is in the same state as one that waits for a disk.
  */
 static bool waits_for_disk(const struct wait_look *look)
 {

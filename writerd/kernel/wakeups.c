@@ -107,7 +107,8 @@ static void add_by_kernel_path(void *wakeup, const struct kernel_path *path)
     add_wakeup(wakeup, path->waker);
 }
 
-/* Often the wait says which interrupt it must have been, and the kernel's symbols are not needed.
+/*
+ * Often the wait says which interrupt it must have been, and the kernel's symbols are not needed.
  */
 static enum evidence_waker interrupt_for(const struct kernel_task *task, int64_t time,
                                          uint8_t flags)

@@ -22,7 +22,8 @@ struct scheduling {
     uint64_t runtime, deadline, period;
 };
 
-/* Since Linux 6.12 a thread that asks for short slices gets them sooner. Its share stays the same.
+/*
+ * Since Linux 6.12 a thread that asks for short slices gets them sooner. Its share stays the same.
  */
 static void set_yielding(struct yielding *yielding, bool yields)
 {

@@ -79,7 +79,8 @@ static struct fetch_text fetch_operand(const struct probe_point *point, char *op
     return fetch;
 }
 
-/* A note describes each argument as SIZE@OPERAND. A negative size is signed, and "8f" is a double.
+/*
+ * A note describes each argument as SIZE@OPERAND. A negative size is signed, and "8f" is a double.
  */
 static struct fetch_text fetch_usdt(const struct probe_point *point, unsigned number,
                                     enum tbus_type *type, unsigned *size)

@@ -38,7 +38,8 @@ struct probe_values {
 int arguments_choose(struct probe_arguments *chosen, const struct span_spec *spec,
                      enum span_side side, const struct probe_points *points);
 
-/* The arguments of a line in uprobe_events, of which the first is named "base"; or NULL. Free it.
+/*
+ * The arguments of a line in uprobe_events, of which the first is named "base"; or NULL. Free it.
  */
 char *arguments_fetch_text(const struct probe_arguments *chosen, const struct probe_point *point);
 

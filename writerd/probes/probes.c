@@ -283,7 +283,8 @@ static void take_hit(struct probes *probes, const struct perf_record *record)
         !arguments_read(&span->arguments[probe_side(hit.role)], sample->raw + offset,
                         sample->raw_size - offset, &hit.values))
         return;
-    /* An end and the next begin may both be among the lost, and two spans would then look like one.
+    /*
+     * An end and the next begin may both be among the lost, and two spans would then look like one.
      */
     if (thread->losses != probes->losses)
         calls_abandon(&thread->calls, &hit, probes->observer);

@@ -41,7 +41,8 @@ static bool add_usdt(struct probe_points *points, const struct elf_program *prog
         const struct elf_file *file = program->files.items[i];
         for (size_t j = 0; j < file->usdt.count; j++) {
             const struct usdt_site *site = &file->usdt.items[j];
-            /* A linker leaves the note of code that it dropped, with an address outside the code.
+            /*
+             * A linker leaves the note of code that it dropped, with an address outside the code.
              */
             uint8_t instruction;
             if (strcmp(site->name, name) != 0 ||

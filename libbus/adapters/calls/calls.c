@@ -1,4 +1,5 @@
-/* Calls that do not simply nest in the one before, calls that are timed, and the adapters' start.
+/*
+ * Calls that do not simply nest in the one before, calls that are timed, and the adapters' start.
  */
 #include "libbus/adapters/calls/calls.h"
 
@@ -88,7 +89,8 @@ static bool was_abandoned(const struct tbus_call_stack *stack, const struct tbus
            call[1].flags & TBUS_CALL_IS_HANDLER;
 }
 
-/* Returns the innermost call that is still running. On another stack, that is taken to be the top.
+/*
+ * Returns the innermost call that is still running. On another stack, that is taken to be the top.
  */
 static const struct tbus_call *find_caller(const struct tbus_call_stack *stack,
                                            const struct tbus_call_entry *entry, bool *changes_stack)

@@ -1,4 +1,5 @@
-/* Control flow that function tracing must follow. It knows nothing of tracebus: test_functions.py
+/*
+ * Control flow that function tracing must follow. It knows nothing of tracebus: test_functions.py
  */
 #include <dlfcn.h>
 #include <errno.h>

@@ -1,4 +1,5 @@
-/* A program that knows nothing of tracebus, for --span and --attach. Each mode prints its result.
+/*
+ * A program that knows nothing of tracebus, for --span and --attach. Each mode prints its result.
  */
 #include <dlfcn.h>
 #include <pthread.h>
@@ -127,7 +128,8 @@ static void *answer_requests(void *pipes)
     return NULL;
 }
 
-/* For each number, five tasks handle it: this one, an old and a new thread, an old and a new child.
+/*
+ * For each number, five tasks handle it: this one, an old and a new thread, an old and a new child.
  */
 static void *serve(void *unused)
 {
