@@ -114,6 +114,20 @@ static void take_abandoned_child(struct division *division, const struct hop *be
     division->next = begin;
 }
 
+/*
+ * Work that does not answer may have been handed off. If typical instances do not wait for it, and
+ * the loop was busy all the while, then only chance made the two end together.
+ */
+static bool ended_by_chance(const struct division *division, const struct departure *done)
+{
+    struct track *thread = thread_at(division->next->track, division->to);
+    if (!thread || done->woke || division->walk->learns ||
+        visit_is_usually_awaited(division->walk, done->hop))
+        return false;
+    int64_t start = time_of(done->hop);
+    return find_hold_up(thread, start, division->to).since < start + (done->at - start) / 4;
+}
+
 /* A flow that began earlier passes through this span, and calls out from it. */
 static void take_onward_call(struct division *division, const struct hop *hop)
 {
@@ -130,6 +144,8 @@ static void take_onward_call(struct division *division, const struct hop *hop)
     const struct hop *before = hop->previous_of_id;
     if (done.overrun == 0 && before && before->track == track && time_of(before) > done.at)
         replied = false;
+    if (!replied && ended_by_chance(division, &done))
+        return;
     bool awaited = done.overrun > 0
                        ? visit_is_usually_awaited(walk, done.hop)
                        : replied || goes_on_after(division, done.hop->time.start, done.at);
@@ -171,7 +187,7 @@ static void take_flow(struct division *division, const struct hop *hop)
     struct departure done = {.hop = hop, .at = hop->time.start};
     if (hop->track != division->next->track)
         done = visit_answering(division->walk, hop, division->next->track, division->to);
-    if (!done.hop)
+    if (!done.hop || (hop->track != division->next->track && ended_by_chance(division, &done)))
         return;
     if (done.overrun > 0 ? !visit_is_usually_awaited(division->walk, done.hop)
                          : !goes_on_after(division, begin->time.start, done.at)) {

@@ -221,6 +221,16 @@ class CallTest(ShapeTest):
                       1001+d 1 end request;''' + self.shard('3.1', '{n}', 'query', 20, '850+h'),
                    span='compact', without=['query'])
 
+    def test_a_hand_off_that_ends_with_the_loops_own_long_work_is_no_cause(self):
+        loop = '''0 1 begin request; 1 1 flow_begin rpc {n}; 5 2.1 in 1; 950+d 2.1 out 1
+                  10 2.1 async_begin serve {n}; 11 2.1 flow_step rpc {n}
+                  911+d 2.1 async_end serve {n}; 1000+d 1 flow_end rpc {n}; 1001+d 1 end request
+                  ?20 3.1 begin audit; ?880+d 3.1 end audit;'''
+        for hand_off in ('?21 3.1 flow_step rpc {n}',
+                         '?12 2.1 flow_begin log {n}; ?21 3.1 flow_step log {n}'):
+            with self.subTest(hand_off):
+                self.assertNotIn('audit', self.slowest(loop + hand_off)['summary'])
+
     def test_a_sender_that_still_makes_calls_is_not_yet_in_the_next_queue(self):
         other = '?20 3.1 flow_begin request {third}; ?30 2.2 flow_step request {third};'
         self.check('''0 1 flow_begin request {n}; 1 1 flow_begin rpc {other}
