@@ -7,7 +7,7 @@ import urllib.request
 from pathlib import Path
 
 from composed import ComposedTest
-from harness import PATIENCE, SOURCE, program
+from harness import PATIENCE, SOURCE, program, wait_for
 from test_explain_tail import requests, three_causes
 
 ENTER, ESCAPE, TAB = '\ue007', '\ue00c', '\ue004'
@@ -84,6 +84,11 @@ class PageTest(ReportCase):
     def is_open(self):
         return self.browser.evaluate('document.querySelector("dialog").open')
 
+    def follow_link(self, selector, heading):
+        """The browser tells the page of its new address some time after the click."""
+        self.browser.click(selector)
+        wait_for(lambda: self.browser.text('h1') == heading, f'the heading {heading!r}')
+
     def test_the_page(self):
         """One browser serves all the checks, since it is slow to start."""
         self.open_browser()
@@ -140,10 +145,8 @@ class PageTest(ReportCase):
         self.browser.photograph('overview')
         self.assertEqual(re.findall(r'^(\w+)\s+span\s+5,000', self.browser.text(), re.M),
                          ['request', 'query', 'parse', 'lock'])
-        self.browser.click('tr:nth-child(4) a')
-        self.assertEqual(self.browser.text('h1'), 'Latency of lock')
-        self.browser.click('main > a')
-        self.assertEqual(self.browser.text('h1'), 'Latency report')
+        self.follow_link('tr:nth-child(4) a', 'Latency of lock')
+        self.follow_link('main > a', 'Latency report')
 
     def check_hostile_text_and_losses(self):
         name = HOSTILE.replace('=', ':')
