@@ -90,10 +90,8 @@ static void note_id(struct keyed_spans *keyed, const struct keyed_span *open,
                     struct id_bucket *bucket)
 {
     struct id_habit *habit = array_at(&keyed->habits, open->span.site->name_index);
-    if (habit->reuses)
-        return;
     uint64_t hash = hash_of(open->scope, open->span.id);
-    habit->reuses = bucket->last_begun == hash;
+    habit->reuses |= bucket->last_begun == hash;
     habit->fresh += habit->fresh < FRESH_IDS_FOR_TRUST;
     bucket->last_begun = hash;
 }
@@ -168,6 +166,8 @@ static struct keyed_span *open_span(struct keyed_spans *keyed, struct thread_mod
     TAILQ_INSERT_TAIL(&keyed->by_age, open, by_age);
     if (begins)
         note_id(keyed, open, bucket);
+    else
+        span->follows_end = bucket->last_begun == hash_of(scope, span->id);
     if (!keyed->run->early)
         run_announce(keyed->run, &open->span, begins ? event : NULL);
     open->span.parent = NULL; /* it may close first */

@@ -22,11 +22,4 @@ struct omitted_sum {
 bool omitted_sum_read(struct omitted_sum *sum, const struct tbus_event *event,
                       const struct input_filter *filter);
 
-/* Whether these are only some steps of a flow that was left out, and so nothing is missing. */
-static inline bool is_part_of_omitted_flow(const struct span *span, const struct input *input)
-{
-    return span->type == SPAN_FLOW && span->flaws == (SPAN_NO_BEGIN | SPAN_NO_END) &&
-           !span->holds_loss && tbus_reader_totals(input_reader(input))->omitted > 0;
-}
-
 #endif

@@ -37,12 +37,13 @@ struct span {
     const struct timeline_site *site;
     const struct timeline_thread *thread; /* where it began; a copy if the span may outlive it */
     uint64_t id;                          /* of an async span or flow */
-    uint64_t task;                        /* that was running when it began, or 0 */
-    int64_t start;                        /* on the reader's clock */
-    uint32_t depth;                       /* nested spans round it on its stack, when it began */
-    const struct span *parent;            /* the innermost of those that is still open, or NULL */
-    struct span *recurs_in;               /* the innermost of those that has its name, or NULL */
-    void *user;                           /* these two are the consumer's, and start as zero */
+    bool follows_end;          /* it is opened by a step of a flow that has lately ended */
+    uint64_t task;             /* that was running when it began, or 0 */
+    int64_t start;             /* on the reader's clock */
+    uint32_t depth;            /* nested spans round it on its stack, when it began */
+    const struct span *parent; /* the innermost of those that is still open, or NULL */
+    struct span *recurs_in;    /* the innermost of those that has its name, or NULL */
+    void *user;                /* these two are the consumer's, and start as zero */
     int64_t user_numbers[3];
 
     /* Known when it closes; for a backdated span, when it is opened. */
@@ -113,6 +114,20 @@ static inline struct span *span_extended_by(const struct tbus_event *event,
     bool extends = inside && event->kind == TBUS_KIND_MARK &&
                    timeline_site(event)->name_index == inside->site->name_index;
     return extends ? (struct span *)inside : NULL;
+}
+
+/*
+ * Whether a closed flow is only some steps of one that has been counted, because it had ended or
+ * --keep-slow left it out. Nothing is missing then, and it is no flow of its own.
+ */
+static inline bool span_is_only_steps(const struct span *span, const struct tbus_event *end,
+                                      const struct input *input)
+{
+    if (span->type != SPAN_FLOW || !(span->flaws & SPAN_NO_BEGIN) || end)
+        return false;
+    return span->follows_end ||
+           (span->flaws == (SPAN_NO_BEGIN | SPAN_NO_END) && !span->holds_loss &&
+            tbus_reader_totals(input_reader(input))->omitted > 0);
 }
 
 /* Reads all of an input that was opened with `pairs` set. */

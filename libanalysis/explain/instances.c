@@ -227,7 +227,7 @@ static void on_closed(void *context, struct span *span, const struct tbus_event 
         note_lateness(&selector->seen, selector->reported - span->start);
     if (selector->inspects)
         note_own_event(selector, span, end);
-    if (name->wanted && !is_part_of_omitted_flow(span, selector->input))
+    if (name->wanted && !span_is_only_steps(span, end, selector->input))
         consider(selector, name, span);
     struct candidate *candidate = selector->inspects ? span->user : NULL;
     if (candidate) {

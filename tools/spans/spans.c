@@ -29,6 +29,7 @@ struct row_page {
 
 struct span_lister {
     const struct spans_settings *settings;
+    const struct input *input;
     struct row_printer *printer;
     struct row_page pages[PAGES];
     size_t filling;
@@ -143,7 +144,7 @@ static void on_closed(void *context, struct span *span, const struct tbus_event 
     struct span_lister *lister = context;
     const struct spans_settings *settings = lister->settings;
     lister->seen++;
-    if (span->duration >= settings->min_duration) {
+    if (span->duration >= settings->min_duration && !span_is_only_steps(span, end, lister->input)) {
         keep_fields(lister, span, end);
         if (field_conditions_hold(&settings->conditions, span->user ? span->user : &none))
             add_row(lister, span, span->user);
@@ -213,6 +214,7 @@ int spans_main(int argc, char **argv)
     output_open(&out, "-");
     struct span_lister *lister = xcalloc(1, sizeof *lister);
     lister->settings = &settings;
+    lister->input = input;
     lister->printer = row_printer_new(&out, settings.format, totals);
     list_spans(lister, input);
     output_close(&out);

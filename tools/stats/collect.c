@@ -333,7 +333,7 @@ static inline void add_complete_span(struct row_tally *tally, struct span *span)
 static void add_span(void *context, struct span *span, const struct tbus_event *end)
 {
     struct collector *collector = context;
-    if (ignores(collector, kind_of(span->type)) || is_part_of_omitted_flow(span, collector->input))
+    if (ignores(collector, kind_of(span->type)) || span_is_only_steps(span, end, collector->input))
         return;
     struct row_tally *tally =
         span->user ? span->user
