@@ -63,6 +63,13 @@ static void account_wait_for_cpu(struct walk *walk, struct part *parent,
         account_leaf(walk, child_of_kind(walk, parent, state->kind), at, to);
 }
 
+static struct part *count_wait(struct walk *walk, struct part *parent, struct part_key key)
+{
+    struct part *blocked = breakdown_child(walk->breakdown, parent, key);
+    blocked->count++;
+    return blocked;
+}
+
 static void account_blocked(struct walk *walk, struct part *parent, struct track *thread,
                             const struct state_record *state, int64_t from, int64_t to)
 {
@@ -72,14 +79,14 @@ static void account_blocked(struct walk *walk, struct part *parent, struct track
     if (other)
         key.thread = circular && !key.holds ? NULL : other->thread;
     if (!other || circular || walk->caller_count == WALK_MAX_CALLERS) {
-        account_leaf(walk, breakdown_child(walk->breakdown, parent, key), from, to);
+        account_leaf(walk, count_wait(walk, parent, key), from, to);
         return;
     }
     struct waker_verdict verdict = {0};
     if (!key.holds && state->waker)
         verdict = wakers_judge(walk->history, other, state, from);
     key.doubt = verdict.doubt;
-    struct part *blocked = breakdown_child(walk->breakdown, parent, key);
+    struct part *blocked = count_wait(walk, parent, key);
     walk->callers[walk->caller_count++] = thread;
     if (verdict.relayed) {
         int64_t passed_on = time_min(to, verdict.relayed->time.end);

@@ -11,7 +11,8 @@
 #include "libanalysis/explain/samples.h"
 
 enum {
-    CLASSES_WEIGHED = 5
+    CLASSES_WEIGHED = 5,
+    MANY_WAITS = 10,
 };
 
 /* Equal for time that is comparable. */
@@ -161,10 +162,13 @@ static void describe_link(struct cause_link *link, const piece_list *members, bo
 {
     const struct piece *largest = members->items;
     part_list parts = {0};
+    uint64_t count = 0, typical_count = 0;
     for (size_t i = 0; i < members->count; i++) {
         const struct part *part = *array_push(&parts) = members->items[i].part;
         link->time += part->time;
         link->typical += part->typical;
+        count += part->count;
+        typical_count += part->typical_count;
         largest = part->time > largest->part->time ? &members->items[i] : largest;
     }
     const struct part_key *key = &largest->part->key;
@@ -178,6 +182,8 @@ static void describe_link(struct cause_link *link, const piece_list *members, bo
                       : key->thread;
     link->holds = key->holds;
     link->ahead = key->kind == PART_QUEUED ? largest->part->count : 0;
+    if (key->kind == PART_BLOCKED && count >= MANY_WAITS && count >= 4 * typical_count)
+        link->waits = count;
     if (key->kind == PART_RUNNING) {
         samples_describe(link, &parts, compares);
     } else if (key->place) {
@@ -336,6 +342,14 @@ static enum open_question question_of_wait(const struct cause_link *link,
                : QUESTION_NONE;
 }
 
+/* Whether it was idle on a socket, and no thread ended that. */
+static bool waits_for_network(const struct cause_link *link)
+{
+    return link->kind == PART_BLOCKED && link->place && !link->other && !link->span &&
+           !link->part->key.timed_out &&
+           (link->place->wait == WAIT_SOCKET || link->place->wait == WAIT_POLL);
+}
+
 static enum open_question question_of(const struct cause *cause, const struct breakdown *breakdown)
 {
     const struct cause_link *last = cause_last_link(cause);
@@ -345,6 +359,9 @@ static enum open_question question_of(const struct cause *cause, const struct br
         return QUESTION_NONE;
     if (before && before->kind == PART_QUEUED && unexplained && !last->span)
         return QUESTION_QUEUE;
+    if (before && before->kind == PART_QUEUED && waits_for_network(last) &&
+        question_of_wait(last, breakdown) == QUESTION_NONE)
+        return QUESTION_TRANSIT;
     switch (last->kind) {
     case PART_LOST:
         return QUESTION_LOST;

@@ -23,6 +23,7 @@ struct cause_link {
     const struct thread_ref *other;
     bool holds;
     uint64_t ahead;
+    uint64_t waits; /* how often it blocked, if that was far more often than usual */
 
     /* From the kernel's evidence. Each is there only if it holds for most of the time. */
     const struct code_place *place;
@@ -44,6 +45,7 @@ enum open_question {
     QUESTION_WAKER,    /* who held the lock or ended the wait? */
     QUESTION_RIVAL,    /* who had the CPU? */
     QUESTION_QUEUE,    /* why did an idle thread not take it up? */
+    QUESTION_TRANSIT,  /* why did it not reach a thread that was waiting on its socket? */
     QUESTION_AWAITED,  /* what did an async span or a task await? */
     QUESTIONS
 };

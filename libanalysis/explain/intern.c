@@ -83,6 +83,21 @@ static const char *intern_function(struct intern_pool *pool, const char *name)
     return interned;
 }
 
+static bool same_module(const struct code_frame *a, const struct code_frame *b)
+{
+    return a->module && b->module ? strcmp(a->module, b->module) == 0 : a->module == b->module;
+}
+
+/* The outermost name beneath `own` that is in neither its module nor libc, which is innermost. */
+static const char *intern_library(struct intern_pool *pool, const struct code_frame *innermost,
+                                  const struct code_frame *own)
+{
+    for (const struct code_frame *frame = own; frame > innermost; frame--)
+        if (frame->named && !same_module(frame, own) && !same_module(frame, innermost))
+            return intern_function(pool, frame->function);
+    return NULL;
+}
+
 const struct call_stack *intern_stack(struct intern_pool *pool, const struct stack *stack,
                                       bool is_sample)
 {
@@ -113,6 +128,8 @@ const struct call_stack *intern_stack(struct intern_pool *pool, const struct sta
         if (copy->frames[i].is_own &&
             (copy->frames[i].named || copy->own == copy->count || !copy->frames[copy->own].named))
             copy->own = i;
+    if (!is_sample && copy->own < copy->count)
+        copy->library = intern_library(pool, frames, &frames[copy->own]);
     const struct call_stack *interned =
         intern_bytes(pool, copy, sizeof *copy + copy->count * sizeof *copy->frames);
     free(copy);

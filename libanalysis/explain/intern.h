@@ -38,7 +38,8 @@ struct call_frame {
 
 struct call_stack {
     uint32_t count;
-    uint32_t own;               /* the innermost frame of the user's own code, or `count` */
+    uint32_t own;        /* the innermost frame of the user's own code, or `count` */
+    const char *library; /* what that code called in a library, if that is not the one that waits */
     struct call_frame frames[]; /* innermost first */
 };
 

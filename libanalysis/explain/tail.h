@@ -21,10 +21,11 @@ struct tail_cause {
     struct cause cause;         /* as found in: */
     struct explanation example; /* the instance that it cost most */
     int64_t example_excess;
-    bool chains_vary; /* only the last link holds for all of its instances */
-    bool places_vary; /* it struck in more than one program */
-    int64_t excess;   /* over all of the tail */
-    uint64_t count;   /* instances of the tail */
+    bool chains_vary;    /* only the last link holds for all of its instances */
+    bool places_vary;    /* it struck in more than one program */
+    int64_t excess;      /* over all of the tail */
+    uint64_t count;      /* instances of the tail */
+    uint64_t in_backlog; /* of those: they were queued behind several others */
     int64_t percentile_without;
     ARRAY(struct tail_hit) hits;
 };

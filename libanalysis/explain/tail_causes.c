@@ -67,6 +67,7 @@ static uint64_t signature_of(const struct cause *cause)
         anywhere ? 0 : (uintptr_t)link->span,
         (uintptr_t)link->name,
         (uintptr_t)link->function,
+        (uintptr_t)call.library,
         (uintptr_t)call.outermost,
         (uintptr_t)call.caller,
         link->kind == PART_BLOCKED && link->place ? link->place->wait + 1 : 0,
@@ -104,6 +105,7 @@ void tail_causes_add(struct tails *tails, struct tail *tail, const struct cause 
     if (group->count++ > 0)
         note_variety(group, cause);
     group->excess += hit.excess;
+    group->in_backlog += cause->links[0].ahead > 1;
     if (group->count == 1 || hit.excess > group->example_excess) {
         tails_keep(tails, &group->example, explanation);
         group->cause = *cause;
@@ -178,6 +180,7 @@ static void merge(struct tail_cause *into, struct tail_cause *from)
     into->chains_vary |= from->chains_vary;
     into->places_vary |= from->places_vary;
     into->count += from->count;
+    into->in_backlog += from->in_backlog;
     into->excess += from->excess;
     from->count = 0;
 }

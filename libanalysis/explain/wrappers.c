@@ -36,8 +36,11 @@ struct wrapped_call wrapped_call_at(const struct code_place *place, const char *
     struct wrapped_call call = {0};
     if (!place || !function || function != own_function(place->stack))
         return call;
+    if (!is_wrapper(function, place) && place->mode == MODE_USER)
+        return call_round_inlined(place->stack);
+    call.library = place->stack->library;
     if (!is_wrapper(function, place))
-        return place->mode == MODE_USER ? call_round_inlined(place->stack) : call;
+        return call;
     for (uint32_t i = place->stack->own + 1; i < place->stack->count && !call.caller; i++) {
         const struct call_frame *frame = &place->stack->frames[i];
         if (!frame->is_own || !frame->named || frame->function == function)
@@ -59,7 +62,8 @@ struct wrapped_call wrapped_call_of(const struct cause_link *link)
     int64_t time = 0;
     for (const struct part *part = holder ? holder->first_child : NULL; part; part = part->next) {
         struct wrapped_call other = wrapped_call_at(part->key.place, link->function);
-        if (other.outermost == call.outermost && other.caller == call.caller)
+        if (other.library == call.library && other.outermost == call.outermost &&
+            other.caller == call.caller)
             time += part->time;
     }
     return time > link->time / 2 ? call : (struct wrapped_call){0};

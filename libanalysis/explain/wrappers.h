@@ -9,11 +9,12 @@
 
 /* Each is NULL if there is none. */
 struct wrapped_call {
+    const char *library;   /* its function that made the system call, such as sqlite3_step */
     const char *outermost; /* of the wrappers round the innermost */
     const char *caller;    /* of them all */
 };
 
-/* Empty unless `function` is a wrapper, or was inlined and was computing. */
+/* It has callers only if `function` is a wrapper, or was inlined and was computing. */
 struct wrapped_call wrapped_call_at(const struct code_place *place, const char *function);
 
 /* Empty unless it holds for most of the link's time. */

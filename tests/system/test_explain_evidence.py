@@ -51,6 +51,17 @@ class WaitTest(ShapeTest):
                               blocks('1', '0x10 condition futex - - 8 0 0 -'), wait='condition')
         self.assertRegex(instance['summary'], 'cannot tell whom it waited for: .* as root$')
 
+    def test_far_more_waits_than_usual_are_counted(self):
+        waits = ''.join(f'?{500 + 1000 * n} 1 out 0; ?{1499 + 1000 * n} 1 in 0;' for n in range(50))
+        instance = self.check(RUNS + waits, kind='blocked', waits=50)
+        self.assertIn('blocked in request itself (50 waits)', instance['summary'])
+
+    def test_a_flow_that_is_slow_to_reach_an_idle_socket_points_at_the_network(self):
+        instance = self.check(CALLS + '?1 2.1 in 1; ?3 2.1 out 1; ?9+d 2.1 kernel.wakeup network 0 0 -;'
+                              '?2000 2.1 kernel.wait 0x20 socket read - - 0 0 0 -;'
+                              '?4 9.0 kernel.tier privileged 1000 0', kind='queued')
+        self.assertRegex(instance['summary'], 'cannot tell why it did not arrive.*TCP_NODELAY')
+
     def test_an_inferred_waker_is_followed_and_marked(self):
         instance = self.check(
             RUNS + blocks('1', '0x10 condition futex - - 8 0 0 -', 'inferred 1 102 janitor') +
@@ -324,6 +335,18 @@ class RealStackTest(ShapeTest):
                 ('inlined', 'in mix under export_report'), ('template', 'from Cache<...>::refill'),
                 ('lambda', 'from operator()')))
         self.assertTrue(any(all_named() for _ in range(3)))
+
+    def test_a_wait_inside_a_library_names_the_function_that_was_called(self):
+        binary = compiled('g++', 'reading.cc', 'libbus')
+
+        def is_named():
+            """A writerd that gets no CPU misses stacks."""
+            for segment in self.segments():
+                segment.unlink()
+            self.record('sh', '-c', 'sleep 0.5 | "$0"', binary)
+            return re.search('in read through std::.*::peek from has_reply',
+                             self.explain('request')[0]['summary'])
+        self.assertTrue(any(is_named() for _ in range(3)))
 
     def test_only_the_binary_in_the_answer_is_said_to_lack_names(self):
         stripped = self.tmp / 'stripped'

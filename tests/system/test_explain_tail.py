@@ -202,6 +202,36 @@ class TailTest(TailCase):
         self.assertEqual((cause['span'], cause['count']), ('query', 60))
         self.assertGreater(cause['share'], 0.99)
 
+    def test_the_time_that_has_no_cause_and_the_open_question_are_shown(self):
+        self.compose(requests(1000, lambda n, tenant: {'query': 6000, 'parse': 1200, 'lock': 800}
+                              if n % 100 == 7 else {}))
+        said = self.output('explain', '--name', 'request', '--tail', '1%')
+        self.assertRegex(said, r'(?s) 75 % .* in query\n.* 25 % +spread over')
+        self.assertIn('within query the trace cannot tell whether it was running', said)
+
+    def test_a_backlog_is_told_from_one_slow_request_ahead(self):
+        starts = [2000 * n if n < 900 else 1_800_000 + n for n in range(1000)]
+        lines, free = [], 0
+        for n, start in enumerate(starts, 1):
+            taken = max(start + 10, free)
+            free = taken + 502
+            lines += [f'{start} 1.1 flow_begin request {n}', f'{taken} 2.1 begin serve',
+                      f'{taken + 1} 2.1 flow_step request {n}',
+                      f'{taken + 500} 2.1 flow_end request {n}', f'{taken + 501} 2.1 end serve']
+        self.compose(in_order(lines))
+        self.assertIn('queued behind others', self.tail('--tail', '1%')['causes'][0]['summary'])
+
+    def test_steps_after_the_end_of_a_flow_are_no_incomplete_flow(self):
+        self.compose(['0 1.1 flow_begin request 7', '10 1.1 flow_end request 7',
+                      '20 1.2 flow_step request 7', '30 1.2 flow_step request 7',
+                      '40 1.1 flow_begin request 7', '50 1.1 flow_end request 7',
+                      '60 1.2 flow_step request 7',
+                      '70 1.2 flow_step request 8', '80 1.1 flow_end request 7'])
+        row, = parse_json(self.output('stats', '--format', 'json'))['flows']
+        for figures in self.tail('--tail', '50%'), row:
+            self.assertEqual((figures['count'], figures['incomplete']), (2, 2))
+        self.assertEqual(len(self.output('spans', '--format', 'jsonl').splitlines()), 4)
+
     def test_mistakes_get_a_remedy(self):
         self.compose(requests(40, lambda n, tenant: {}))
         for arguments, words in ((('--tail', '0.01'), 'such as 1%'),

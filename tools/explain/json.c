@@ -143,6 +143,8 @@ static void print_evidence(struct output *out, const struct cause_link *link)
     }
     if (link->kind == PART_QUEUED)
         print_number(out, "ahead", link->ahead);
+    if (link->waits > 0)
+        print_number(out, "waits", link->waits);
     if (link->kind == PART_BLOCKED && link->other) {
         output_printf(out, ",\"%s\":{\"traced\":%s", link->holds ? "holder" : "waker",
                       link->other->process_name ? "true" : "false");

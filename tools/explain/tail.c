@@ -15,6 +15,7 @@ enum {
 };
 
 #define LEAST_SHARE_SHOWN 0.01
+#define LEAST_SHARE_WITHOUT_CAUSE 0.05
 
 static double share_of(const struct tail *tail, int64_t excess)
 {
@@ -43,6 +44,16 @@ char *tail_summary(const struct tail *tail)
     return text;
 }
 
+/* A cause that ends at a span has its open question here, and not in its words. */
+static void note_question(note_list *notes, const struct tail_cause *cause)
+{
+    const char *span = cause_last_link(&cause->cause)->span;
+    char *question = span ? describe_question(&cause->cause, cause->example.slow) : NULL;
+    if (question)
+        *array_push(notes) = xasprintf("within %s the trace %s", span, question);
+    free(question);
+}
+
 note_list tail_notes(const struct tail *tail)
 {
     note_list notes = {0};
@@ -53,6 +64,8 @@ note_list tail_notes(const struct tail *tail)
         *array_push(&notes) =
             xasprintf("%s of them are within 1.5 times the median, and get no cause",
                       count_text(tail->ordinary).text);
+    if (tail->causes.count > 0)
+        note_question(&notes, tail->causes.items[0]);
     if (tail->cut)
         *array_push(&notes) = xasprintf(
             "the tail was cut to its %s slowest; a window such as --last 1m gives a fair share",
@@ -82,6 +95,7 @@ char *tail_cause_words(const struct tail_cause *cause)
     }
     if (cause->places_vary)
         shared.links[0].thread = cause->example.slow->thread;
+    shared.links[0].ahead = cause->in_backlog > cause->count / 2;
     char *text = describe_cause(&shared, cause->example.slow, NULL);
     if (shortened && (cause->chains_vary || cause->cause.link_count > 1))
         text_add(&text, cause->chains_vary ? ", on their own thread or one that they waited for"
@@ -112,10 +126,11 @@ static void print_causes(struct output *out, const struct tail_answer *answer)
     snprintf(heading, sizeof heading, "p%g without", tail->percent);
     output_printf(out, "\n  %6s  %9s  %13s  cause\n", "share", "instances", heading);
     size_t shown = 0;
-    int64_t rest = 0;
+    int64_t rest = 0, without_cause = tail->excess;
     for (size_t i = 0; i < tail->causes.count; i++) {
         const struct tail_cause *cause = tail->causes.items[i];
         double share = share_of(tail, cause->excess);
+        without_cause -= cause->excess;
         if (i > 0 && (i >= MOST_CAUSES_SHOWN || share < LEAST_SHARE_SHOWN)) {
             rest += cause->excess;
             continue;
@@ -134,6 +149,9 @@ static void print_causes(struct output *out, const struct tail_answer *answer)
         output_printf(out, "  %6s%28s%s smaller cause%s\n", percent_text(share_of(tail, rest)).text,
                       "", count_text(tail->causes.count - shown).text,
                       tail->causes.count - shown > 1 ? "s" : "");
+    if (share_of(tail, without_cause) >= LEAST_SHARE_WITHOUT_CAUSE)
+        output_printf(out, "  %6s%28sspread over parts that are too small to be a cause\n",
+                      percent_text(share_of(tail, without_cause)).text, "");
     output_printf(
         out, "\n  Shares are of the %s by which these exceed the median. ~ marks an estimate.\n",
         spaced_duration(tail->excess).text);

@@ -93,6 +93,8 @@ static void add_code(char **text, const char *callee, const char *function,
 {
     if (callee)
         text_add(text, " in %s", callee);
+    if (callee && call.library)
+        text_add(text, " through %s", call.library);
     if (function)
         text_add(text, " %s %s", callee ? "from" : "in", function);
     if (call.outermost)
@@ -182,7 +184,9 @@ static bool add_activity(char **text, const struct cause_link *link, struct wrap
     switch (link->kind) {
     case PART_QUEUED:
         text_add(text, " queued");
-        if (link->ahead > 0 && home)
+        if (link->ahead > 0 && !home)
+            text_add(text, " behind others");
+        else if (link->ahead > 0)
             text_add(text, " behind %s other%s", count_text(link->ahead).text,
                      link->ahead > 1 ? "s" : "");
         text_add(text, " for ");
@@ -307,6 +311,9 @@ static void add_link(char **text, const struct cause_link *link, const struct br
             text_add(text, " outside any span");
     }
     bool names_other = waits_for_thread(link);
+    if (leads && home && link->waits > 0 && !link->part->key.estimated &&
+        !takes_gil(link->function))
+        text_add(text, " (%s waits)", count_text(link->waits).text);
     if (anywhere)
         add_other(text, link, home);
     if (leads && (home || !at_home) && (!names_other || (link->kind == PART_BLOCKED && !at_home))) {
@@ -471,6 +478,9 @@ char *describe_question(const struct cause *cause, const struct breakdown *break
         [QUESTION_RIVAL] = {"which task had the CPU", NULL, TIER_PRIVILEGED},
         [QUESTION_QUEUE] = {"why it was not taken up sooner",
                             "add a flow step just before it is sent", TIER_PRIVILEGED},
+        [QUESTION_TRANSIT] = {"why it did not arrive sooner",
+                              "look at the network, and at whether the sender sets TCP_NODELAY",
+                              TIER_COUNT},
         [QUESTION_AWAITED] = {"what it awaited", "add a span or a flow with its id there",
                               TIER_COUNT},
     };

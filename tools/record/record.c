@@ -59,7 +59,7 @@ static const struct option_spec record_options[] = {
     {"output", "DIR", "the folder for the segments", option_text, AT(dir), 'o'},
     {"attach", "PID", "record this running process and its children", parse_pid, AT(attach)},
     {"for", "TIME", "with --attach, stop after this long", parse_length, AT(duration)},
-    {"no-causes", NULL, "leave out --causes, which is the default", option_flag, AT(no_causes)},
+    {"no-causes", NULL, "turn off --causes, which record turns on", option_flag, AT(no_causes)},
     {0},
 };
 
