@@ -70,7 +70,7 @@ def main(lowdown: str, version: str, output: str, summary: str, *pages: str) -> 
     markdown = '\n'.join([
         f'# NAME\n\n{name} - {summary}\n',
         *(convert(Path(page), page == pages[0]) for page in pages),
-        f'# SEE ALSO\n\n{others}\n\nPages that end in .md are in share/doc/tracebus.\n'])
+        f'# SEE ALSO\n\n{others}\n\nPages that end in .md are under share/doc/tracebus.\n'])
     roff = subprocess.run(
         [lowdown, '-Tman', '--out-no-smarty', '--parse-no-metadata', '--parse-no-autolink',
          '--parse-no-super'],

@@ -1,7 +1,8 @@
 datadir = get_option('datadir')
 
-install_subdir('../docs', install_dir: datadir / 'doc/tracebus', strip_directory: true)
-install_data('../LICENSE', install_dir: datadir / 'doc/tracebus')
+install_subdir('../docs', install_dir: datadir / 'doc/tracebus')
+install_data('../README.md', '../CHANGELOG.md', '../CONTRIBUTING.md', '../LICENSE',
+  install_dir: datadir / 'doc/tracebus')
 
 subdir('cmake')
 

@@ -78,6 +78,20 @@ void option_where(const struct option_spec *spec, const char *text, void *target
     option_keep(((condition_list *)target)->items);
 }
 
+/* The kernel's own names work too. */
+static void option_clock(const struct option_spec *spec, const char *text, void *target)
+{
+    static const char *const names[][2] = {{"monotonic", "mono"},
+                                           {"monotonic_raw", "raw"},
+                                           {"boottime", "boot"},
+                                           {"realtime", "real"}};
+    const char *name = text + (strncasecmp(text, "CLOCK_", 6) == 0 ? 6 : 0);
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+        if (strcasecmp(name, names[i][0]) == 0)
+            text = names[i][1];
+    option_choice(spec, text, target);
+}
+
 #define SETTING(member) offsetof(struct input_settings, member)
 
 const struct option_spec input_options[] = {
@@ -92,8 +106,9 @@ const struct option_spec input_options[] = {
     {"host", "GLOBS", "only these hosts", option_globs, SETTING(hosts)},
     {"offset", "HOST=DURATION", "correct a host's wall clock, such as db1=-250ms", option_offset,
      SETTING(offsets)},
-    {"clock", "mono|raw|boot|real", "the clock of all times (mono; real across boots)",
-     option_choice, SETTING(clock)},
+    {"clock", "mono|raw|boot|real",
+     "the clock of all times (mono; real across boots or with --offset)", option_clock,
+     SETTING(clock)},
     {"symbols", "DIR", "also look here for binaries and debug files", option_folder,
      SETTING(symbol_folders)},
     {"strict", NULL, "exit with 3 also if events were lost", option_flag, SETTING(strict)},

@@ -61,7 +61,7 @@ static void add_text(const struct option_spec *spec, const char *text, void *tar
     *array_push(&list->texts) = text;
 }
 
-/* GLOBS>TIME, any number of them, parted by commas. */
+/* GLOBS>DURATION, any number of them, parted by commas. */
 static void slow_rules(const struct option_spec *spec, const char *text, void *target)
 {
     struct tbus_slow_rule *rule = target, *end = rule + TBUS_MAX_SLOW_RULES;
@@ -104,14 +104,15 @@ const struct option_spec daemon_options[] = {
 const struct option_spec writerd_options[] = {
     {"group", "GROUP", "open the bus and the segments to this group", option_text, AT(group)},
     {"segment-size", "SIZE", "start a new segment at this size (64M)", some_size, AT(segment_size)},
-    {"segment-age", "AGE", "start a new segment at this age (10m)", some_time, AT(segment_age)},
+    {"segment-age", "DURATION", "start a new segment at this age (10m)", some_time,
+     AT(segment_age)},
     {"keep-size", "SIZE", "delete the oldest sealed segments beyond this total", some_size,
      AT(keep_size)},
-    {"keep-age", "AGE", "delete sealed segments older than this", some_time, AT(keep_age)},
+    {"keep-age", "DURATION", "delete sealed segments older than this", some_time, AT(keep_age)},
     {"keep-free", "SIZE", "leave this much of the disk free (a tenth, at most 1G)", keep_free},
     {"on-rotate", "COMMAND", "run this on each sealed segment, until it succeeds", some_command,
      AT(on_rotate)},
-    {"sync-interval", "TIME", "sync the open segment this often (5s)", some_time,
+    {"sync-interval", "DURATION", "sync the open segment this often (5s)", some_time,
      AT(sync_interval)},
     {"ring-size", "SIZE", "reserve this much for each new thread's ring (else it grows to 4M)",
      some_size, AT(ring_size)},
@@ -121,7 +122,7 @@ const struct option_spec writerd_options[] = {
      AT(flight)},
     {"trigger-slow", "RULES", "with --flight, trigger on a slow span: 'db.query>5ms'", slow_rules,
      AT(trigger_slow)},
-    {"trigger-after", "TIME", "with --flight, also store this much after a trigger",
+    {"trigger-after", "DURATION", "with --flight, also store this much after a trigger",
      option_duration, AT(trigger_after)},
     {"keep-slow", "RULES", "store only slow requests, and a few others: 'request>50ms'", slow_rules,
      AT(keep_slow)},

@@ -243,6 +243,8 @@ class Filters(DumpTest):
             after = time.clock_gettime_ns(clock)
             ts = self.events(*OWN, '--clock', name)[0]['ts']
             self.assertTrue(before[name] < ts < after, name)
+        for spelling in 'realtime', 'CLOCK_REALTIME':
+            self.assertEqual(self.events(*OWN, '--clock', spelling)[0]['ts'], ts)
         offset = f'{socket.gethostname()}=-1.5s'
         corrected = self.events(*OWN, '--clock', 'real', '--offset', offset)
         self.assertEqual(corrected[0]['ts'], ts - 1_500_000_000)

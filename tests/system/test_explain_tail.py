@@ -100,7 +100,7 @@ class TailTest(TailCase):
         self.compose(f'{1000 * n + time} {1 + n % 4}.1 {edge} request' for n in range(2000)
                      for time, edge in ((0, 'begin'), (900 if n % 100 == 2 else 100, 'end')))
         trait, = self.tail('--tail', '1%')['telling']
-        self.assertEqual((trait['type'], trait['pid'], trait['slow_share']), ('process', 3, 1))
+        self.assertEqual((trait['kind'], trait['pid'], trait['slow_share']), ('process', 3, 1))
 
     def test_with_nothing_planted_nothing_is_reported(self):
         for seed in range(3):

@@ -277,7 +277,7 @@ static void print_json_trait(struct output *out, const struct trait *trait,
                              enum tbus_timebase clock)
 {
     static const char *const types[] = {"field", "host", "process", "period"};
-    output_printf(out, "{\"type\":\"%s\",\"slow_share\":%.6f,\"share\":%.6f", types[trait->type],
+    output_printf(out, "{\"kind\":\"%s\",\"slow_share\":%.6f,\"share\":%.6f", types[trait->type],
                   trait->slow_share, trait->share);
     print_json_words(out, "summary", describe_trait(trait, clock));
     if (trait->type == TRAIT_FIELD) {

@@ -26,7 +26,7 @@ struct collect_settings {
 
 static const struct usage usage = {
     .command = "tracebus collect",
-    .synopsis = "-o DIR [--for TIME] [OPTIONS]",
+    .synopsis = "-o DIR [--for DURATION] [OPTIONS]",
     .summary = "Records what running processes emit from now on, with or without a writerd, and\n"
                "takes nothing from one. Ctrl-C ends it early.",
     .example = "tracebus collect --for 5s --enable 'db.*' -o trace",
@@ -43,7 +43,7 @@ static void parse_max_size(const struct option_spec *spec, const char *text, voi
 
 static const struct option_spec collect_options[] = {
     {"output", "DIR", "the folder for the segments", option_text, AT(dir), 'o'},
-    {"for", "TIME", "how long to record (until Ctrl-C)", option_period, AT(duration)},
+    {"for", "DURATION", "how long to record (until Ctrl-C)", option_period, AT(duration)},
     {"enable", "GLOBS", "turn these names on meanwhile; -GLOB turns off", option_globs, AT(enable)},
     {"max-size", "SIZE", "keep only the newest segments within this size", parse_max_size,
      AT(max_size)},

@@ -32,7 +32,7 @@ static const struct usage usage = {
 };
 
 static const struct option_spec top_options[] = {
-    {"interval", "TIME", "between frames (1s)", option_duration,
+    {"interval", "DURATION", "between frames (1s)", option_duration,
      offsetof(struct top_settings, interval)},
     {"count", "N", "exit after this many frames", option_count,
      offsetof(struct top_settings, frames), 'n'},

@@ -58,7 +58,7 @@ static void parse_length(const struct option_spec *spec, const char *text, void 
 static const struct option_spec record_options[] = {
     {"output", "DIR", "the folder for the segments", option_text, AT(dir), 'o'},
     {"attach", "PID", "record this running process and its children", parse_pid, AT(attach)},
-    {"for", "TIME", "with --attach, stop after this long", parse_length, AT(duration)},
+    {"for", "DURATION", "with --attach, stop after this long", parse_length, AT(duration)},
     {"no-causes", NULL, "turn off --causes, which record turns on", option_flag, AT(no_causes)},
     {0},
 };
@@ -179,6 +179,9 @@ static const char *why_empty(const struct recording *recording)
                "and that the compiler did not inline the function";
     if (recording->attach)
         return NULL;
+    if (recording->chosen.keep_slow[0].nanoseconds)
+        return "recorded no events; check that the command calls tbus_open() and has the spans "
+               "that --keep-slow names";
     return "recorded no events; check that the command calls tbus_open(), has its events "
            "enabled and is not linked statically with an earlier libbus, or add --span";
 }

@@ -142,6 +142,10 @@ void rule_report(const struct rule *rule, const struct stats *stats)
     enum verdict verdict = judge(rule, stats);
     if (verdict == UNMATCHED)
         say("rule '%s' failed: nothing in the trace is named '%s'", rule->text, rule->pattern);
+    else if (verdict == UNMEASURED && strstr(rule->metric.name, "_cpu"))
+        say("rule '%s' failed: '%s' has no %s; it needs a trace with context switches, and "
+            "--kernel",
+            rule->text, rule->pattern, rule->metric.name);
     else if (verdict == UNMEASURED)
         say("rule '%s' failed: '%s' has no such %s%s; the table shows its figures", rule->text,
             rule->pattern, rule->metric.name, rule->is_change ? " in both runs" : "");
