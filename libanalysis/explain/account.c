@@ -84,7 +84,16 @@ static void account_blocked(struct walk *walk, struct part *parent, struct track
     }
     struct waker_verdict verdict = {0};
     if (!key.holds && state->waker)
-        verdict = wakers_judge(walk->history, other, state, from);
+        verdict = wakers_judge(walk->history, thread, other, state, from);
+    if (verdict.since) {
+        struct part_key without_waker = {
+            .kind = PART_BLOCKED, .place = key.place, .estimated = key.estimated};
+        account_leaf(walk, breakdown_child(walk->breakdown, parent, without_waker), from,
+                     time_min(to, verdict.since));
+        if (verdict.since >= to)
+            return;
+        from = verdict.since;
+    }
     key.doubt = verdict.doubt;
     struct part *blocked = count_wait(walk, parent, key);
     walk->callers[walk->caller_count++] = thread;

@@ -71,10 +71,40 @@ static bool were_apart(const struct history *history, struct track *one, struct 
            count_wait_ends(history, other, one, from, until).by_that == 0;
 }
 
-struct waker_verdict wakers_judge(const struct history *history, struct track *waker,
-                                  const struct state_record *wait, int64_t from)
+static const struct span_record *outermost_named(struct track *track, int64_t ts, const char *name)
 {
-    int64_t to = wait->time.end;
+    const struct span_record *found = NULL;
+    for (const struct span_record *span = span_at(track, ts); span; span = span_round(span, ts))
+        found = span->name == name ? span : found;
+    return found;
+}
+
+/*
+ * Threads that run the same span compete for a pool or a lock. One that began its own span during
+ * the wait cannot have had it before. Returns that start, or else `from`.
+ */
+static int64_t start_of_rivalry(struct track *waiter, struct track *waker,
+                                const struct state_record *wait, int64_t from)
+{
+    enum evidence_wait kind = wait->place ? wait->place->wait : WAIT_OTHER;
+    if (waiter->process != waker->process || kind == WAIT_SOCKET || kind == WAIT_PIPE ||
+        kind == WAIT_POLL || kind == WAIT_THREAD)
+        return from;
+    int64_t ts = wait->time.end - 1, start = STILL_OPEN;
+    for (const struct span_record *own = span_at(waiter, ts); own; own = span_round(own, ts)) {
+        const struct span_record *same = outermost_named(waker, ts, own->name);
+        start = same ? time_min(start, same->time.start) : start;
+    }
+    return start == STILL_OPEN ? from : time_max(from, start);
+}
+
+struct waker_verdict wakers_judge(const struct history *history, struct track *waiter,
+                                  struct track *waker, const struct state_record *wait,
+                                  int64_t from)
+{
+    int64_t to = wait->time.end, since = start_of_rivalry(waiter, waker, wait, from);
+    if (since > from)
+        return (struct waker_verdict){.since = since};
     if (wait->place && wait->place->wait == WAIT_RWLOCK) {
         struct wait_ends ends = count_wait_ends(history, waker, waker, from, to);
         bool came_and_went = ends.by_others + ends.unknown >= FEWEST_TURNS;

@@ -57,7 +57,8 @@ class WaitTest(ShapeTest):
         self.assertIn('blocked in request itself (50 waits)', instance['summary'])
 
     def test_a_flow_that_is_slow_to_reach_an_idle_socket_points_at_the_network(self):
-        instance = self.check(CALLS + '?1 2.1 in 1; ?3 2.1 out 1; ?9+d 2.1 kernel.wakeup network 0 0 -;'
+        instance = self.check(CALLS + '?1 2.1 in 1; ?3 2.1 out 1;'
+                              '?9+d 2.1 kernel.wakeup network 0 0 -;'
                               '?2000 2.1 kernel.wait 0x20 socket read - - 0 0 0 -;'
                               '?4 9.0 kernel.tier privileged 1000 0', kind='queued')
         self.assertRegex(instance['summary'], 'cannot tell why it did not arrive.*TCP_NODELAY')
@@ -215,6 +216,32 @@ class WakerTest(ShapeTest):
         resent = self.slowest(RUNS + '?5 2 out 1;' +
                               polls('?{} 2 kernel.wakeup task 1 101 c; ?{} 2 in 1; ?{} 2 out 1;'))
         self.assertIn('until its timeout', resent['summary'])
+
+    def test_a_rival_is_not_followed_back_before_its_own_request(self):
+        script = (RUNS + blocks('1', '0x10 semaphore futex - - 8 0 0 -', 'task 1 102 rival') +
+                  blocks('2', '0x20 timer nanosleep - - 0 0 0 -', 'timer 0 0 -', 3, '100+d') +
+                  '?110+d 2 begin NAME; ?510+d 2 end NAME; ?520+d 2 out 1')
+        self.check(script.replace('NAME', 'request'), wait='semaphore', without=['nanosleep'])
+        self.assertIn('nanosleep', self.slowest(script.replace('NAME', 'release'))['summary'])
+
+    def test_a_long_line_of_rivals_is_folded_in_the_sentence(self):
+        script = RUNS + blocks('6', '0x20 disk fsync - - 0 0 0 -', 'disk 0 0 -', 2, '100+d')
+        for thread in range(1, 6):
+            script += blocks(str(thread), '0x10 futex futex - - 8 0 0 -',
+                             f'task 1 {101 + thread} rival', 10, f'{700 - 100 * thread}+d')
+            script += f'?5 {thread} begin take; ?{710 - 100 * thread}+d {thread} end take;'
+        self.assertRegex(self.slowest(script)['summary'],
+                         r'woken by [^,]*102, which was [^,]*, in take, woken by [^,]*103 and, '
+                         r'through 3 more waits like it, by [^,]*106, which was .* in fsync')
+
+    def test_a_wait_that_a_sleeper_ends_says_who_usually_ends_it(self):
+        usual = '100 1 out 0; 150 1 kernel.wakeup task 2 201 worker; 152 1 in 0;'
+        lines = rounds(RUNS + '3 2.1 in 2; 4 2.1 name pool; 5 2.1 mark ready; 200 2.1 out 2;' +
+                       blocks('1', '0x10 condition futex - - 8 0 0 -', 'task 1 102 ticker') +
+                       blocks('2', '0x20 timer nanosleep - - 0 0 0 -', 'timer 0 0 -', 3, '400+d'))
+        lines += [line for line in rounds(usual) if int(line.split()[0]) // ROUND != SLOW]
+        self.compose(sorted(lines, key=lambda line: int(line.split()[0])))
+        self.assertRegex(self.explain('request')[0]['notes'][0], 'typical one was woken by .*201')
 
     def test_a_wait_that_a_traced_thread_ends_is_not_for_the_disk(self):
         def written(waker):

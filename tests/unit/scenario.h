@@ -9,6 +9,7 @@
  *   kernel.SITE VALUE...                      evidence, in the order of its fields; - is no text
  *   lost|lost_switches START                  a loss that ends now
  *   stall MICROSECONDS                        before the thread's next event
+ *   name NAME                                 of the thread, from its next event on
  *   exit
  *
  * FIELD:TYPE=VALUE gives the number of the field's type, and then the value's bits.
@@ -244,6 +245,9 @@ static inline void scenario_obey(struct scenario *scenario, const char *verb, ch
         scenario_loss(scenario, *words, strcmp(verb, "lost") != 0);
     else if (strcmp(verb, "stall") == 0)
         scenario_stream(scenario, false)->stalled_ticks = scenario_ticks(*words);
+    else if (strcmp(verb, "name") == 0)
+        snprintf(scenario_stream(scenario, false)->thread_name, TBUS_THREAD_NAME_SIZE, "%s",
+                 *words);
     else if (strcmp(verb, "exit") == 0)
         scenario_exit(scenario);
     else if (!scenario_named_event(scenario, verb, words))

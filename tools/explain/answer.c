@@ -121,6 +121,31 @@ static void note_missing_names(struct answer *answer)
                  module);
 }
 
+/* A thread that wakes on a timer may only have rescued a wait whose own signal never came. */
+static void note_usual_waker(struct answer *answer)
+{
+    const struct cause *cause = answer->diagnosis.causes;
+    const struct cause_link *wait = cause->links, *next = wait + 1;
+    if (answer->diagnosis.cause_count == 0 || cause->link_count != 2 || wait->holds || next->span ||
+        !wait->place || wait->place->wait != WAIT_CONDITION || !next->place ||
+        next->place->wait != WAIT_TIMER)
+        return;
+    const struct thread_ref *home = answer->explanation->slow->thread;
+    for (const struct part *part = wait->part->parent->first_child; part; part = part->next) {
+        const struct thread_ref *usual = part->key.thread;
+        if (part->key.kind != PART_BLOCKED || !usual || part->time > 0 ||
+            usual->thread_name == wait->other->thread_name ||
+            usual->thread_name == home->thread_name)
+            continue;
+        char *thread = describe_thread(usual, home);
+        text_add(new_note(answer),
+                 "the typical one was woken by %s instead, whose signal may be missing here",
+                 thread);
+        free(thread);
+        return;
+    }
+}
+
 static void note_others(struct answer *answer)
 {
     const struct instance *instance = &answer->explanation->slow->instance;
@@ -145,6 +170,7 @@ void answer_init(struct answer *answer, const struct explanation *explanation,
     note_gaps(answer, explanation->slow);
     if (explanation->typical)
         note_gaps(answer, explanation->typical);
+    note_usual_waker(answer);
     note_missing_names(answer);
     note_others(answer);
 }

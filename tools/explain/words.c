@@ -9,6 +9,7 @@
 enum {
     LONGEST_TEXT_SHOWN = 80,  /* of a field, in a sentence */
     LONGEST_KERNEL_NAME = 15, /* of a thread */
+    FEWEST_TURNS_FOLDED = 3,
 };
 
 struct number_text spaced_duration(int64_t nanoseconds)
@@ -353,6 +354,17 @@ static bool is_telling(const struct cause_link *link, const struct cause_link *b
     return link->kind != PART_OWN || link->span;
 }
 
+/* How many of the links from `first` on are waits in one span, each for the next thread. */
+static size_t count_turns(const struct cause *cause, size_t first)
+{
+    const struct cause_link *links = cause->links;
+    size_t end = first;
+    while (end < cause->link_count && links[end].kind == PART_BLOCKED && links[end].other &&
+           links[end].span && links[end].span == links[first].span)
+        end++;
+    return end - first;
+}
+
 char *describe_cause(const struct cause *cause, const struct breakdown *breakdown,
                      const struct thread_ref *home)
 {
@@ -369,6 +381,13 @@ char *describe_cause(const struct cause *cause, const struct breakdown *breakdow
                         : before->kind == PART_BLOCKED ? ", which was"
                                                        : ", which was mostly");
         add_link(&text, link, breakdown, home, before->kind == PART_SPAN);
+        size_t turns = count_turns(cause, i);
+        if (turns >= FEWEST_TURNS_FOLDED) {
+            i += turns - 1;
+            text_add(&text, " and, through %s more waits like it, by ",
+                     home ? count_text(turns - 1).text : "several");
+            add_neighbour(&text, cause->links[i].other, home ? link->thread : NULL);
+        }
     }
     /* What a request computes depends on what it was asked. */
     const struct cause_link *first = cause->links;
