@@ -51,7 +51,8 @@ static bool read_new_slots(struct unpacker *unpacker)
         unpacker->slots[unpacker->slot_count] = (struct unpack_slot){
             .key = keyed ? decode_number(in) : 0,
             .shape = (uint32_t)shape,
-            .successor = (uint16_t)unpacker->slot_count,
+            .successor = &unpacker->slots[unpacker->slot_count],
+            .number = (uint16_t)unpacker->slot_count,
             .row_words = (uint8_t)batch_row_words((uint32_t)shape),
         };
         unpacker->slot_count++;
@@ -59,59 +60,73 @@ static bool read_new_slots(struct unpacker *unpacker)
     return unpacker->slot_count > 0;
 }
 
-static bool read_cpus(struct unpacker *unpacker)
+enum order_coding {
+    ORDER_OF_SLOTS,
+    ORDER_OF_GUESSES, /* 0 where the guess is right, or else the slot plus one */
+    ORDER_ABSENT,     /* there is one slot */
+};
+
+/* The columns of a group that every event has. */
+struct group_columns {
+    uint64_t order[GROUP_MAX_EVENTS], gaps[GROUP_MAX_EVENTS];
+    uint16_t cpus[GROUP_MAX_EVENTS];
+    enum order_coding coding;
+};
+
+static bool read_cpus(struct unpacker *unpacker, uint16_t *cpus)
 {
     struct decoder *in = &unpacker->in;
-    struct unpack_event *event = unpacker->events, *end = event + unpacker->event_count;
+    const uint16_t *end = cpus + unpacker->event_count;
     uint64_t changes = decode_number(in);
     if (changes > unpacker->event_count)
         return false;
     for (;; changes--) {
-        uint64_t run = changes > 0 ? decode_number(in) : (uint64_t)(end - event);
-        if (run > (uint64_t)(end - event))
+        uint64_t run = changes > 0 ? decode_number(in) : (uint64_t)(end - cpus);
+        if (run > (uint64_t)(end - cpus))
             return false;
         for (const uint16_t cpu = unpacker->cpu; run > 0; run--)
-            event++->cpu = cpu;
+            *cpus++ = cpu;
         if (changes == 0)
             return true;
         unpacker->cpu = (uint16_t)decode_number(in);
     }
 }
 
-/* Turns guesses into slots. */
-static bool follow_successors(struct unpacker *unpacker, uint64_t *order)
+static bool read_order(struct unpacker *unpacker, struct group_columns *columns)
 {
-    struct unpack_slot *slots = unpacker->slots;
-    for (size_t i = 0, last = 0, count = unpacker->event_count; i < count; i++) {
-        if (order[i] > unpacker->slot_count)
-            return false;
-        if (order[i] > 0)
-            slots[last].successor = (uint16_t)(order[i] - 1);
-        order[i] = last = slots[last].successor;
-    }
-    return true;
+    columns->coding = ORDER_ABSENT;
+    if (unpacker->slot_count == 1)
+        return true;
+    uint64_t guessed = decode_number(&unpacker->in);
+    columns->coding = guessed ? ORDER_OF_GUESSES : ORDER_OF_SLOTS;
+    return guessed <= 1 && column_get_values(&unpacker->in, columns->order, unpacker->event_count);
 }
 
-static bool read_order(struct unpacker *unpacker, uint64_t *order)
+/* One loop, because each guess must wait for the one before, and the rest fits in that time. */
+static inline __attribute__((always_inline)) bool join_columns(struct unpacker *unpacker,
+                                                               const struct group_columns *columns,
+                                                               enum order_coding coding)
 {
-    struct unpack_slot *slots = unpacker->slots;
-    const size_t count = unpacker->event_count, slot_count = unpacker->slot_count;
-    if (slot_count == 1) {
-        slots[0].in_group = (uint16_t)count;
-        memset(order, 0, count * sizeof *order);
-        return true;
-    }
-    uint64_t guessed = decode_number(&unpacker->in);
-    if (guessed > 1 || !column_get_values(&unpacker->in, order, count) ||
-        (guessed && !follow_successors(unpacker, order)))
-        return false;
+    const bool guessed = coding == ORDER_OF_GUESSES, absent = coding == ORDER_ABSENT;
+    struct unpack_slot *slots = unpacker->slots, *slot = slots;
+    struct unpack_event *events = unpacker->events;
+    const size_t slot_count = unpacker->slot_count;
+    uint64_t ticks = unpacker->ticks;
     for (size_t i = 0; i < slot_count; i++)
-        slots[i].in_group = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (order[i] >= slot_count)
+        slots[i].in_group = absent ? (uint16_t)unpacker->event_count : 0;
+    for (size_t i = 0, count = unpacker->event_count; i < count; i++) {
+        uint64_t order = absent ? 0 : columns->order[i];
+        if (order >= slot_count + guessed)
             return false;
-        slots[order[i]].in_group++;
+        if (guessed && order > 0)
+            slot->successor = &slots[order - 1];
+        slot = guessed ? slot->successor : &slots[order];
+        slot->in_group += !absent;
+        events[i].ticks = ticks += columns->gaps[i];
+        events[i].slot = guessed ? slot->number : (uint16_t)order;
+        events[i].cpu = columns->cpus[i];
     }
+    unpacker->ticks = ticks;
     return true;
 }
 
@@ -129,25 +144,23 @@ static bool read_new_blobs(struct unpacker *unpacker)
 
 bool unpacker_read_events(struct unpacker *unpacker)
 {
-    uint64_t order[GROUP_MAX_EVENTS], gaps[GROUP_MAX_EVENTS];
+    struct group_columns columns;
     uint64_t count = decode_number(&unpacker->in);
     if (count == 0 || count > GROUP_MAX_EVENTS || count > unpacker->left)
         return false;
     unpacker->at_start = unpacker->slot_count == 0;
     unpacker->event_count = (uint32_t)count;
     unpacker->left -= count;
-    if (!read_new_slots(unpacker) || !read_cpus(unpacker) || !read_order(unpacker, order) ||
-        !column_get_values(&unpacker->in, gaps, count) || !read_new_blobs(unpacker))
+    if (!read_new_slots(unpacker) || !read_cpus(unpacker, columns.cpus) ||
+        !read_order(unpacker, &columns) || !column_get_values(&unpacker->in, columns.gaps, count) ||
+        !read_new_blobs(unpacker))
         return false;
-
-    struct unpack_event *events = unpacker->events;
-    uint64_t ticks = unpacker->ticks;
-    for (size_t i = 0; i < count; i++) {
-        events[i].ticks = ticks += gaps[i];
-        events[i].slot = (uint16_t)order[i];
-    }
-    unpacker->ticks = ticks;
-    return true;
+    /* Each call becomes a loop of its own. */
+    if (columns.coding == ORDER_ABSENT)
+        return join_columns(unpacker, &columns, ORDER_ABSENT);
+    if (columns.coding == ORDER_OF_GUESSES)
+        return join_columns(unpacker, &columns, ORDER_OF_GUESSES);
+    return join_columns(unpacker, &columns, ORDER_OF_SLOTS);
 }
 
 static bool are_below(const uint64_t *values, size_t count, uint64_t limit)

@@ -13,9 +13,10 @@ struct unpack_slot {
     /* The words of its next event, and then its blob's number. Add `row_words` after each event. */
     uint64_t *row;
     uint64_t key;
+    struct unpack_slot *successor; /* the guess at the slot that comes after it */
     uint32_t shape;
     uint16_t in_group; /* its events; for an unwanted slot at last, how many were dropped */
-    uint16_t successor;
+    uint16_t number;
     uint8_t row_words;
     bool wanted; /* the caller's */
 };
