@@ -184,6 +184,18 @@ static void depart_without_spans(struct departure *departure, const struct desti
     }
 }
 
+/* Whether the sender slept from early in its visit until after the arrival, and so sent nothing. */
+static bool slept_through(const struct walk *walk, const struct hop *hop,
+                          const struct destination *to)
+{
+    if (walk->history->has_tier && walk->history->tier == TIER_PROC)
+        return false; /* its switches are estimates */
+    const struct state_record *state = intervals_innermost(&hop->track->states, to->ts);
+    return state && state->kind == PART_BLOCKED &&
+           state->time.start < time_of(hop) + (to->ts - time_of(hop)) / 2 &&
+           hop->track->thread->host == to->track->thread->host;
+}
+
 struct departure departure_of(const struct walk *walk, const struct hop *hop,
                               const struct destination *to, bool waits)
 {
@@ -209,6 +221,8 @@ struct departure departure_of(const struct walk *walk, const struct hop *hop,
     } else if (time_min(end, moved_on) > to->ts) {
         departure.at = to->ts;
         departure.overrun = end == STILL_OPEN ? STILL_OPEN : end - to->ts;
+        if (slept_through(walk, hop, to))
+            return departure;
         if (follows_at_once(departure.overrun, to->ts - time_of(hop)))
             departure.overrun = 0;
         /* A receiver that shares the sender's CPU may run before the sender has closed its span. */

@@ -142,6 +142,13 @@ class WaitTest(ShapeTest):
                       500 3.1 end sibling; 501 3.1 out 2; 990+d 3.1 kernel.wakeup task 9 900 other
                       992+d 3.1 in 2; 2000+d 3.1 out 2''', span='query', without=['other'])
 
+    def test_a_branch_that_was_still_asleep_at_the_join_did_not_answer(self):
+        self.check(CALLS.replace('10+d', '10').replace('11+d', '11').replace('12+d', '12') +
+                   '''13 2.1 begin query; 979+d 2.1 end query
+                      ?14 3.1 in 2; ?15 3.1 begin audit; ?16 3.1 flow_step rpc {n}; ?20 3.1 out 2
+                      ?1200+d 3.1 in 2; ?1201+d 3.1 end audit; ?1202+d 3.1 out 2''',
+                   span='query', without=['audit'])
+
     def test_a_limit_is_named_with_its_cgroup(self):
         instance = self.check(RUNS + '''?10 1 preempted 0; ?10+d 1 in 0
                               ?9+d 1 kernel.throttle 50000000 50000000 /web 20000000 100000000''',
