@@ -124,6 +124,13 @@ static bool gave_up_on(const struct walk *walk, const struct caller_view *view, 
     return view->in_child ? ends_call && !view->ran : ends_call || !view->ran;
 }
 
+/* Whether typical instances wait neither in the caller's span nor for that work. */
+static bool rests_on_timing(const struct walk *walk, const struct caller_view *view,
+                            const struct call *call)
+{
+    return !walk->learns && !view->usually_waits && !visit_is_usually_awaited(walk, call->done.hop);
+}
+
 static bool awaits_reply(const struct walk *walk, struct call *call, const struct hop *reply)
 {
     struct caller_view view = view_caller(walk, reply->track, call, reply->time.start);
@@ -138,6 +145,8 @@ static bool awaits_reply(const struct walk *walk, struct call *call, const struc
         habits_is_apart_from(walk->habits, visit_name(call->done.hop), view.span))
         return false;
     if (view.in_child && !follows_at_once(reply->time.start - call->done.at, 5 * view.trip))
+        call->done.doubt = DOUBT_NO_REPLY;
+    if (view.in_child && rests_on_timing(walk, &view, call))
         call->done.doubt = DOUBT_NO_REPLY;
     if (follows_at_once(view.gap, view.in_child || view.ran ? view.trip : 5 * view.trip))
         return true;
@@ -272,8 +281,11 @@ static bool find_unmarked_call(const struct walk *walk, struct track *holder, co
     if (gave_up)
         return usual ||
                (view.long_block && view.block->ended_by == WAKER_TIMER && view.block->place);
-    if (follows_at_once(view.gap, view.trip / 5))
+    if (follows_at_once(view.gap, view.trip / 5)) {
+        if (rests_on_timing(walk, &view, call))
+            call->done.doubt = DOUBT_NO_REPLY;
         return true;
+    }
     call->done.doubt = DOUBT_NO_REPLY;
     return view.usually_waits && follows_at_once(view.gap, usual ? 5 * view.trip : view.trip);
 }

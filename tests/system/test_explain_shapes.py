@@ -199,6 +199,16 @@ class CallTest(ShapeTest):
                            '101+d 1 begin write; 900+d 1 end write; 901+d 1 flow_end request {n};' +
                            step + audit, span='read', without=['audit'])
 
+    def test_a_hand_off_that_ends_with_a_span_that_usually_waits_for_nothing_is_a_guess(self):
+        audit = self.shard('2.1', '{n}', 'audit', 10, '100+d').replace('rpc', 'request')
+        script = '0 1 flow_begin request {n}; 2 1 begin read; END 1 end read;' \
+                 'END+1 1 flow_end request {n};' + audit
+        lines = [line for end, is_slow in (('3000', False), ('110+d', True))
+                 for line in rounds(script.replace('END', end))
+                 if (int(line.split()[0]) // ROUND == SLOW) == is_slow]
+        self.compose(sorted(lines, key=lambda line: int(line.split()[0])))
+        self.assert_has(self.explain('request')[0]['causes'][0], span='audit', guess=True)
+
     def test_a_timeout_is_followed_although_a_hand_off_ends_shortly_before(self):
         self.check('''0 1 begin request; 1 1 flow_begin rpc {n}
                       1000+d 1 flow_end rpc {n}; 1001+d 1 end request;''' +
