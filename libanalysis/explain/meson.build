@@ -21,6 +21,7 @@ analysis_sources += files(
   'samples.c',
   'schedule.c',
   'second_pass.c',
+  'states.c',
   'tail.c',
   'tail_causes.c',
   'telling.c',

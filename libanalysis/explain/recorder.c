@@ -5,10 +5,11 @@
  */
 #include "libanalysis/explain/recorder.h"
 
+#include "libanalysis/explain/states.h"
+
 enum {
     LEAST_ROOTS = 256,
-    RECORDS_FOR_A_ROOT = 32,   /* bounds the work of looking through the history so often */
-    BRIEF_PREEMPTION = 500000, /* nanoseconds for which the task that ran next is taken to stay */
+    RECORDS_FOR_A_ROOT = 32, /* bounds the work of looking through the history so often */
 };
 
 /* A span that has not closed yet. */
@@ -316,86 +317,6 @@ static void record_run(struct recorder *recorder, struct recorded_thread *record
     run->other = thread;
 }
 
-static const struct thread_ref *task_ref(struct recorder *recorder, const struct track *near,
-                                         const struct named_task *task)
-{
-    if (!task->pid && !task->tid && !task->name[0])
-        return NULL;
-    struct thread_ref ref = {
-        .thread_name =
-            intern_bytes(recorder->pool, task->name, strnlen(task->name, sizeof task->name)),
-        .host = near->thread->host,
-        .pid = task->pid,
-        .tid = task->tid,
-    };
-    return intern_bytes(recorder->pool, &ref, sizeof ref);
-}
-
-static void describe_wait(struct recorder *recorder, const struct track *track,
-                          const struct thread_interval *interval, struct state_record *state)
-{
-    const struct thread_wait *wait = interval->wait;
-    if (wait) {
-        struct code_place place = {
-            .stack = intern_stack(recorder->pool, &wait->stack, false),
-            .syscall = intern_text(recorder->pool, wait->syscall),
-            .file = wait->file[0] == '/' ? intern_text(recorder->pool, wait->file) : NULL,
-            .wait = wait->kind,
-        };
-        state->place = intern_bytes(recorder->pool, &place, sizeof place);
-    }
-    state->holder = task_ref(recorder, track, &interval->holder);
-    state->waker = task_ref(recorder, track, &interval->waker);
-    state->ended_by = interval->woken_by;
-}
-
-static double share_of(int64_t part, int64_t whole)
-{
-    return (double)time_min(part, whole) / (double)whole;
-}
-
-static void describe_rivals(struct recorder *recorder, const struct thread_interval *interval,
-                            struct state_record *state)
-{
-    struct cpu_rival *rival = memset(state->rivals, 0, sizeof state->rivals);
-    const struct cpu_wait *wait = interval->cpu_wait;
-    wait = wait && wait->waited > 0 ? wait : NULL;
-    if (wait && wait->throttled > 0) {
-        struct cpu_limit limit = {intern_text(recorder->pool, wait->cgroup), wait->quota,
-                                  wait->period};
-        rival->limit = intern_bytes(recorder->pool, &limit, sizeof limit);
-        rival++->share = share_of(wait->throttled, wait->waited);
-    }
-    for (size_t i = 0; wait && i < wait->holder_count && rival < state->rivals + CPU_RIVALS_KEPT;
-         i++) {
-        rival->name = intern_text(recorder->pool, wait->holders[i].task.name);
-        rival++->share = share_of(wait->holders[i].held, wait->waited);
-    }
-    if (rival == state->rivals && interval->end - state->time.start <= BRIEF_PREEMPTION) {
-        rival->name = intern_text(recorder->pool, interval->ran_next.name);
-        rival->share = rival->name ? 1 : 0;
-    }
-}
-
-static enum part_kind kind_of(const struct thread_interval *interval)
-{
-    switch (interval->state) {
-    case THREAD_UNRECORDED:
-        break;
-    case THREAD_RUNNING:
-        return PART_RUNNING;
-    case THREAD_RUNNABLE:
-        return interval->preempted ? PART_PREEMPTED : PART_RUNNABLE;
-    case THREAD_BLOCKED:
-        return PART_BLOCKED;
-    case THREAD_STALLED:
-        return PART_TRACING;
-    case THREAD_LOST:
-        return interval->events_lost ? PART_LOST : PART_OWN;
-    }
-    return PART_OWN;
-}
-
 /* The first part of this state, if catching up has cut it. Only the rest knows its waker. */
 static struct state_record *cut_off_part(struct recorder *recorder,
                                          const struct thread_interval *interval)
@@ -405,15 +326,16 @@ static struct state_record *cut_off_part(struct recorder *recorder,
         return NULL;
     const struct interval_list *states = &recorded->track->states;
     struct state_record *last = intervals_item(states, states->all.count - 1);
-    return last && last->kind == kind_of(interval) && last->time.end == interval->start ? last
-                                                                                        : NULL;
+    return last && last->kind == state_kind_of(interval) && last->time.end == interval->start
+               ? last
+               : NULL;
 }
 
 static void on_interval(void *context, const struct thread_interval *interval,
                         const struct span *inside)
 {
     struct recorder *recorder = context;
-    enum part_kind kind = kind_of(interval);
+    enum part_kind kind = state_kind_of(interval);
     /* A stall or a loss is learned of late, and catching up may have given its time away. */
     const struct recorded_thread *recorded = array_at(&recorder->threads, interval->thread->slot);
     if (recorded->track && interval->start < recorded->caught_up_at)
@@ -431,10 +353,7 @@ static void on_interval(void *context, const struct thread_interval *interval,
                             interval->end);
     state->time.end = interval->end;
     state->kind = kind;
-    if (interval->state == THREAD_BLOCKED)
-        describe_wait(recorder, track, interval, state);
-    else if (interval->state == THREAD_RUNNABLE)
-        describe_rivals(recorder, interval, state);
+    state_describe(state, recorder->pool, track, interval);
 }
 
 static unsigned choice_in(const struct tbus_event *event, size_t field, const char *const *table,
