@@ -139,7 +139,8 @@ static bool is_of_flow(const struct tbus_event *event)
 }
 
 static struct keyed_span *open_span(struct keyed_spans *keyed, struct thread_model *thread,
-                                    const struct tbus_event *event, uint64_t scope, bool begins)
+                                    const struct tbus_event *event, uint64_t scope,
+                                    struct id_bucket *bucket, bool begins)
 {
     if (keyed->open_count == SPANS_MAX_KEYED)
         close_span(keyed, TAILQ_FIRST(&keyed->by_age), event->ts, NULL, SPAN_NO_END);
@@ -160,7 +161,6 @@ static struct keyed_span *open_span(struct keyed_spans *keyed, struct thread_mod
     open->steady = timeline_event(event)->steady;
     open->filter_changes = keyed->run->filter_changes;
     open->losses = losses_near(keyed, &open->span);
-    struct id_bucket *bucket = bucket_of(keyed, scope, span->id);
     keyed->open_count++;
     LIST_INSERT_HEAD(&bucket->open, open, in_bucket);
     TAILQ_INSERT_TAIL(&keyed->by_age, open, by_age);
@@ -186,18 +186,19 @@ void keyed_spans_add(struct keyed_spans *keyed, struct thread_model *thread,
 {
     const struct span_consumer *consumer = &keyed->run->consumer;
     uint64_t scope = scope_of(event);
-    struct keyed_span *open = LIST_FIRST(&bucket_of(keyed, scope, event->as.id)->open);
+    struct id_bucket *bucket = bucket_of(keyed, scope, event->as.id);
+    struct keyed_span *open = LIST_FIRST(&bucket->open);
     while (open && (open->span.id != event->as.id || open->scope != scope))
         open = LIST_NEXT(open, in_bucket);
     enum tbus_edge edge = tbus_kind_traits(event->kind)->edge;
     if (edge == TBUS_EDGE_BEGIN) {
         if (open)
             close_span(keyed, open, event->ts, NULL, SPAN_NO_END);
-        open_span(keyed, thread, event, scope, true);
+        open_span(keyed, thread, event, scope, bucket, true);
         return;
     }
     if (!open)
-        open = open_span(keyed, thread, event, scope, false);
+        open = open_span(keyed, thread, event, scope, bucket, false);
     if (edge == TBUS_EDGE_END)
         close_span(keyed, open, event->ts, event, 0);
     else if (consumer->stepped && !keyed->run->early)

@@ -37,13 +37,12 @@ struct span {
     const struct timeline_site *site;
     const struct timeline_thread *thread; /* where it began; a copy if the span may outlive it */
     uint64_t id;                          /* of an async span or flow */
-    bool follows_end;          /* it is opened by a step of a flow that has lately ended */
-    uint64_t task;             /* that was running when it began, or 0 */
-    int64_t start;             /* on the reader's clock */
-    uint32_t depth;            /* nested spans round it on its stack, when it began */
-    const struct span *parent; /* the innermost of those that is still open, or NULL */
-    struct span *recurs_in;    /* the innermost of those that has its name, or NULL */
-    void *user;                /* these two are the consumer's, and start as zero */
+    uint64_t task;                        /* that was running when it began, or 0 */
+    int64_t start;                        /* on the reader's clock */
+    uint32_t depth;                       /* nested spans round it on its stack, when it began */
+    const struct span *parent;            /* the innermost of those that is still open, or NULL */
+    struct span *recurs_in;               /* the innermost of those that has its name, or NULL */
+    void *user;                           /* these two are the consumer's, and start as zero */
     int64_t user_numbers[3];
 
     /* Known when it closes; for a backdated span, when it is opened. */
@@ -53,7 +52,8 @@ struct span {
     int64_t off_cpu;   /* of the duration; negative unless the thread's switches are known */
     int64_t suspended; /* of the duration: its task was not running. It counts as off the CPU */
     unsigned flaws;
-    bool holds_loss; /* events were lost inside it, though its own two ends may be sound */
+    bool follows_end; /* it was opened by a step of a flow that had lately ended */
+    bool holds_loss;  /* events were lost inside it, though its own two ends may be sound */
     /*
      * It ended on another thread outside any task, or it and another span overlap without nesting.
      * Its duration is right, but what its thread did meanwhile may have been other work. Once a

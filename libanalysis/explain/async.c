@@ -121,8 +121,7 @@ static void take_abandoned_child(struct division *division, const struct hop *be
 static bool ended_by_chance(const struct division *division, const struct departure *done)
 {
     struct track *thread = thread_at(division->next->track, division->to);
-    if (!thread || done->woke || division->walk->learns ||
-        visit_is_usually_awaited(division->walk, done->hop))
+    if (!thread || done->woke || !visit_is_known_unawaited(division->walk, done->hop))
         return false;
     int64_t start = time_of(done->hop);
     return find_hold_up(thread, start, division->to).since < start + (done->at - start) / 4;

@@ -128,7 +128,7 @@ static bool gave_up_on(const struct walk *walk, const struct caller_view *view, 
 static bool rests_on_timing(const struct walk *walk, const struct caller_view *view,
                             const struct call *call)
 {
-    return !walk->learns && !view->usually_waits && !visit_is_usually_awaited(walk, call->done.hop);
+    return !view->usually_waits && visit_is_known_unawaited(walk, call->done.hop);
 }
 
 static bool awaits_reply(const struct walk *walk, struct call *call, const struct hop *reply)
@@ -144,9 +144,8 @@ static bool awaits_reply(const struct walk *walk, struct call *call, const struc
     if (view.in_child && !walk->learns &&
         habits_is_apart_from(walk->habits, visit_name(call->done.hop), view.span))
         return false;
-    if (view.in_child && !follows_at_once(reply->time.start - call->done.at, 5 * view.trip))
-        call->done.doubt = DOUBT_NO_REPLY;
-    if (view.in_child && rests_on_timing(walk, &view, call))
+    bool reads_late = !follows_at_once(reply->time.start - call->done.at, 5 * view.trip);
+    if (view.in_child && (reads_late || rests_on_timing(walk, &view, call)))
         call->done.doubt = DOUBT_NO_REPLY;
     if (follows_at_once(view.gap, view.in_child || view.ran ? view.trip : 5 * view.trip))
         return true;

@@ -183,6 +183,11 @@ bool visit_is_usually_awaited(const struct walk *walk, const struct hop *hop)
     return habits_times_awaited(walk->habits, visit_name(hop)) > 0;
 }
 
+bool visit_is_known_unawaited(const struct walk *walk, const struct hop *hop)
+{
+    return !walk->learns && !visit_is_usually_awaited(walk, hop);
+}
+
 /* The flow may have forked. A visit that came and went while the receiver was stuck is no cause. */
 static bool is_beside(const struct departure *departure, const struct departure *earlier,
                       const struct destination *to)

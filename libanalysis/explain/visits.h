@@ -22,6 +22,9 @@ const char *visit_name(const struct hop *hop);
 /* Whether typical instances wait for work of the name that the visit of `hop` has. */
 bool visit_is_usually_awaited(const struct walk *walk, const struct hop *hop);
 
+/* The opposite, but false while the typical instances themselves are being walked. */
+bool visit_is_known_unawaited(const struct walk *walk, const struct hop *hop);
+
 /* The visit that sent the flow on to `arrival`. */
 struct departure visit_before(const struct walk *walk, const struct hop *arrival);
 

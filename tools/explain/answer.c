@@ -36,11 +36,8 @@ static void add_question(struct answer *answer, const struct cause *cause)
     char *question = describe_question(cause, answer->explanation->slow);
     if (question && question_is_in_sentence(answer, cause))
         text_add(&answer->sentence, "; the trace %s", question);
-    else if (question && cause_last_link(cause)->span)
-        text_add(new_note(answer), "within %s the trace %s", cause_last_link(cause)->span,
-                 question);
     else if (question)
-        text_add(new_note(answer), "the trace %s", question);
+        *new_note(answer) = describe_question_as_note(cause, answer->explanation->slow);
     free(question);
 }
 

@@ -47,11 +47,11 @@ char *tail_summary(const struct tail *tail)
 /* A cause that ends at a span has its open question here, and not in its words. */
 static void note_question(note_list *notes, const struct tail_cause *cause)
 {
-    const char *span = cause_last_link(&cause->cause)->span;
-    char *question = span ? describe_question(&cause->cause, cause->example.slow) : NULL;
-    if (question)
-        *array_push(notes) = xasprintf("within %s the trace %s", span, question);
-    free(question);
+    if (!cause_last_link(&cause->cause)->span)
+        return;
+    char *note = describe_question_as_note(&cause->cause, cause->example.slow);
+    if (note)
+        *array_push(notes) = note;
 }
 
 note_list tail_notes(const struct tail *tail)

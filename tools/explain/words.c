@@ -518,6 +518,18 @@ char *describe_question(const struct cause *cause, const struct breakdown *break
     return text;
 }
 
+char *describe_question_as_note(const struct cause *cause, const struct breakdown *breakdown)
+{
+    const char *span = cause_last_link(cause)->span;
+    char *question = describe_question(cause, breakdown), *note = NULL;
+    if (question && span)
+        text_add(&note, "within %s ", span);
+    if (question)
+        text_add(&note, "the trace %s", question);
+    free(question);
+    return note;
+}
+
 char *describe_population(const struct population *population)
 {
     if (!population->has_group)

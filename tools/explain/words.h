@@ -36,6 +36,9 @@ const char *describe_doubt(enum doubt doubt);
 /* What the trace cannot tell about a cause and what would settle it, or NULL. */
 char *describe_question(const struct cause *cause, const struct breakdown *breakdown);
 
+/* The same as a sentence of its own, with the span at which the cause ends. NULL likewise. */
+char *describe_question_as_note(const struct cause *cause, const struct breakdown *breakdown);
+
 typedef ARRAY(char *) note_list;
 
 /* All that is said about one instance. */
