@@ -79,6 +79,11 @@ bool input_filtered_everything(const struct input *input)
     return input->filters && !input->any_selected;
 }
 
+void input_share_selected(struct input *input, const struct input *other)
+{
+    input->any_selected |= other->any_selected;
+}
+
 bool is_filter_site(const struct tbus_site_info *site)
 {
     return site->notice && strcmp(site->name, "tracebus.filter") == 0;

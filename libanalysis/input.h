@@ -86,6 +86,9 @@ bool input_selects_all(const struct input *input);
 /* Whether there is a filter, and no event has passed it so far. */
 bool input_filtered_everything(const struct input *input);
 
+/* For an input that another has read in its place: takes over that its filter has passed some. */
+void input_share_selected(struct input *input, const struct input *other);
+
 /* Whether the bus's filter changed here. With `pairs` or `copies`, these pass every filter. */
 bool is_filter_site(const struct tbus_site_info *site);
 

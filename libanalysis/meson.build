@@ -8,6 +8,7 @@ analysis_sources = files(
   'nested.c',
   'omitted.c',
   'shares.c',
+  'slices.c',
   'spans.c',
   'tasks.c',
   'thread_state.c',

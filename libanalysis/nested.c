@@ -513,6 +513,13 @@ void stack_repair(struct span_run *run, struct span_stack *stack, const struct t
     stack->unseen += next->lost_begins;
 }
 
+void stack_note_left_out(struct span_stack *stack, const struct timeline_left_out *spans)
+{
+    stack->last_edge = spans->end;
+    if (stack->innermost)
+        stack->innermost->within += spans->duration;
+}
+
 void stack_enter_window(struct span_run *run, struct span_stack *stack)
 {
     stack->suspended = 0;

@@ -84,6 +84,8 @@ struct thread_model {
 struct span_run {
     struct input *input;
     struct span_consumer consumer;
+    const struct tbus_event *next; /* has been read, once the run `has_begun`, but not added */
+    bool has_begun;
     int64_t from, to;
     int64_t now;
     int64_t next_edge;               /* an event from this time on has entered or left the window */
@@ -120,6 +122,7 @@ void nested_end(struct span_run *run, struct thread_model *thread, const struct 
 /* Makes the stack what it was when the ring had room again, just before the event `next`. */
 void stack_repair(struct span_run *run, struct span_stack *stack,
                   const struct timeline_event *next);
+void stack_note_left_out(struct span_stack *stack, const struct timeline_left_out *spans);
 void stack_cut(struct span_run *run, struct span_stack *stack, int64_t ts, unsigned flaw);
 /*
  * Takes time that belongs to another span out of the self time of the open spans that it overlaps.

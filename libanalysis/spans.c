@@ -304,6 +304,8 @@ static inline void add_event(struct span_run *run, const struct tbus_event *even
     const struct timeline_event *whole = timeline_event(event);
     if ((whole->lost_ends | whole->lost_begins) && !thread->runs_tasks)
         stack_repair(run, thread->own, whole);
+    if (whole->follows_left_out)
+        stack_note_left_out(thread->stack, &whole->left_out);
     if (whole->stalled)
         status_note_stall(run, thread, whole);
     if (!timeline_site(event)->counted) {
@@ -325,8 +327,9 @@ static inline void add_event(struct span_run *run, const struct tbus_event *even
     thread->stack->last_event = event->ts;
 }
 
-static void finish(struct span_run *run)
+void spans_finish(struct span_run *run)
 {
+    timeline_on_thread_end(input_reader(run->input), NULL, NULL);
     /* Threads are left only if the input was stopped. */
     for (size_t slot = 0; slot < run->threads.count; slot++)
         if (run->threads.items[slot])
@@ -347,31 +350,51 @@ static void finish(struct span_run *run)
     free(run->threads.items);
     map_free(&run->tasks);
     map_free(&run->cpus);
+    if (run->consumer.run)
+        *run->consumer.run = NULL;
+    free(run);
+}
+
+struct span_run *spans_start(struct input *input, const struct span_consumer *consumer)
+{
+    const struct tbus_reader_totals *totals = tbus_reader_totals(input_reader(input));
+    struct span_run *run = xcalloc(1, sizeof *run);
+    *run = (struct span_run){
+        .input = input, .consumer = *consumer, .selects_all = input_selects_all(input)};
+    input_window(input, &run->from, &run->to);
+    run->early = run->from > totals->first;
+    run->cut_short = run->to < totals->last;
+    if (!run->early)
+        run->from = INT64_MIN; /* a backdated span may well start before the first event */
+    bool wants_every_interval = consumer->interval && !consumer->wants_only_waits;
+    spans_skip_intervals(run, INT64_MIN, wants_every_interval ? INT64_MIN : INT64_MAX);
+    find_next_edge(run);
+    TAILQ_INIT(&run->detached);
+    run->keyed = keyed_spans_new(run);
+    if (consumer->run)
+        *consumer->run = run;
+    timeline_on_thread_end(input_reader(input), end_thread, run);
+    return run;
+}
+
+void spans_read_until(struct span_run *run, int64_t ts)
+{
+    struct input *input = run->input;
+    const struct tbus_event *event = run->has_begun ? run->next : input_next(input);
+    for (; event && event->ts < ts; event = input_next(input))
+        add_event(run, event);
+    run->next = event;
+    run->has_begun = true;
+}
+
+size_t spans_nested_count(const struct span_run *run)
+{
+    return run->open_count;
 }
 
 void spans_run(struct input *input, const struct span_consumer *consumer)
 {
-    const struct tbus_reader_totals *totals = tbus_reader_totals(input_reader(input));
-    struct span_run run = {
-        .input = input, .consumer = *consumer, .selects_all = input_selects_all(input)};
-    input_window(input, &run.from, &run.to);
-    run.early = run.from > totals->first;
-    run.cut_short = run.to < totals->last;
-    if (!run.early)
-        run.from = INT64_MIN; /* a backdated span may well start before the first event */
-    bool wants_every_interval = consumer->interval && !consumer->wants_only_waits;
-    spans_skip_intervals(&run, INT64_MIN, wants_every_interval ? INT64_MIN : INT64_MAX);
-    find_next_edge(&run);
-    TAILQ_INIT(&run.detached);
-    run.keyed = keyed_spans_new(&run);
-    if (consumer->run)
-        *consumer->run = &run;
-
-    timeline_on_thread_end(input_reader(input), end_thread, &run);
-    for (const struct tbus_event *event; (event = input_next(input));)
-        add_event(&run, event);
-    timeline_on_thread_end(input_reader(input), NULL, NULL);
-    finish(&run);
-    if (consumer->run)
-        *consumer->run = NULL;
+    struct span_run *run = spans_start(input, consumer);
+    spans_read_until(run, INT64_MAX);
+    spans_finish(run);
 }

@@ -133,6 +133,14 @@ static inline bool span_is_only_steps(const struct span *span, const struct tbus
 /* Reads all of an input that was opened with `pairs` set. */
 void spans_run(struct input *input, const struct span_consumer *consumer);
 
+/* The same in steps. The last one closes what is still open, and frees the run. */
+struct span_run *spans_start(struct input *input, const struct span_consumer *consumer);
+void spans_read_until(struct span_run *run, int64_t ts);
+void spans_finish(struct span_run *run);
+
+/* How many nested spans are open. */
+size_t spans_nested_count(const struct span_run *run);
+
 /* For callbacks: the innermost selected span that is open on a thread, or in the task it runs. */
 const struct span *spans_inside(const struct span_run *run, const struct timeline_thread *thread);
 

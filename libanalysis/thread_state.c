@@ -221,9 +221,18 @@ void status_note_stall(struct span_run *run, struct thread_model *thread,
     overlay(&thread->status, THREAD_STALLED, next->info.ts - next->stalled, next->info.ts);
 }
 
+/* Of the events that the reader has left out, the last tells as much of the state as all would. */
+static void note_left_out(struct span_run *run, struct thread_model *thread)
+{
+    int64_t ts = timeline_last_left_out(input_reader(run->input), thread->thread);
+    if (ts > thread->status.last_emit)
+        status_note_running(run, thread, ts);
+}
+
 static void lose_switches_of(struct span_run *run, struct thread_model *thread,
                              const struct tbus_event *loss)
 {
+    note_left_out(run, thread);
     lose_switches(run, thread, loss->as.lost.start, at_most(run->to, loss->ts));
     thread->status.switches_resumed = true;
 }
@@ -337,6 +346,7 @@ void status_note_switch(struct span_run *run, struct thread_model *thread,
     struct thread_status *status = &thread->status;
     if (event->thread->number == 0)
         return;
+    note_left_out(run, thread);
     thread->process->has_switches = true;
     status->shown_on_cpu = selected;
     if (event->cpu >= 0 && !is_estimate(event))

@@ -29,6 +29,7 @@ segment_sources = files(
   'reader/segment.c',
   'reader/span_filter.c',
   'reader/stream_reader.c',
+  'reader/survey.c',
   'reader/tournament.c',
 )
 

@@ -18,7 +18,8 @@ struct unpack_slot {
     uint16_t in_group; /* its events; for an unwanted slot at last, how many were dropped */
     uint16_t number;
     uint8_t row_words;
-    bool wanted; /* the caller's */
+    bool wanted;     /* the caller's, */
+    uint8_t nesting; /* and so is this */
 };
 
 struct unpack_blob {

@@ -47,12 +47,12 @@ void output_fail(const char *name)
     quick_exit(STATUS_FAILURE);
 }
 
-void output_flush(struct output *out)
+static void write_all(struct output *out, const char *start, const char *end)
 {
     if (out->fd == STDOUT_FILENO && out->colour)
         say_progress(NULL);
-    for (const char *next = out->start; next < out->at;) {
-        ssize_t written = write(out->fd, next, (size_t)(out->at - next));
+    for (const char *next = start; next < end;) {
+        ssize_t written = write(out->fd, next, (size_t)(end - next));
         if (written >= 0)
             next += written;
         else if (errno == EAGAIN)
@@ -60,8 +60,19 @@ void output_flush(struct output *out)
         else if (errno != EINTR)
             output_fail(out->name);
     }
-    out->written += (uint64_t)(out->at - out->start);
+    out->written += (uint64_t)(end - start);
+}
+
+void output_flush(struct output *out)
+{
+    write_all(out, out->start, out->at);
     out->at = out->start;
+}
+
+void output_unbuffered(struct output *out, const void *data, size_t size)
+{
+    output_flush(out);
+    write_all(out, data, (const char *)data + size);
 }
 
 void output_close(struct output *out)

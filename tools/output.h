@@ -37,6 +37,9 @@ void output_open(struct output *out, const char *path);
 void output_flush(struct output *out);
 void output_close(struct output *out);
 
+/* Flushes, and then writes a large block without copying it. */
+void output_unbuffered(struct output *out, const void *data, size_t size);
+
 /* Exits if writing to `path` would replace a segment or one of `inputs`, which end with NULL. */
 void output_protect_inputs(const char *path, char *const *inputs);
 

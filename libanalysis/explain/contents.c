@@ -43,8 +43,9 @@ struct trace_contents trace_contents_of(const struct input *input, struct intern
     if (input_again(&again, input, input_config(input)) != 0)
         return (struct trace_contents){.has_moving_spans = true};
     struct survey survey = {.pool = pool, .is_wanted = is_wanted, .query = query};
-    bool has_named_ends = timeline_list_sites(input_reader(again), note_site, &survey);
-    survey.contents.has_moving_spans |= has_named_ends;
+    struct timeline_survey found = {.site = note_site, .context = &survey};
+    timeline_survey(input_reader(again), &found);
+    survey.contents.has_moving_spans |= found.has_named_ends;
     input_free(again);
     return survey.contents;
 }

@@ -1,5 +1,6 @@
 #include "libsegment/reader/batch_cursor.h"
 
+#include "libsegment/reader/span_filter.h"
 #include "libsegment/reader/tournament.h"
 
 enum {
@@ -75,7 +76,6 @@ static struct batch_cursor *open_cursor(struct pending_batch *found,
     cursor->thread = &thread->thread.info;
     cursor->tie = stream_tie_of(&found->batch, cursor->thread);
     cursor->time = floor;
-    cursor->gap.before = cursor->last_edge = INT64_MIN;
     cursor->steady_offset = steady_offset;
     cursor->other_clock = pending_batch_reading(found)->totals.clock != TBUS_TIME_MONOTONIC;
     cursor->to_monotonic = cursor->to_reader =
@@ -142,6 +142,7 @@ void batch_cursor_free(struct batch_cursor *cursor)
     pending_batch_reading(cursor->found)->bytes_running -= cursor->size;
     if (is_by_column(cursor))
         unpacker_free(&cursor->columns);
+    span_filter_free(cursor);
     free(cursor->open.items);
     free(cursor);
 }

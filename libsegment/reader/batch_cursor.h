@@ -57,8 +57,10 @@ struct batch_cursor {
     uint64_t tie;
     size_t size;
 
-    struct timeline_gap gap; /* these two are span_filter.c's */
-    int64_t last_edge;       /* the time of the latest begin or end */
+    /* For a group that span_filter.c thins out: by event, the end of a span that is left out. */
+    uint16_t *left_out_to;
+    int64_t group_floor; /* `time` before the group */
+    bool is_thinned;
 
     ARRAY(uint32_t) open; /* of a recalled batch: batch_cursor_left() at each of its open begins */
     size_t open_passed;
@@ -82,6 +84,18 @@ void batch_cursor_set_loss(struct batch_cursor *cursor, uint64_t count, struct p
 
 /* Whether the event of a recalled batch is one of its open begins. Ask for each event in turn. */
 bool batch_cursor_is_at_open_begin(struct batch_cursor *cursor);
+
+/* CLOCK_MONOTONIC at those ticks of the batch. */
+int64_t batch_cursor_convert(const struct batch_cursor *cursor, uint64_t ticks);
+
+/* The same, which is quick near the events that are being decoded. */
+static inline int64_t batch_cursor_time(const struct batch_cursor *cursor, uint64_t ticks)
+{
+    const struct clock_line *line = &cursor->to_monotonic;
+    if ((int64_t)ticks >= line->first && (int64_t)ticks <= line->last)
+        return time_bounded(clock_line_at(line, (int64_t)ticks));
+    return batch_cursor_convert(cursor, ticks);
+}
 
 /* The slow part of batch_cursor_advance(). */
 bool batch_cursor_refill(struct batch_cursor *cursor);

@@ -83,21 +83,18 @@ static void convert_to_reader(struct batch_cursor *cursor, struct decoded *out)
     out->event.steady = time_bounded(out->time + cursor->steady_offset);
 }
 
-static int64_t monotonic_at(const struct batch_cursor *cursor, uint64_t ticks)
+int64_t batch_cursor_convert(const struct batch_cursor *cursor, uint64_t ticks)
 {
-    const struct clock_line *line = &cursor->to_monotonic;
-    if ((int64_t)ticks >= line->first && (int64_t)ticks <= line->last)
-        return time_bounded(clock_line_at(line, (int64_t)ticks));
-    struct clock_line other = line_to(cursor, COLUMN_MONOTONIC, ticks);
-    return time_bounded(clock_line_at(&other, (int64_t)ticks));
+    struct clock_line line = line_to(cursor, COLUMN_MONOTONIC, ticks);
+    return time_bounded(clock_line_at(&line, (int64_t)ticks));
 }
 
 static void set_span(const struct batch_cursor *cursor, struct decoded *out)
 {
     struct timeline_event *event = &out->event;
     uint64_t start_ticks = event->ticks - event->words[0];
-    int64_t start = monotonic_at(cursor, start_ticks);
-    int64_t end = monotonic_at(cursor, start_ticks + event->words[1]);
+    int64_t start = batch_cursor_time(cursor, start_ticks);
+    int64_t end = batch_cursor_time(cursor, start_ticks + event->words[1]);
     event->info.as.span.start = time_bounded(event->info.ts - time_bounded(out->time - start));
     event->info.as.span.duration = time_max(time_bounded(end - start), 0);
 }
@@ -160,8 +157,9 @@ void batch_cursor_set_prelude(struct batch_cursor *cursor)
     event->lost_ends = batch->lost_ends;
     event->lost_begins = batch->lost_begins;
     if (batch->stalled_ticks)
-        event->stalled = time_max(0, monotonic_at(cursor, event->ticks) -
-                                         monotonic_at(cursor, event->ticks - batch->stalled_ticks));
+        event->stalled =
+            time_max(0, batch_cursor_time(cursor, event->ticks) -
+                            batch_cursor_time(cursor, event->ticks - batch->stalled_ticks));
 }
 
 void batch_cursor_set_loss(struct batch_cursor *cursor, uint64_t count, struct period bounds)
@@ -170,7 +168,8 @@ void batch_cursor_set_loss(struct batch_cursor *cursor, uint64_t count, struct p
     struct names *names = &pending_batch_reading(cursor->found)->names;
     const struct known_site *site =
         names_site_in_role(names, names_loss_site(names), role_of(batch, 0));
-    int64_t end = cursor->time = time_max(cursor->time, monotonic_at(cursor, batch->last_ticks));
+    int64_t end = cursor->time =
+        time_max(cursor->time, batch_cursor_time(cursor, batch->last_ticks));
 
     struct tbus_event loss = {end,
                               cursor->thread,
@@ -184,7 +183,7 @@ void batch_cursor_set_loss(struct batch_cursor *cursor, uint64_t count, struct p
     struct tbus_event *event = &cursor->at->event.info;
     event->as.lost.start =
         time_bounded(event->ts - time_bounded(end - time_min(bounds.first, end)));
-    int64_t learned = monotonic_at(cursor, batch->last_ticks);
+    int64_t learned = batch_cursor_time(cursor, batch->last_ticks);
     cursor->loss_end = time_bounded(event->ts - time_max(0, time_bounded(learned - bounds.last)));
 }
 
@@ -211,6 +210,7 @@ static inline __attribute__((always_inline)) int64_t fill(struct batch_cursor *c
     event->info.kind = site->site.kind;
     event->lost_ends = event->lost_begins = 0;
     event->stalled = 0;
+    event->follows_left_out = false;
     event->words = words;
     out->tie = cursor->tie;
     if (!site->plain || cursor->other_clock)
@@ -259,12 +259,14 @@ static bool read_group(struct batch_cursor *cursor)
 {
     struct unpacker *unpacker = &cursor->columns;
     uint32_t named = unpacker->slot_count;
+    bool filters = span_filter_applies(cursor);
     if (!unpacker_read_events(unpacker))
         return false;
     for (struct unpack_slot *slot = &unpacker->slots[named]; named < unpacker->slot_count;
          named++, slot++) {
         slot->user = site_of(cursor, slot->shape);
         slot->wanted = is_wanted(cursor, slot->user);
+        slot->nesting = filters ? span_filter_classify(cursor, slot->user) : 0;
     }
     if (!unpacker_read_words(unpacker, pending_batch_reading(cursor->found)->selection.checks_all))
         return false;
@@ -272,7 +274,43 @@ static bool read_group(struct batch_cursor *cursor)
         if (!unpacker->slots[i].wanted)
             count_left_out(cursor, unpacker->slots[i].user, unpacker->slots[i].in_group);
     cursor->next_in_group = 0;
+    if (filters && unpacker->event_count > 0) {
+        if ((int64_t)unpacker->events->ticks > cursor->to_monotonic.last)
+            find_line(cursor, unpacker->events->ticks);
+        span_filter_group(cursor);
+    }
     return true;
+}
+
+static inline __attribute__((always_inline)) int64_t
+decode_event(struct batch_cursor *cursor, struct decoded *out, const struct unpack_event *event,
+             struct unpack_slot *slot, int64_t time_before)
+{
+    struct unpack_blob blob = unpacker_blob(&cursor->columns, slot);
+    uint64_t *words = slot->row;
+    slot->row += slot->row_words;
+    out->event.ticks = event->ticks;
+    out->event.info.cpu = event->cpu - 1;
+    out->event.blob = blob.bytes;
+    out->event.blob_size = blob.size;
+    out->shape = slot->shape;
+    return fill(cursor, out, slot->user, words, time_before);
+}
+
+static struct decoded *decode_thinned(struct batch_cursor *cursor, struct decoded *out)
+{
+    struct unpacker *unpacker = &cursor->columns;
+    for (const struct decoded *limit = out + cursor->capacity;
+         out < limit && cursor->next_in_group < unpacker->event_count; out++) {
+        bool accounts = cursor->left_out_to[cursor->next_in_group] &&
+                        span_filter_skip(cursor, &out->event.left_out);
+        const struct unpack_event *event = &unpacker->events[cursor->next_in_group++];
+        cursor->time =
+            decode_event(cursor, out, event, &unpacker->slots[event->slot], cursor->time);
+        cursor->undecoded--;
+        out->event.follows_left_out = accounts;
+    }
+    return out;
 }
 
 static struct decoded *decode_columns(struct batch_cursor *cursor, struct decoded *out)
@@ -283,23 +321,15 @@ static struct decoded *decode_columns(struct batch_cursor *cursor, struct decode
         if (cursor->malformed)
             return out;
     }
+    if (cursor->is_thinned)
+        return decode_thinned(cursor, out);
     size_t count = unpacker->event_count - cursor->next_in_group;
     count = count < cursor->capacity ? count : cursor->capacity;
     const struct unpack_event *event = &unpacker->events[cursor->next_in_group];
     struct unpack_slot *slots = unpacker->slots;
     int64_t time = cursor->time;
-    for (const struct unpack_event *end = event + count; event < end; event++) {
-        struct unpack_slot *slot = &slots[event->slot];
-        struct unpack_blob blob = unpacker_blob(unpacker, slot);
-        uint64_t *words = slot->row;
-        slot->row += slot->row_words;
-        out->event.ticks = event->ticks;
-        out->event.info.cpu = event->cpu - 1;
-        out->event.blob = blob.bytes;
-        out->event.blob_size = blob.size;
-        out->shape = slot->shape;
-        time = fill(cursor, out++, slot->user, words, time);
-    }
+    for (const struct unpack_event *end = event + count; event < end; event++)
+        time = decode_event(cursor, out++, event, &slots[event->slot], time);
     cursor->next_in_group += (uint32_t)count;
     cursor->undecoded -= count;
     cursor->time = time;
@@ -317,9 +347,6 @@ bool batch_cursor_refill(struct batch_cursor *cursor)
         pending_batch_refuse(cursor->found, "malformed events");
     if (end == cursor->ahead)
         return false;
-    const struct timeline_span_filter *filter = &pending_batch_reading(cursor->found)->span_filter;
-    if (cursor->zone == ZONE_WITHIN && (filter->gap || filter->keeps))
-        end = span_filter_apply(cursor, end);
     cursor->at = cursor->ahead;
     cursor->end = end;
     end->time = DECODED_END;

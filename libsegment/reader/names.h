@@ -68,6 +68,7 @@ struct known_thread {
     uint32_t streams; /* that serve it now */
     bool seen;        /* the caller has had an event of it */
     bool outlives_window;
+    const struct batch_cursor *thinned; /* whose filter accounts for what it leaves out */
 };
 
 /* Empty when zeroed. */

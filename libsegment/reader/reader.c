@@ -4,6 +4,8 @@
 #include "common/sized.h"
 #include "libsegment/reader/follow.h"
 #include "libsegment/reader/lookback.h"
+#include "libsegment/reader/span_filter.h"
+#include "libsegment/reader/survey.h"
 
 struct tbus_reader {
     /* A short cut: until then, the next event is that cursor's next. */
@@ -274,20 +276,16 @@ struct timeline_share_counts timeline_share_counts(const struct tbus_reader *rea
     return reader->reading.share_counts;
 }
 
-bool timeline_list_sites(struct tbus_reader *reader,
-                         void (*each)(void *context, const struct timeline_site *site),
-                         void *context)
+int64_t timeline_last_left_out(const struct tbus_reader *reader,
+                               const struct timeline_thread *thread)
 {
-    bool has_named_ends = false;
-    reader->reading.selection.shares = 1; /* so that catalogs look at their outlines */
-    for (size_t i = 0; i < reader->inventory.segments.count; i++) {
-        struct catalog *catalog = catalog_hold(reader->inventory.segments.items[i]);
-        has_named_ends |= catalog->has_named_ends;
-        map_for_each (entry, &catalog->sites)
-            each(context, entry->value);
-        catalog_release(catalog);
-    }
-    return has_named_ends;
+    const struct batch_cursor *cursor = ((const struct known_thread *)thread)->thinned;
+    return cursor ? span_filter_last_before(cursor, reader->boot->head->at) : INT64_MIN;
+}
+
+void timeline_survey(struct tbus_reader *reader, struct timeline_survey *survey)
+{
+    survey_inventory(&reader->inventory, survey);
 }
 
 void timeline_add_totals(struct tbus_reader *reader, const struct tbus_reader_totals *other)

@@ -1,10 +1,23 @@
-/* Leaves whole nested spans out of a cursor's events, as timeline_filter_spans() describes. */
+/* Leaves whole nested spans out of a cursor's groups, as timeline_filter_spans() describes. */
 #ifndef LIBSEGMENT_READER_SPAN_FILTER_H
 #define LIBSEGMENT_READER_SPAN_FILTER_H
 
 #include "libsegment/reader/batch_cursor.h"
 
-/* Thins out the events from `cursor->ahead` to `end`, and returns their new end. One remains. */
-struct decoded *span_filter_apply(struct batch_cursor *cursor, struct decoded *end);
+bool span_filter_applies(const struct batch_cursor *cursor);
+
+/* Returns the `nesting` for a slot of that site. */
+uint8_t span_filter_classify(const struct batch_cursor *cursor, const struct known_site *site);
+
+/* Finds the spans to leave out of the group that has just been read. Its last event stays. */
+void span_filter_group(struct batch_cursor *cursor);
+
+/* Moves past the spans that are left out at `next_in_group`. Returns whether it has set `sum`. */
+bool span_filter_skip(struct batch_cursor *cursor, struct timeline_left_out *sum);
+
+/* The time of the group's last event before one of another cursor, or INT64_MIN. */
+int64_t span_filter_last_before(const struct batch_cursor *cursor, const struct decoded *other);
+
+void span_filter_free(struct batch_cursor *cursor);
 
 #endif

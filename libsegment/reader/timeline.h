@@ -41,6 +41,12 @@ struct timeline_thread {
     bool exited; /* once it has ended: it did so itself, and not with the input or the window */
 };
 
+/* Some spans, one after the other, without those inside them. */
+struct timeline_left_out {
+    int64_t duration; /* of them all */
+    int64_t end;      /* of the last */
+};
+
 struct timeline_event {
     struct tbus_event info;
     int64_t steady; /* nanoseconds on a clock that never steps: take durations from this */
@@ -52,6 +58,8 @@ struct timeline_event {
     const uint64_t *words; /* one for each field, operands included */
     const uint8_t *blob;   /* the text and bytes of all fields, in order */
     uint32_t blob_size;
+    bool follows_left_out; /* spans that a filter which `accounts` has left out: */
+    struct timeline_left_out left_out;
 };
 
 static inline const struct timeline_event *timeline_event(const struct tbus_event *event)
@@ -135,9 +143,10 @@ struct timeline_gap {
 struct timeline_span_filter {
     /* The thread's first gap that ends after `ts`. Without this, all time is one gap. */
     struct timeline_gap (*gap)(void *context, const struct tbus_thread *thread, int64_t ts);
-    /* Whether the spans of this begin are wanted even in a gap. */
-    bool (*keeps)(void *context, const struct timeline_site *begin);
+    /* Whether the events of this begin, mark, counter or stack are wanted even in a gap. */
+    bool (*keeps)(void *context, const struct timeline_site *site);
     void *context;
+    bool accounts; /* for what it leaves out, in `left_out` and timeline_last_left_out() */
 };
 
 /*
@@ -146,6 +155,13 @@ struct timeline_span_filter {
  * self times may change. Call it before the first event.
  */
 void timeline_filter_spans(struct tbus_reader *reader, const struct timeline_span_filter *filter);
+
+/*
+ * The time of a thread's last event before the reader's latest, if that may have been left out.
+ * Otherwise it is INT64_MIN.
+ */
+int64_t timeline_last_left_out(const struct tbus_reader *reader,
+                               const struct timeline_thread *thread);
 
 /*
  * Events of any sort. The shares have met each event once if their `decoded` add up to `listed`.
@@ -158,13 +174,18 @@ struct timeline_share_counts {
 
 struct timeline_share_counts timeline_share_counts(const struct tbus_reader *reader);
 
-/*
- * Calls `each` for the sites that each segment defines, and returns whether any event is a named
- * end. The reader is then good only for closing.
- */
-bool timeline_list_sites(struct tbus_reader *reader,
-                         void (*each)(void *context, const struct timeline_site *site),
-                         void *context);
+/* What the segments' trailers tell. Set the first three; `extent` may be NULL. */
+struct timeline_survey {
+    void (*site)(void *context, const struct timeline_site *site); /* of each segment */
+    /* For each indexed run of blocks, with the time of its last event. */
+    void (*extent)(void *context, int64_t end, uint64_t bytes);
+    void *context;
+    bool has_named_ends;
+    bool has_split_threads; /* a thread's spans may be in several streams */
+};
+
+/* The reader is then good only for closing. */
+void timeline_survey(struct tbus_reader *reader, struct timeline_survey *survey);
 
 /* Adds what another reader of the same files has found in the threads that it wanted. */
 void timeline_add_totals(struct tbus_reader *reader, const struct tbus_reader_totals *other);

@@ -1,1 +1,1 @@
-tool_sources += files('rows.c', 'spans.c')
+tool_sources += files('ordered_output.c', 'rows.c', 'spans.c')

@@ -6,20 +6,10 @@
 #include "libanalysis/spans.h"
 #include "tools/output.h"
 
-/* All that is printed of a span. It points only to what lasts as long as the input. */
 struct span_row {
-    const struct tbus_site_info *site;
+    const struct span *span;
     const char *parent; /* its name, or NULL */
-    struct tbus_process process;
-    uint32_t thread_number, tid;
-    char thread_name[TBUS_THREAD_NAME_SIZE];
-    enum span_type type;
-    unsigned flaws;
-    bool holds_loss;
-    uint32_t depth;
-    uint64_t id, task;
-    int64_t start, duration, self, off_cpu, suspended;
-    struct field_list fields;
+    const struct field_list *fields;
 };
 
 struct row_printer;
@@ -31,10 +21,12 @@ enum row_format {
     ROWS_CSV,
 };
 
-/* Prints the heading. */
-struct row_printer *row_printer_new(struct output *out, enum row_format format,
+/* A printer serves the spans of one input. */
+struct row_printer *row_printer_new(enum row_format format,
                                     const struct tbus_reader_totals *totals);
-void row_print(struct row_printer *printer, const struct span_row *row);
+void row_print_heading(const struct row_printer *printer, struct output *out);
+/* Appends the row's line to `text`. */
+void row_print(struct row_printer *printer, const struct span_row *row, struct buffer *text);
 void row_printer_free(struct row_printer *printer);
 
 #endif

@@ -1,20 +1,9 @@
-/*
- * tracebus spans: a row for each span, in the order in which they end.
- *
- * One thread reads and pairs, and fills pages of rows. Another formats and writes the full pages,
- * in order. A few pages go round between the two, which bounds the memory.
- */
-#include <pthread.h>
-#include <semaphore.h>
-
+/* tracebus spans: a row for each span, in the order in which they end. */
+#include "libanalysis/slices.h"
 #include "tools/commands.h"
 #include "tools/input.h"
+#include "tools/spans/ordered_output.h"
 #include "tools/spans/rows.h"
-
-enum {
-    PAGES = 4,
-    PAGE_ROWS = 1024, /* a page with fewer is the last */
-};
 
 struct spans_settings {
     enum row_format format;
@@ -22,21 +11,21 @@ struct spans_settings {
     condition_list conditions;
 };
 
-struct row_page {
-    size_t count;
-    struct span_row rows[PAGE_ROWS];
-};
-
-struct span_lister {
-    const struct spans_settings *settings;
-    const struct input *input;
-    struct row_printer *printer;
-    struct row_page pages[PAGES];
-    size_t filling;
-    sem_t full, empty;
-    ARRAY(struct field_list *) spare; /* an open span's `user` is its fields, or NULL */
+struct span_counts {
     uint64_t seen, listed;
     struct loss_summary losses;
+};
+
+/* Lists the spans that end in one reader's slices. */
+struct span_lister {
+    const struct spans_settings *settings;
+    struct ordered_output *output;
+    struct row_printer *printer;
+    const struct input *input; /* NULL between its slices */
+    struct output_piece piece;
+    ARRAY(struct field_list *) spare; /* an open span's `user` is its fields, or NULL */
+    struct span_counts counts;
+    char apart[128]; /* from the next one, which another core writes to */
 };
 
 #define SETTING(member) offsetof(struct spans_settings, member)
@@ -57,35 +46,6 @@ static const struct usage usage = {
     .example = "tracebus spans --name request --where tenant=initech --min-duration 5ms trace",
 };
 
-static void wait_for(sem_t *semaphore)
-{
-    while (sem_wait(semaphore) != 0)
-        continue; /* a signal interrupted it */
-}
-
-static void *print_pages(void *context)
-{
-    struct span_lister *lister = context;
-    for (size_t next = 0;; next = (next + 1) % PAGES) {
-        const struct row_page *page = &lister->pages[next];
-        wait_for(&lister->full);
-        size_t count = page->count;
-        for (size_t i = 0; i < count; i++)
-            row_print(lister->printer, &page->rows[i]);
-        if (count < PAGE_ROWS)
-            return NULL;
-        sem_post(&lister->empty);
-    }
-}
-
-static void turn_page(struct span_lister *lister)
-{
-    sem_post(&lister->full);
-    wait_for(&lister->empty);
-    lister->filling = (lister->filling + 1) % PAGES;
-    lister->pages[lister->filling].count = 0;
-}
-
 static void keep_fields(void *context, struct span *span, const struct tbus_event *event)
 {
     struct span_lister *lister = context;
@@ -104,51 +64,28 @@ static void on_opened(void *context, struct span *span, const struct tbus_event 
     keep_fields(context, span, begin);
 }
 
-/* Takes the fields' memory, and leaves the row's old memory in its place. */
-static void add_row(struct span_lister *lister, const struct span *span, struct field_list *fields)
+static void list_span(struct span_lister *lister, struct span *span, const struct tbus_event *end)
 {
-    struct row_page *page = &lister->pages[lister->filling];
-    struct span_row *row = &page->rows[page->count++];
-    const struct tbus_thread *thread = &span->thread->info;
-    row->site = &span->site->info;
-    row->parent = (const char *)(intptr_t)span->user_numbers[0];
-    row->process = *thread->process;
-    row->thread_number = thread->number;
-    row->tid = thread->tid;
-    strncpy(row->thread_name, thread->name, sizeof row->thread_name - 1);
-    row->type = span->type;
-    row->flaws = span->flaws;
-    row->holds_loss = span->holds_loss;
-    row->depth = span->depth;
-    row->id = span->id;
-    row->task = span->task;
-    row->start = span->start;
-    row->duration = span->duration;
-    row->self = span->self;
-    row->off_cpu = span->off_cpu;
-    row->suspended = span->suspended;
-    field_list_clear(&row->fields);
-    if (fields) {
-        struct field_list old = row->fields;
-        row->fields = *fields;
-        *fields = old;
-    }
-    lister->listed++;
-    if (page->count == PAGE_ROWS)
-        turn_page(lister);
+    static const struct field_list none;
+    const struct spans_settings *settings = lister->settings;
+    lister->counts.seen++;
+    if (span->duration < settings->min_duration || span_is_only_steps(span, end, lister->input))
+        return;
+    keep_fields(lister, span, end);
+    struct span_row row = {span, (const char *)(intptr_t)span->user_numbers[0],
+                           span->user ? span->user : &none};
+    if (!field_conditions_hold(&settings->conditions, row.fields))
+        return;
+    lister->counts.listed++;
+    row_print(lister->printer, &row, &lister->piece.text);
+    ordered_output_grew(lister->output, &lister->piece);
 }
 
 static void on_closed(void *context, struct span *span, const struct tbus_event *end)
 {
-    static const struct field_list none;
     struct span_lister *lister = context;
-    const struct spans_settings *settings = lister->settings;
-    lister->seen++;
-    if (span->duration >= settings->min_duration && !span_is_only_steps(span, end, lister->input)) {
-        keep_fields(lister, span, end);
-        if (field_conditions_hold(&settings->conditions, span->user ? span->user : &none))
-            add_row(lister, span, span->user);
-    }
+    if (lister->input)
+        list_span(lister, span, end);
     if (span->user) {
         field_list_clear(span->user);
         *array_push(&lister->spare) = span->user;
@@ -161,44 +98,69 @@ static void on_event(void *context, const struct tbus_event *event, const struct
     struct span *extended = span_extended_by(event, inside);
     if (extended)
         keep_fields(lister, extended, event);
-    else if (event->kind == TBUS_KIND_LOST)
-        loss_summary_add(&lister->losses, event);
+    else if (event->kind == TBUS_KIND_LOST && lister->input)
+        loss_summary_add(&lister->counts.losses, event);
 }
 
-static void list_spans(struct span_lister *lister, struct input *input)
+static void on_entered(void *context, const struct input *input, size_t slice)
 {
-    pthread_t printing;
-    sem_init(&lister->full, 0, 0);
-    sem_init(&lister->empty, 0, PAGES - 1);
-    int error = pthread_create(&printing, NULL, print_pages, lister);
-    if (error)
-        die(STATUS_FAILURE, "cannot start a thread: %s; raise the limit on processes",
-            strerror(error));
-    timeline_select_spans(input_reader(input));
-    spans_run(input, &(struct span_consumer){
-                         .context = lister,
-                         .opened = on_opened,
-                         .stepped = keep_fields,
-                         .closed = on_closed,
-                         .event = on_event,
-                         .spans_outlive_threads = true,
-                     });
-    sem_post(&lister->full);
-    pthread_join(printing, NULL);
+    struct span_lister *lister = context;
+    lister->input = input;
+    lister->piece.number = slice;
 }
 
-static void lister_free(struct span_lister *lister)
+static void on_left(void *context)
 {
-    for (size_t page = 0; page < PAGES; page++)
-        for (size_t i = 0; i < PAGE_ROWS; i++)
-            field_list_free(&lister->pages[page].rows[i].fields);
+    struct span_lister *lister = context;
+    lister->input = NULL;
+    ordered_output_finish(lister->output, &lister->piece);
+}
+
+static void finish_lister(struct span_lister *lister, struct span_counts *counts)
+{
+    counts->seen += lister->counts.seen;
+    counts->listed += lister->counts.listed;
+    loss_summary_merge(&counts->losses, &lister->counts.losses);
     for (size_t i = 0; i < lister->spare.count; i++) {
         field_list_free(lister->spare.items[i]);
         free(lister->spare.items[i]);
     }
     free(lister->spare.items);
+    buffer_free(&lister->piece.text);
     row_printer_free(lister->printer);
-    free(lister);
+}
+
+static struct span_counts list_spans(const struct spans_settings *settings, struct input *input)
+{
+    struct output out;
+    output_open(&out, "-");
+    struct ordered_output output = {.out = &out};
+    struct span_lister listers[MOST_SHARES];
+    struct slice_consumer consumers[MOST_SHARES];
+    size_t count = shares_for_cpus();
+    for (size_t i = 0; i < count; i++) {
+        listers[i] = (struct span_lister){
+            settings, &output,
+            row_printer_new(settings->format, tbus_reader_totals(input_reader(input)))};
+        consumers[i] = (struct slice_consumer){.spans = {.context = &listers[i],
+                                                         .opened = on_opened,
+                                                         .stepped = keep_fields,
+                                                         .closed = on_closed,
+                                                         .event = on_event,
+                                                         .spans_outlive_threads = true},
+                                               .entered = on_entered,
+                                               .left = on_left};
+        if (i == 0)
+            row_print_heading(listers[i].printer, &out);
+    }
+    slices_run(input, consumers, count);
+    output_close(&out);
+
+    struct span_counts counts = {0};
+    for (size_t i = 0; i < count; i++)
+        finish_lister(&listers[i], &counts);
+    buffer_free(&output.spare);
+    return counts;
 }
 
 int spans_main(int argc, char **argv)
@@ -210,22 +172,14 @@ int spans_main(int argc, char **argv)
         (struct option_group[]){{spans_options, &settings}, {input_options, &reading}, {0}});
     struct input *input = input_open(&reading, argv, path_count);
     const struct tbus_reader_totals *totals = tbus_reader_totals(input_reader(input));
-    struct output out;
-    output_open(&out, "-");
-    struct span_lister *lister = xcalloc(1, sizeof *lister);
-    lister->settings = &settings;
-    lister->input = input;
-    lister->printer = row_printer_new(&out, settings.format, totals);
-    list_spans(lister, input);
-    output_close(&out);
+    struct span_counts counts = list_spans(&settings, input);
 
-    if (lister->seen > 0 && lister->listed == 0)
+    if (counts.seen > 0 && counts.listed == 0)
         say("none of %s spans passes --where and --min-duration; without them, all are listed with "
             "their fields",
-            count_text(lister->seen).text);
-    else if (lister->seen == 0 && totals->events > 0 && !input_filtered_everything(input))
+            count_text(counts.seen).text);
+    else if (counts.seen == 0 && totals->events > 0 && !input_filtered_everything(input))
         say("those events include no span or flow; 'tracebus dump' shows them");
-    say_losses(&lister->losses, totals->clock, "spans among them are missing or incomplete");
-    lister_free(lister);
+    say_losses(&counts.losses, totals->clock, "spans among them are missing or incomplete");
     return input_close(input);
 }
