@@ -1,9 +1,9 @@
-"""stats, explain and report give the same on all cores as on one."""
+"""stats, spans, explain and report give the same on all cores as on one."""
 import os
 import random
 
 from composed import ComposedTest
-from harness import TRACEBUS, parse_json
+from harness import BUILD, TRACEBUS, parse_json
 
 SHARED_OUT = 1 << 20  # bytes; a smaller input is read on one core
 THREADS = '1.1', '1.2', '1.3', '2.1'
@@ -109,6 +109,22 @@ class AllCores(ComposedTest):
                                                    status=3))
         self.damage()
         explain('--tail', '2%', status=3)
+
+    def test_rows_of_spans(self):
+        self.compose(random_lines())
+        for arguments in (['--format', 'jsonl'], ['--name', 'none'], ['--min-duration', '1h'],
+                          ['--format', 'csv', '--where', 'key=1', '--from', '+50ms', '--to', '+90ms']):
+            self.check_same(*arguments, subcommand='spans')
+        self.check_same('--strict', subcommand='spans', status=3)
+        self.damage()
+        self.check_same(subcommand='spans', status=3)
+
+    def test_rows_of_a_real_program(self):
+        self.record(BUILD / 'benchmarks' / 'requests', 'scope', 160000,
+                    flags=['--sched'], env={'TRACEBUS_ON_FULL': 'wait'})
+        self.assertGreater(self.segments()[0].stat().st_size, SHARED_OUT)
+        rows = self.check_same('--format', 'csv', subcommand='spans').splitlines()
+        self.assertEqual(len(rows), 1 + 3 * 160000)
 
     def test_damage_is_reported_once(self):
         self.compose(random_lines())

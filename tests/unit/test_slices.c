@@ -62,16 +62,18 @@ static uint32_t next_shape(struct tracer *tracer, enum extra extra, uint64_t *se
     return fabric_shape(site);
 }
 
-/* One switch in ten is missing, with nothing to say so. Returns when the thread runs again. */
+/* Returns when the thread runs again. Some switches are missing, with nothing to say so. */
 static uint64_t sleep_at(struct round *round, uint64_t ticks, uint32_t cpu, uint64_t *seed)
 {
     static const uint64_t not_preempted[] = {0};
-    const struct pack_event both[] = {
-        {ticks + 2, fabric_shape(TBUS_KIND_SWITCH_OUT), cpu, not_preempted},
-        {ticks + SLEEP_TICKS, fabric_shape(TBUS_KIND_SWITCH_IN), cpu, not_preempted}};
-    for (size_t i = 0; i < ARRAY_SIZE(both); i++)
-        if (next_random(seed) % 10)
-            round->switches[round->switch_count++] = both[i];
+    uint64_t choice = next_random(seed) % 100;
+    if (choice < 5 && round->switch_count > 0)
+        round->switch_count--; /* both ends of its last time on the CPU */
+    else if (choice > 5)
+        round->switches[round->switch_count++] =
+            (struct pack_event){ticks + 2, fabric_shape(TBUS_KIND_SWITCH_OUT), cpu, not_preempted};
+    round->switches[round->switch_count++] = (struct pack_event){
+        ticks + SLEEP_TICKS, fabric_shape(TBUS_KIND_SWITCH_IN), cpu, not_preempted};
     return ticks + SLEEP_TICKS;
 }
 
@@ -79,9 +81,10 @@ static void fill_round(struct round *round, struct tracer *tracer, uint64_t star
                        uint64_t *seed)
 {
     round->count = round->switch_count = 0;
-    for (uint64_t ticks = start; ticks < start + ROUND_TICKS - 2 * (uint64_t)SLEEP_TICKS;) {
-        if (next_random(seed) % 300 == 0)
-            ticks = sleep_at(round, ticks, tracer->events.thread, seed);
+    for (uint64_t ticks = start, woke = 0;
+         ticks < start + ROUND_TICKS - 2 * (uint64_t)SLEEP_TICKS;) {
+        if (next_random(seed) % (ticks < woke + 1000 ? 8 : 500) == 0)
+            ticks = woke = sleep_at(round, ticks, tracer->events.thread, seed);
         ticks += 2 * (next_random(seed) % 200);
         uint64_t *words = round->words[round->count];
         uint32_t shape = next_shape(tracer, extra, seed);
