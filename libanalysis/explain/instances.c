@@ -442,7 +442,7 @@ int selection_read(struct selection *selection, struct intern_pool *pool, struct
         selector->pass = &pass;
         selector->pool.parent = pool;
         selector->query = query;
-        selector->tallies = (struct population_tallies){.all = &pass.populations, .share = i};
+        selector->tallies = (struct population_tallies){&pass.populations, query, i};
         selector->inspects = inspects;
         selector->filters = filter->hosts || filter->pids.count > 0 || filter->tids.count > 0;
         selector->share = (struct thread_share){.dealer = &pass.dealer, .index = i};

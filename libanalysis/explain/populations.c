@@ -2,6 +2,11 @@
 
 #include "common/compare.h"
 
+enum {
+    FEW_WAITING = 256,   /* candidacies, for which a thread takes the lock if it is free */
+    MOST_WAITING = 16384 /* for which it waits */
+};
+
 bool instances_equal(const struct instance *a, const struct instance *b)
 {
     return a->population == b->population && a->process == b->process && a->id == b->id &&
@@ -163,11 +168,9 @@ static void add_to_sample(struct populations *all, struct population_tally *tall
                           const struct instance *instance)
 {
     struct population *population = tally->population;
-    pthread_mutex_lock(&all->lock);
     const struct instance *last =
         offer(&population->sample, all->query->sample, highest_lot_first, instance);
     tally->least_lot = population->least_lot = last ? (int64_t)lot_of(last) : population->least_lot;
-    pthread_mutex_unlock(&all->lock);
 }
 
 /* One that began exactly at the query's moment outranks all that were merely running then. */
@@ -178,7 +181,6 @@ static void add_to_ranking(struct populations *all, struct population_tally *tal
     struct ranking *ranking =
         query->ranks_each ? &tally->population->ranking : &all->selection->ranking;
     bool began_at = query->has_at && instance->start == query->at;
-    pthread_mutex_lock(&all->lock);
     if (began_at && !all->began_at)
         ranking->slowest.count = 0;
     all->began_at |= began_at;
@@ -188,13 +190,38 @@ static void add_to_ranking(struct populations *all, struct population_tally *tal
             : NULL;
     tally->least_duration = ranking->least =
         last && !query->has_at ? last->duration : ranking->least;
-    pthread_mutex_unlock(&all->lock);
+}
+
+/* The caller has the lock, unless the other threads are done. */
+static void offer_waiting(struct population_tallies *tallies)
+{
+    for (size_t i = 0; i < tallies->waiting.count; i++) {
+        const struct candidacy *waiting = &tallies->waiting.items[i];
+        if (waiting->for_sample)
+            add_to_sample(tallies->all, waiting->tally, &waiting->instance);
+        if (waiting->for_ranking)
+            add_to_ranking(tallies->all, waiting->tally, &waiting->instance);
+    }
+    tallies->waiting.count = 0;
+}
+
+/* Another thread may hold the lock for milliseconds, while it cuts a list. */
+static void add_candidacy(struct population_tallies *tallies, const struct candidacy *candidacy)
+{
+    *array_push(&tallies->waiting) = *candidacy;
+    pthread_mutex_t *lock = &tallies->all->lock;
+    if (tallies->waiting.count == MOST_WAITING)
+        pthread_mutex_lock(lock);
+    else if (tallies->waiting.count % FEW_WAITING != 0 || pthread_mutex_trylock(lock) != 0)
+        return;
+    offer_waiting(tallies);
+    pthread_mutex_unlock(lock);
 }
 
 void tallies_add(struct population_tallies *tallies, struct population_tally *tally,
                  const struct instance *instance, bool chosen)
 {
-    const struct selection_query *query = tallies->all->query;
+    const struct selection_query *query = tallies->query;
     note_first(&tally->first, instance);
     tally->stored++;
     distribution_add(&tally->durations, instance->duration);
@@ -202,10 +229,10 @@ void tallies_add(struct population_tallies *tallies, struct population_tally *ta
     tally->chosen += chosen;
     if (!tally->is_ranked)
         return;
-    if (query->sample > 0 && (int64_t)lot_of(instance) >= tally->least_lot)
-        add_to_sample(tallies->all, tally, instance);
-    if (chosen && query->slowest > 0 && instance->duration >= tally->least_duration)
-        add_to_ranking(tallies->all, tally, instance);
+    bool for_sample = query->sample > 0 && (int64_t)lot_of(instance) >= tally->least_lot;
+    bool for_ranking = chosen && query->slowest > 0 && instance->duration >= tally->least_duration;
+    if (for_sample || for_ranking)
+        add_candidacy(tallies, &(struct candidacy){tally, *instance, for_sample, for_ranking});
     if (chosen && query->each)
         query->each(query->context, instance);
     if (chosen && query->each_in_share)
@@ -230,6 +257,8 @@ void tallies_add_incomplete(struct population_tallies *tallies, struct populatio
 
 void tallies_finish(struct population_tallies *tallies)
 {
+    offer_waiting(tallies);
+    free(tallies->waiting.items);
     map_for_each (entry, &tallies->by_key) {
         struct population_tally *tally = entry->value;
         struct population *population = tally->population;

@@ -29,11 +29,20 @@ struct population_tally {
     int64_t least_lot, least_duration; /* that the sample and the ranking might still take */
 };
 
-/* One thread's. Set the first two, and leave the rest zero. */
+/* An instance that may win a place, and waits until its thread has the lock. */
+struct candidacy {
+    struct population_tally *tally;
+    struct instance instance;
+    bool for_sample, for_ranking;
+};
+
+/* One thread's. Set the first three, and leave the rest zero. */
 struct population_tallies {
     struct populations *all;
+    const struct selection_query *query; /* a copy, since other threads keep writing to `all` */
     size_t share;
     struct map by_key;
+    ARRAY(struct candidacy) waiting;
     bool too_many;
 };
 
