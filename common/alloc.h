@@ -29,8 +29,11 @@ void *array_reserve(void *items, size_t *capacity, size_t wanted, size_t item_si
 
 /* Appends an item and returns its address. */
 #define array_push(array)                                                                   \
-    ((array)->items = array_reserve((array)->items, &(array)->capacity, (array)->count + 1, \
-                                    sizeof(__typeof__(*(array)->items))),                   \
+    (!(array)->items || (array)->count >= (array)->capacity                                 \
+         ? (void)((array)->items =                                                          \
+                      array_reserve((array)->items, &(array)->capacity, (array)->count + 1, \
+                                    sizeof(__typeof__(*(array)->items))))                   \
+         : (void)0,                                                                         \
      &(array)->items[(array)->count++])
 
 /* The address of item `index`, for tables by a dense index. The array grows to hold it. */

@@ -61,7 +61,7 @@ static const struct timeline_process *process_of(const struct span *span)
 /* How many losses so far may have held an event of this span. */
 static uint64_t losses_near(struct keyed_spans *keyed, const struct span *span)
 {
-    if (span->type == SPAN_FLOW)
+    if (span->type == SPAN_FLOW || keyed->losses == 0)
         return keyed->losses;
     return keyed->bus_losses + *array_at(&keyed->process_losses, process_of(span)->index);
 }

@@ -13,7 +13,7 @@ enum {
     WORKERS = 4,
     LEAST_INSTANCES = 1000, /* that are worth sharing out */
     PAGE_LENGTH = 256,      /* breakdowns that are handed over together */
-    QUEUE_LENGTH = 4 * PAGE_LENGTH,
+    QUEUE_LENGTH = 8 * PAGE_LENGTH,
 };
 
 struct queued_breakdown {
