@@ -1,6 +1,6 @@
 /*
- * The event path: one record written in place, or the general case behind it. It calls no libc
- * function on the way, because the program may have wrapped and traced any of them.
+ * The event path for any event, behind the shortcuts of emit_fast.c. Neither calls a libc function
+ * on the way, because the program may have wrapped and traced any of them.
  *
  * A begin's token is its ticks. Each thread keeps a stack of checksums of its open begins. A scope
  * whose checksum is on top ends with a bare record, which closes the thread's innermost span. Any
@@ -8,105 +8,20 @@
  */
 #include <sched.h>
 
-#include "libbus/state.h"
-#include "libbus/text.h"
+#include "libbus/emit.h"
 #include "libbus/unwind/stack.h"
 
-#define TOKEN_BIT (UINT64_C(1) << 63) /* keeps a token from being 0 */
-#define INLINE static inline __attribute__((always_inline))
-#define RARE __attribute__((noinline, cold)) /* and so compiled for size */
-#define likely(condition) __builtin_expect(!!(condition), 1)
+#define RARE __attribute__((noinline, cold))
 
 enum {
     TEXT_KEPT_FOR_LATER_FIELDS = 32,
     MAX_UTF8_CONTINUATION = 3,
-    PREFETCH_RECORDS = 32,
 };
-
-/* The fences order these against a signal handler on this thread, and cost nothing. */
-static inline void enter(struct tbus_writer *self)
-{
-    self->busy = true;
-    atomic_signal_fence(memory_order_seq_cst);
-}
-
-static inline void leave(struct tbus_writer *self)
-{
-    atomic_signal_fence(memory_order_seq_cst);
-    self->busy = false;
-}
-
-static inline bool is_plainly_on(uint32_t gate)
-{
-    return gate > TBUS_GATE_OFF && !(gate & TBUS_GATE_WATCHED);
-}
-
-/* Whether the gate, this thread and the process all belong to one region: false after a fork. */
-static inline bool is_current(const struct tbus_writer *self, const uint32_t *gate,
-                              uint64_t table_size)
-{
-    return (uintptr_t)gate - (uintptr_t)self->table < table_size &&
-           self->table == atomic_load_explicit(&tbus_process()->table, memory_order_relaxed);
-}
-
-/* Takes a line back from writerd's cache. Unless told the CPU, compilers prefetch only to read. */
-static inline void prefetch_to_write(const void *address)
-{
-#if defined(__x86_64__)
-    __asm__("prefetchw (%0)" : : "r"(address));
-#else
-    __builtin_prefetch(address, 1);
-#endif
-}
-
-static inline uint32_t scope_checksum(const struct tbus_site *site, uint64_t token)
-{
-    return (uint32_t)(token ^ (uintptr_t)site);
-}
-
-static inline uint32_t *innermost_scope(struct tbus_writer *self)
-{
-    return &self->scopes[self->scope_depth % TBUS_SCOPE_DEPTH];
-}
-
-/* Keeps the stack of open begins, whether or not the event was stored, and returns its token. */
-static inline uint64_t follow_nesting(struct tbus_writer *self, const struct tbus_site *site,
-                                      enum tbus_kind kind, uint64_t ticks)
-{
-    if (kind == TBUS_KIND_BEGIN) {
-        self->scope_depth++;
-        *innermost_scope(self) = scope_checksum(site, ticks);
-    } else if (kind == TBUS_KIND_END) {
-        self->scope_depth--;
-    }
-    return ticks | TOKEN_BIT;
-}
-
-INLINE bool put_record(struct tbus_writer *self, uint32_t shape, uint64_t first, uint64_t second,
-                       uint64_t *ticks)
-{
-    if (!likely(!self->busy))
-        return false;
-    enter(self);
-    uint64_t head = self->head;
-    bool fits = likely(head < self->limit);
-    if (fits) {
-        struct tbus_record *record = &self->records[head & self->mask];
-        prefetch_to_write(record + PREFETCH_RECORDS);
-        record->tag = tbus_tag(shape, (uint16_t)*self->cpu, 0);
-        record->words[0] = first;
-        record->words[1] = second;
-        record->ticks = *ticks = tbus_counter();
-        tbus_publish(self, head + 1);
-    }
-    leave(self);
-    return fits;
-}
 
 static uint16_t current_cpu(const struct tbus_writer *self)
 {
     if (likely(self->cpu))
-        return (uint16_t)*self->cpu;
+        return *self->cpu;
 #if defined(__x86_64__)
     return (uint16_t)sched_getcpu(); /* elsewhere that is a system call */
 #else
@@ -131,16 +46,12 @@ INLINE uint64_t measure_text(const struct tbus_site *site, const struct tbus_val
         return TBUS_TEXT_NULL;
     /* One long text must not leave the fields after it empty. */
     size_t kept = (site->field_count - 1 - i) * TEXT_KEPT_FOR_LATER_FIELDS;
-    uint64_t room = TBUS_MAX_EVENT_SIZE - used - kept, size = values[i].size;
-    if (size > INT64_MAX) {
-        uint64_t array = TBUS_UNTIL_NUL - size;
-        size = tbus_text_size(text, likely(array - 1 >= room) ? room + 1 : array);
-    }
+    uint64_t room = TBUS_MAX_EVENT_SIZE - used - kept, size = measure_value(&values[i], room);
     return likely(size <= room) ? size << TBUS_TEXT_SIZE_SHIFT
                                 : cut_text(text, &site->fields[i], room);
 }
 
-__attribute__((noinline)) static uint64_t text_fields(const struct tbus_site *site)
+__attribute__((noinline)) uint64_t tbus_text_fields(const struct tbus_site *site)
 {
     uint64_t texts = 0;
     for (uint32_t i = 0; i < site->field_count; i++)
@@ -198,9 +109,9 @@ INLINE bool put_in_block(struct tbus_writer *self, const struct tbus_site *site,
     size_t used = count * sizeof(uint64_t);
     if (!likely((int64_t)used <= space))
         return false;
-    struct tbus_record *record = &self->records[self->head & self->mask];
+    struct tbus_record *record = tbus_record_at(self, self->head);
     uint64_t *out = (uint64_t *)record + 2;
-    prefetch_to_write(record + PREFETCH_RECORDS);
+    prefetch_after(record);
     uint64_t tag = tbus_tag(shape, current_cpu(self), 0);
     record->ticks = *ticks = stamp(site->kind);
     for (size_t i = 0; i < count; i++)
@@ -218,9 +129,7 @@ INLINE bool put_in_block(struct tbus_writer *self, const struct tbus_site *site,
         tag += tbus_tag(0, 0, (uint16_t)size);
     }
     record->tag = tag;
-    size_t fillers = (header + used - 1) / sizeof *record;
-    self->ring_state->fillers += fillers;
-    tbus_publish(self, self->head + fillers + 1);
+    publish_event(self, header + used);
     return true;
 }
 
@@ -275,7 +184,7 @@ uint64_t tbus_emit_anyhow(struct tbus_site *site, uint32_t closing, const struct
                              ? id | closing | (uint32_t)(values != NULL) << TBUS_SHAPE_WORDS_SHIFT
                              : tbus_shape_of(id, site->fields, site->field_count);
         slow = tbus_ends_slow_span(self, site, entry, closing, values);
-        token = put_event(self, site, shape, values, closing ? 0 : text_fields(site));
+        token = put_event(self, site, shape, values, closing ? 0 : tbus_text_fields(site));
     } else {
         token = lose_event(self, site, kind_of(site, closing));
         if (!busy)
@@ -286,8 +195,8 @@ uint64_t tbus_emit_anyhow(struct tbus_site *site, uint32_t closing, const struct
     return token;
 }
 
-__attribute__((noinline)) static uint64_t emit_fields_slowly(struct tbus_site *site,
-                                                             const struct tbus_value *values)
+__attribute__((noinline)) static uint64_t emit_after_asking(struct tbus_site *site,
+                                                            const struct tbus_value *values)
 {
     return tbus_enabled(site) ? tbus_emit_anyhow(site, 0, values) : 0;
 }
@@ -297,11 +206,11 @@ INLINE uint64_t emit_through(struct tbus_writer *self, struct tbus_site *site,
 {
     const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE); /* see point_at() */
     uint32_t state = __atomic_load_n(gate, __ATOMIC_RELAXED);
-    if (!likely(is_plainly_on(state) && values && !self->busy &&
+    if (!likely(state > TBUS_GATE_WATCHED && values && !self->busy &&
                 is_current(self, gate, self->table_size)))
-        return emit_fields_slowly(site, values);
+        return emit_after_asking(site, values);
     enter(self);
-    return put_event(self, site, state & ~TBUS_GATE_FAST, values, texts);
+    return put_event(self, site, shape_in(state), values, texts);
 }
 
 /* Apart, so that only those who must search for their writer save registers for that. */
@@ -311,7 +220,6 @@ emit_after_search(struct tbus_site *site, const struct tbus_value *values, uint6
     return tbus_is_on_(site) ? emit_through(tbus_find_writer(), site, values, texts) : 0;
 }
 
-/* The path of every event with more than two numbers. */
 static uint64_t emit_fields(struct tbus_site *site, const struct tbus_value *values, uint64_t texts)
 {
     if (likely(tbus_writer_is_thread_local()))
@@ -334,42 +242,29 @@ __attribute__((noinline)) static uint64_t emit_stack(struct tbus_site *site,
     return emit_fields(site, given || site->field_count == 1 ? values : NULL, texts);
 }
 
-uint64_t tbus_emit_fields_(struct tbus_site *site, const struct tbus_value *values, uint64_t texts)
+uint64_t tbus_emit_fields_slowly(struct tbus_site *site, const struct tbus_value *values,
+                                 uint64_t texts, const void *caller)
 {
     if (likely(site->kind != TBUS_KIND_STACK))
         return emit_fields(site, values, texts);
-    return emit_stack(site, values, texts, __builtin_return_address(0));
+    return emit_stack(site, values, texts, caller);
 }
 
 uint64_t tbus_emit(struct tbus_site *site, const struct tbus_value *values)
 {
-    if (likely(site->kind != TBUS_KIND_STACK))
-        return emit_fields(site, values, text_fields(site));
-    return emit_stack(site, values, text_fields(site), __builtin_return_address(0));
+    uint64_t texts = tbus_text_fields(site);
+    if (likely(values && site->kind != TBUS_KIND_STACK))
+        return tbus_emit_fields_(site, values, texts);
+    return tbus_emit_fields_slowly(site, values, texts, __builtin_return_address(0));
 }
 
-__attribute__((noinline)) static uint64_t emit_pair_slowly(struct tbus_site *site, uint64_t first,
-                                                           uint64_t second)
+uint64_t tbus_emit_pair_slowly(struct tbus_site *site, uint64_t first, uint64_t second)
 {
     const struct tbus_value values[] = {{first, TBUS_UNTIL_NUL}, {second, TBUS_UNTIL_NUL}};
     return tbus_emit(site, site->field_count <= 2 ? values : NULL);
 }
 
-uint64_t tbus_emit_pair(struct tbus_site *site, uint64_t first, uint64_t second)
-{
-    const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE); /* see point_at() */
-    uint32_t state = __atomic_load_n(gate, __ATOMIC_RELAXED);
-    uint64_t ticks;
-    if (likely(state & TBUS_GATE_FAST)) {
-        struct tbus_writer *self = tbus_thread_local_writer();
-        if (likely(is_current(self, gate, self->fast_table_size) &&
-                   put_record(self, state & ~TBUS_GATE_FAST, first, second, &ticks)))
-            return follow_nesting(self, site, site->kind, ticks);
-    }
-    return emit_pair_slowly(site, first, second);
-}
-
-__attribute__((noinline)) static void end_scope_slowly(struct tbus_site *site, uint64_t token)
+void tbus_scope_end_slowly(struct tbus_site *site, uint64_t token)
 {
     /* Token 0: the site was disabled between its test and its begin. */
     if (token == 0)
@@ -379,24 +274,6 @@ __attribute__((noinline)) static void end_scope_slowly(struct tbus_site *site, u
     else
         tbus_emit_anyhow(site, TBUS_SHAPE_CLOSE | TBUS_SHAPE_STRAY,
                          &(struct tbus_value){token & TBUS_STAMP_MASK});
-}
-
-void tbus_scope_end(struct tbus_site *site, uint64_t token)
-{
-    const uint32_t *gate = __atomic_load_n(&site->gate, __ATOMIC_ACQUIRE); /* see point_at() */
-    uint32_t state = __atomic_load_n(gate, __ATOMIC_RELAXED);
-    uint64_t ticks;
-    if (likely(is_plainly_on(state) && tbus_writer_is_thread_local())) {
-        struct tbus_writer *self = tbus_thread_local_writer();
-        if (likely(*innermost_scope(self) == scope_checksum(site, token) &&
-                   is_current(self, gate, self->fast_table_size) &&
-                   put_record(self, (state & TBUS_SHAPE_SITE_MASK) | TBUS_SHAPE_CLOSE, 0, 0,
-                              &ticks))) {
-            self->scope_depth--;
-            return;
-        }
-    }
-    end_scope_slowly(site, token);
 }
 
 void tbus_task_switch(uint64_t task)

@@ -7,6 +7,7 @@ bus_sources = files(
   'clock.c',
   'config.c',
   'dynamic.c',
+  'emit.c',
   'heap.c',
   'jit.c',
   'loader.c',
@@ -24,7 +25,7 @@ bus_sources = files(
 # Lazy binding would run the loader on the event path, even inside a signal handler.
 bus_arguments = ['-fno-plt', '-fno-semantic-interposition']
 
-# Only the event path is compiled for speed. The rest runs rarely, and there size counts.
+# Only the usual events' path is compiled for speed. In the rest, size counts.
 bus_options = {
   'include_directories': project_include,
   'dependencies': threads,
@@ -34,7 +35,7 @@ bus_small = [bus_arguments, '-ffunction-sections',
   get_option('optimization') in ['0', 'g'] ? [] : '-Os']
 bus_objects = [
   shm_library.extract_all_objects(recursive: false),
-  static_library('bus-event-path', 'emit.c', c_args: bus_arguments, pic: true,
+  static_library('bus-event-path', 'emit_fast.c', c_args: [bus_arguments, '-falign-functions=64'], pic: true,
     kwargs: bus_options).extract_all_objects(recursive: false),
   static_library('bus-rest', bus_sources, unload_sources, unwind_sources,
      common_bare_sources,

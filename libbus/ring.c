@@ -236,7 +236,7 @@ static void write_sync(struct tbus_writer *self)
     };
     tbus_copy(sync.kernel_name, ring_state->kernel_name, sizeof sync.kernel_name);
     tbus_copy(sync.name, ring_state->name, sizeof sync.name);
-    tbus_copy(&self->records[self->head & self->mask], &sync, sizeof sync);
+    tbus_copy(tbus_record_at(self, self->head), &sync, sizeof sync);
     self->lost_ends = self->lost_begins = 0;
     self->wants_sync = false;
     ring_state->waited_ticks = 0;
@@ -261,8 +261,7 @@ static uint64_t use_block(struct tbus_writer *self, uint64_t start)
     const struct tbus_ring_state *ring_state = self->ring_state;
     uint32_t block =
         ring_state->blocks[start / tbus_chunk_records(ring_state->capacity) % TBUS_RING_SLOTS];
-    self->records = records_of(ring_state, block);
-    self->mask = tbus_block_records(block) - 1;
+    self->origin = (uintptr_t)records_of(ring_state, block) - start * sizeof(struct tbus_record);
     return start + tbus_block_records(block);
 }
 
@@ -283,7 +282,7 @@ bool tbus_ring_make_room(struct tbus_writer *self, uint32_t records)
             return true;
         }
         if (self->head < limit)
-            self->records[self->head & self->mask].tag = TBUS_SHAPE_PAD;
+            tbus_record_at(self, self->head)->tag = TBUS_SHAPE_PAD;
         start += chunk;
         ring_state->fillers += start - self->head;
         tbus_publish(self, start);

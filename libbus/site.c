@@ -113,12 +113,14 @@ static uint32_t open_gate(const struct tbus_site *site, struct tbus_entry *entry
     uint32_t shape = tbus_shape_of(tbus_entry_id(entry), site->fields, site->field_count);
     atomic_store(&entry->slow_ticks, slow_ticks);
     if (slow_ticks || site->kind == TBUS_KIND_TRIGGER)
-        return shape | TBUS_GATE_WATCHED;
-    /* A plugin's own copy does not find its writer the way that the shortest path does. */
-    bool fast = !tbus_stamp_is_ordered(site->kind) && site->kind != TBUS_KIND_SPAN &&
-                site->field_count <= 2 && !(shape & TBUS_SHAPE_BLOB) &&
-                tbus_writer_is_thread_local();
-    return fast ? shape | TBUS_GATE_FAST : shape;
+        return TBUS_GATE_WATCHED;
+    /* A plugin's own copy does not find its writer the way that the shortcuts do. */
+    if (site->kind == TBUS_KIND_SPAN || site->kind == TBUS_KIND_STACK ||
+        !tbus_writer_is_thread_local() || !tbus_has_fast_paths())
+        return shape;
+    if (site->kind == TBUS_KIND_BEGIN || site->kind == TBUS_KIND_END)
+        return shape | TBUS_GATE_NESTS;
+    return shape | (tbus_stamp_is_ordered(site->kind) ? TBUS_GATE_ORDERED : TBUS_GATE_FAST);
 }
 
 /*

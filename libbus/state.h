@@ -118,15 +118,14 @@ struct tbus_program {
 };
 
 struct tbus_writer {
-    /* What the shortest path reads. `fast_table_size` is 0 if this thread cannot take that path. */
+    /* What the fast paths read. `fast_table_size` is 0 if this thread cannot take them. */
     uint8_t *table; /* all but `busy` is valid only while this is the process's table */
     uint64_t fast_table_size;
     uint64_t head;
-    uint64_t limit; /* events may be written up to here with no further check */
-    uint64_t mask;
-    struct tbus_record *records; /* position p, below `limit`, is at records[p & mask] */
-    struct tbus_ring *ring;      /* NULL if the thread could get none */
-    const volatile uint32_t *cpu;
+    uint64_t limit;         /* events may be written up to here with no further check */
+    uintptr_t origin;       /* where position 0 would be, were the present block that long */
+    struct tbus_ring *ring; /* NULL if the thread could get none */
+    const volatile uint16_t *cpu;
     volatile bool busy; /* inside an event: a signal handler must keep off the ring */
     bool in_setup; /* signals are blocked, so an event comes from a libc function that we called */
     uint8_t clock_depth;  /* of calls of clock_gettime(), which the program may trace */
@@ -226,6 +225,12 @@ static inline uint64_t tbus_read_clock(void)
     return tbus_program.monotonic ? tbus_read_monotonic() : tbus_counter();
 }
 
+/* For a position in the present block. */
+static inline struct tbus_record *tbus_record_at(const struct tbus_writer *self, uint64_t position)
+{
+    return (struct tbus_record *)(self->origin + position * sizeof(struct tbus_record));
+}
+
 static inline void tbus_publish(struct tbus_writer *self, uint64_t head)
 {
     self->head = head;
@@ -309,6 +314,8 @@ size_t tbus_site_payload_size(const struct tbus_site *site);
 
 /* thread.c: tells writerd the name that the calling thread ends with. */
 void tbus_note_last_name(void);
+/* Whether the calling thread gets its time and its CPU without calling a function. */
+bool tbus_has_fast_paths(void);
 /* Gives the calling thread a ring if it can, and may repair it. Returns 0 or -errno. */
 int tbus_thread_attach(bool repair);
 

@@ -62,8 +62,9 @@ static inline void *tbus_copy(void *to, const void *from, size_t size)
 {
     uint8_t *out = to;
     const uint8_t *in = from;
-    if (size >= 16) {
-        for (size_t at = 0; at < size - 16; at += 16) {
+    if (__builtin_expect(size >= 16, 1)) {
+        __builtin_memcpy(out, in, 16);
+        for (size_t at = 16; __builtin_expect(at + 16 < size, 0); at += 16) {
             __builtin_memcpy(out + at, in + at, 16);
             TBUS_KEEP_LOOP(at);
         }

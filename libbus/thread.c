@@ -60,14 +60,19 @@ static pid_t own_tid(const struct tbus_presence *process)
 }
 
 /* Where the kernel keeps this thread's CPU number up to date, or NULL. */
-static const volatile uint32_t *cpu_number_address(void)
+static const volatile uint16_t *cpu_number_address(void)
 {
 #if __has_include(<sys/rseq.h>)
     const struct rseq *area = (void *)((char *)__builtin_thread_pointer() + __rseq_offset);
     if (__rseq_size > 0 && (int32_t)area->cpu_id >= 0)
-        return &area->cpu_id;
+        return (const volatile uint16_t *)&area->cpu_id; /* its low half */
 #endif
     return NULL;
+}
+
+bool tbus_has_fast_paths(void)
+{
+    return !tbus_program.monotonic && cpu_number_address();
 }
 
 static struct tbus_ring_state *find_vacant_ring(struct tbus_presence *process, bool roomy)
@@ -159,7 +164,7 @@ static void attach(struct tbus_writer *self, struct tbus_presence *process, cons
         settle_in(self, tbus_heap_add_ring(process), name) ||
         settle_in(self, find_vacant_ring(process, false), name))
         self->table_size = process->table_size;
-    if (self->cpu && !tbus_program.monotonic)
+    if (self->ring && tbus_has_fast_paths())
         self->fast_table_size = process->table_size;
 }
 

@@ -204,11 +204,15 @@ struct tbus_entry {
     uint8_t payload[];
 };
 
-/* A gate holds a shape with these bits on top, or one of the first two values. */
+/* A gate holds one of these, or else a shape. */
 #define TBUS_GATE_ASK 0U
 #define TBUS_GATE_OFF 1U
-#define TBUS_GATE_WATCHED (1U << 30) /* it may raise a trigger */
-#define TBUS_GATE_FAST (1U << 31)    /* one record, an unordered stamp, and nothing else to do */
+#define TBUS_GATE_WATCHED 2U /* it is on, and may raise a trigger */
+
+/* A shape has one of these on top if the producer has a shortcut for the site's events. */
+#define TBUS_GATE_ORDERED (1U << 30) /* a flow's step or end */
+#define TBUS_GATE_FAST (2U << 30)    /* a bare read of the counter will do */
+#define TBUS_GATE_NESTS (3U << 30)   /* the same, for a begin or an end */
 
 enum {
     TBUS_ENTRY_UNIT = 16,

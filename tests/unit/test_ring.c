@@ -184,6 +184,37 @@ static void a_ring_grows_beside_its_reader_until_it_is_at_its_capacity(void **st
     close_rig(rig);
 }
 
+static void check_texts(void *context, const struct pack_event *event)
+{
+    struct rig *rig = context;
+    uint64_t n = rig->accounted++, second = n % 3 ? n % 40 : 0;
+    assert_int_equal(event->words[0], n << TBUS_TEXT_SIZE_SHIFT);
+    assert_int_equal(event->words[1], n);
+    assert_int_equal(event->words[2], n % 3 ? second << TBUS_TEXT_SIZE_SHIFT : TBUS_TEXT_NULL);
+    assert_int_equal(event->blob_size, n + second);
+    for (uint32_t i = 0; i < event->blob_size; i++)
+        assert_int_equal(((const char *)event->blob)[i], i < n ? 'a' : 'b');
+}
+
+/* The shortcut gives up at a null or a long text, which may be after it has stored another. */
+static void texts_of_every_length_arrive_whole(void **state)
+{
+    static char first[1500], second[41];
+    struct rig *rig = open_rig(TBUS_ON_FULL_DROP);
+    memset(first, 'a', sizeof first - 1);
+    memset(second, 'b', sizeof second - 1);
+    for (uint64_t n = 0; n < sizeof first; n++) {
+        TBUS_MARK("texts", TBUS_STR("first", first + sizeof first - 1 - n), TBUS_U64("n", n),
+                  TBUS_STR("second", n % 3 ? second + 40 - n % 40 : NULL));
+        struct batch batch;
+        while (cursor_next(&rig->cursor, UINT64_MAX, &rig->packer, &batch) == CURSOR_BATCH)
+            assert_true(fabric_unpack(&batch, rig->packer.body, check_texts, rig));
+        release(rig);
+    }
+    assert_int_equal(rig->accounted, sizeof first);
+    free(rig);
+}
+
 static void portable_code_packs_the_same_bytes(void **state)
 {
     struct rig *rig = open_rig(TBUS_ON_FULL_DROP);
@@ -255,6 +286,7 @@ int main(void)
         cmocka_unit_test(overwriting_accounts_for_every_event),
         cmocka_unit_test(a_drained_ring_loses_nothing),
         cmocka_unit_test(a_ring_grows_beside_its_reader_until_it_is_at_its_capacity),
+        cmocka_unit_test(texts_of_every_length_arrive_whole),
         cmocka_unit_test(portable_code_packs_the_same_bytes),
         cmocka_unit_test(dropping_beside_a_reader),
         cmocka_unit_test(overwriting_beside_a_reader),
