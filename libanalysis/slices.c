@@ -12,8 +12,8 @@
 
 enum {
     STRETCH_BYTES =
-        INDEX_STRIDE, /* of the input; nothing finer is known of how it fills the time */
-    SLICES_IN_STRETCH = 32,
+        INDEX_STRIDE,  /* of the input; nothing finer is known of how it fills the time */
+    SHORT_SLICES = 32, /* in a stretch */
     /* Near the limit on open spans, even those that close at once decide what is cut. */
     MOST_OPEN_TO_SKIM = SPANS_MAX_NESTED / 10,
 };
@@ -35,7 +35,10 @@ struct slicing {
     const struct input *input;
     int64_t from, to;
     ARRAY(struct stretch) stretches;
+    enum slices_purpose purpose;
+    size_t in_stretch; /* slices */
     bool may_skim;
+    bool has_unskimmed; /* events that the reader never leaves out */
     struct slice_reader readers[MOST_SHARES];
     size_t reader_count; /* final once the lock is first released */
     pthread_mutex_t lock;
@@ -46,9 +49,12 @@ struct slicing {
 
 static void note_site(void *context, const struct timeline_site *site)
 {
+    struct slicing *all = context;
     enum tbus_family family = tbus_kind_traits(site->kind)->family;
-    if (family == TBUS_FAMILY_BACKDATED || family == TBUS_FAMILY_TASK)
-        ((struct slicing *)context)->may_skim = false;
+    all->may_skim &= family != TBUS_FAMILY_BACKDATED && family != TBUS_FAMILY_TASK;
+    all->has_unskimmed |= family == TBUS_FAMILY_ASYNC || family == TBUS_FAMILY_FLOW ||
+                          is_omitted_notice(&site->info) ||
+                          (family == TBUS_FAMILY_SWITCH && input_config(all->input)->evidence);
 }
 
 static void note_extent(void *context, int64_t end, uint64_t bytes)
@@ -77,7 +83,7 @@ static void join_short_stretches(struct slicing *all)
 }
 
 /* Returns whether the input is worth sharing out. */
-static bool plan_slices(struct slicing *all)
+static bool plan_slices(struct slicing *all, struct timeline_survey *survey)
 {
     struct input *again;
     if (tbus_reader_totals(input_reader(all->input))->bytes < LEAST_SHARED_BYTES ||
@@ -85,28 +91,38 @@ static bool plan_slices(struct slicing *all)
         return false;
     input_window(all->input, &all->from, &all->to);
     all->may_skim = true;
-    struct timeline_survey survey = {note_site, note_extent, all};
-    timeline_survey(input_reader(again), &survey);
+    *survey = (struct timeline_survey){note_site, note_extent, all};
+    timeline_survey(input_reader(again), survey);
     input_free(again);
-    all->may_skim &= !survey.has_named_ends && !survey.has_split_threads;
+    all->may_skim &= !survey->has_named_ends && !survey->has_split_threads;
     *array_push(&all->stretches) = (struct stretch){all->to};
     join_short_stretches(all);
     return all->stretches.count > 1;
 }
 
+bool slices_beat_shares(const struct input *input)
+{
+    struct slicing all = {.input = input};
+    struct timeline_survey survey;
+    bool beats = plan_slices(&all, &survey) && all.may_skim && !all.has_unskimmed &&
+                 survey.busiest > survey.events / 3 * 2;
+    free(all.stretches.items);
+    return beats;
+}
+
 static size_t slice_count(const struct slicing *all)
 {
-    return all->stretches.count * SLICES_IN_STRETCH;
+    return all->stretches.count * all->in_stretch;
 }
 
 static int64_t slice_start(const struct slicing *all, size_t slice)
 {
     if (slice == 0 || slice >= slice_count(all))
         return slice == 0 ? INT64_MIN : INT64_MAX;
-    size_t stretch = slice / SLICES_IN_STRETCH;
+    size_t stretch = slice / all->in_stretch;
     int64_t start = stretch > 0 ? all->stretches.items[stretch - 1].end : all->from;
-    int64_t length = (all->stretches.items[stretch].end - start) / SLICES_IN_STRETCH;
-    return start + length * (int64_t)(slice % SLICES_IN_STRETCH);
+    int64_t length = (all->stretches.items[stretch].end - start) / (int64_t)all->in_stretch;
+    return start + length * (int64_t)(slice % all->in_stretch);
 }
 
 static size_t slice_at(const struct slicing *all, int64_t ts)
@@ -160,10 +176,16 @@ static void *read_slices(void *context)
     const struct slice_consumer *consumer = reader->consumer;
     pthread_mutex_lock(&all->lock);
     pthread_mutex_unlock(&all->lock);
-    timeline_select_spans(input_reader(reader->input));
+    bool for_rows = all->purpose == SLICES_FOR_ROWS;
+    if (for_rows)
+        timeline_select_spans(input_reader(reader->input));
     if (all->may_skim && all->reader_count > 1)
         timeline_filter_spans(input_reader(reader->input),
-                              &(struct timeline_span_filter){gap_at, keeps_site, reader, true});
+                              &(struct timeline_span_filter){.gap = gap_at,
+                                                             .keeps = keeps_site,
+                                                             .context = reader,
+                                                             .drops_instants = !for_rows,
+                                                             .accounts = true});
     reader->run = spans_start(reader->input, &consumer->spans);
     for (size_t slice = own_slice_from(reader, 0); slice < slice_count(all);
          slice += all->reader_count) {
@@ -174,8 +196,10 @@ static void *read_slices(void *context)
             spans_finish(reader->run);
         consumer->left(consumer->spans.context);
     }
-    if (reader != all->readers)
+    if (reader != all->readers) {
+        spans_read_until(reader->run, INT64_MAX);
         spans_finish(reader->run);
+    }
     return NULL;
 }
 
@@ -235,7 +259,7 @@ static void run_readers(struct slicing *all, size_t opened)
         pthread_join(all->readers[i].thread, NULL);
 }
 
-/* Leaves the input as if it had been read itself. The first reader has counted all the events. */
+/* Leaves the input as if it had been read itself. Each reader has counted all the events. */
 static void take_findings(struct input *input, struct slicing *all, size_t opened)
 {
     for (size_t i = 0; i < opened; i++) {
@@ -251,11 +275,16 @@ static void take_findings(struct input *input, struct slicing *all, size_t opene
         config->progress(config->context, tbus_reader_totals(input_reader(input)), true);
 }
 
-void slices_run(struct input *input, const struct slice_consumer *consumers, size_t count)
+void slices_run(struct input *input, enum slices_purpose purpose,
+                const struct slice_consumer *consumers, size_t count)
 {
-    struct slicing all = {.input = input};
+    struct slicing all = {.input = input,
+                          .purpose = purpose,
+                          .in_stretch = purpose == SLICES_FOR_ROWS ? SHORT_SLICES : 1};
+    struct timeline_survey survey;
     size_t opened = 0;
-    for (bool shares = count > 1 && plan_slices(&all); shares && opened < count; opened += shares) {
+    for (bool shares = count > 1 && plan_slices(&all, &survey); shares && opened < count;
+         opened += shares) {
         all.readers[opened] = (struct slice_reader){&all, &consumers[opened]};
         shares = open_reader(&all.readers[opened]);
     }
@@ -263,7 +292,8 @@ void slices_run(struct input *input, const struct slice_consumer *consumers, siz
         run_readers(&all, opened);
         take_findings(input, &all, opened);
     } else {
-        timeline_select_spans(input_reader(input));
+        if (purpose == SLICES_FOR_ROWS)
+            timeline_select_spans(input_reader(input));
         consumers->entered(consumers->spans.context, input, 0);
         spans_run(input, &consumers->spans);
         consumers->left(consumers->spans.context);

@@ -1,7 +1,8 @@
 /*
- * Runs the model on several cores, for a caller that needs its spans in order. The input is cut
- * into short slices of time, which are dealt out in turn. Every reader goes through the whole
- * input, so that it knows all that is open in its own slices, but it skims those of the others.
+ * Runs the model on several cores, where dealing out threads (shares.h) will not do: the spans are
+ * needed in order, or one thread has most of them. The input is cut into slices of time, which are
+ * dealt out in turn. Every reader goes through the whole input, so that it knows all that is open
+ * in its own slices, but it skims those of the others.
  */
 #ifndef LIBANALYSIS_SLICES_H
 #define LIBANALYSIS_SLICES_H
@@ -20,10 +21,20 @@ struct slice_consumer {
     void (*left)(void *context);
 };
 
+enum slices_purpose {
+    SLICES_FOR_ROWS, /* they are short, and have only what timeline_select_spans() leaves */
+    SLICES_FOR_SUMS, /* they are long, and the marks of the others' add no field to a span */
+};
+
 /*
- * Reads all of an input that was opened with `pairs` set, for its spans alone: see
- * timeline_select_spans(). It may use fewer than `count` consumers, which is MOST_SHARES at most.
+ * Reads all of an input that was opened with `pairs` set. It may use fewer than `count` consumers,
+ * which is MOST_SHARES at most.
  */
-void slices_run(struct input *input, const struct slice_consumer *consumers, size_t count);
+void slices_run(struct input *input, enum slices_purpose purpose,
+                const struct slice_consumer *consumers, size_t count);
+
+/* Whether one thread has most of the events, and they are all of the sorts that are quick to skim.
+ */
+bool slices_beat_shares(const struct input *input);
 
 #endif

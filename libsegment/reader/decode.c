@@ -266,7 +266,12 @@ static bool read_group(struct batch_cursor *cursor)
          named++, slot++) {
         slot->user = site_of(cursor, slot->shape);
         slot->wanted = is_wanted(cursor, slot->user);
-        slot->nesting = filters ? span_filter_classify(cursor, slot->user) : 0;
+        slot->nesting = filters && slot->wanted ? span_filter_classify(cursor, slot->user) : 0;
+    }
+    if (filters) {
+        if ((int64_t)unpacker->events->ticks > cursor->to_monotonic.last)
+            find_line(cursor, unpacker->events->ticks);
+        span_filter_choose_slots(cursor);
     }
     if (!unpacker_read_words(unpacker, pending_batch_reading(cursor->found)->selection.checks_all))
         return false;
@@ -274,11 +279,8 @@ static bool read_group(struct batch_cursor *cursor)
         if (!unpacker->slots[i].wanted)
             count_left_out(cursor, unpacker->slots[i].user, unpacker->slots[i].in_group);
     cursor->next_in_group = 0;
-    if (filters && unpacker->event_count > 0) {
-        if ((int64_t)unpacker->events->ticks > cursor->to_monotonic.last)
-            find_line(cursor, unpacker->events->ticks);
+    if (filters && unpacker->event_count > 0)
         span_filter_group(cursor);
-    }
     return true;
 }
 

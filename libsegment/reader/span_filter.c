@@ -127,6 +127,20 @@ static bool pair_in_gaps(struct batch_cursor *cursor)
     return any;
 }
 
+void span_filter_choose_slots(struct batch_cursor *cursor)
+{
+    const struct timeline_span_filter *filter = filter_of(cursor);
+    struct unpacker *group = &cursor->columns;
+    cursor->group_floor = cursor->time;
+    if (!filter->drops_instants)
+        return;
+    int64_t first = time_at(cursor, 0), last = time_at(cursor, group->event_count - 1);
+    struct timeline_gap gap = filter->gap(filter->context, cursor->thread, first);
+    for (uint32_t i = 0; i < group->slot_count; i++)
+        if (group->slots[i].nesting == NESTING_INSTANT)
+            group->slots[i].wanted = first <= gap.after || last >= gap.before;
+}
+
 static struct known_thread *thread_of(const struct batch_cursor *cursor)
 {
     return (struct known_thread *)cursor->thread;
@@ -140,7 +154,6 @@ void span_filter_group(struct batch_cursor *cursor)
         cursor->left_out_to = xrealloc(NULL, most < GROUP_MAX_EVENTS ? most : GROUP_MAX_EVENTS,
                                        sizeof *cursor->left_out_to);
     memset(cursor->left_out_to, 0, cursor->columns.event_count * sizeof *cursor->left_out_to);
-    cursor->group_floor = cursor->time;
     cursor->is_thinned = pair_in_gaps(cursor);
 }
 

@@ -6,10 +6,13 @@
 
 bool span_filter_applies(const struct batch_cursor *cursor);
 
-/* Returns the `nesting` for a slot of that site. */
+/* Returns the `nesting` for a wanted slot of that site. That of any other is 0. */
 uint8_t span_filter_classify(const struct batch_cursor *cursor, const struct known_site *site);
 
-/* Finds the spans to leave out of the group that has just been read. Its last event stays. */
+/* Call it for each group, before its words are read. */
+void span_filter_choose_slots(struct batch_cursor *cursor);
+
+/* After that, finds the spans to leave out of the group. Its last event stays. */
 void span_filter_group(struct batch_cursor *cursor);
 
 /* Moves past the spans that are left out at `next_in_group`. Returns whether it has set `sum`. */

@@ -29,17 +29,35 @@ static void survey_extents(const struct catalog *catalog, const struct timeline_
     }
 }
 
+/* `counts` has each stream's events so far. */
+static void survey_streams(const struct catalog *catalog, struct timeline_survey *survey,
+                           struct map *counts)
+{
+    struct decoder in = catalog_outline(catalog);
+    for (struct batch run; in.at != in.end && decode_batch_header(&in, &run);) {
+        uint64_t events = run.to.written - run.from.written;
+        if (run.loss || run.flags & BATCH_EVIDENCE || events == 0)
+            continue;
+        uint64_t sum = (uintptr_t)map_get(counts, run.source, run.stream) + events;
+        map_put(counts, run.source, run.stream, (void *)(uintptr_t)sum);
+        survey->events += events;
+        survey->busiest = sum > survey->busiest ? sum : survey->busiest;
+    }
+}
+
 void survey_inventory(struct inventory *inventory, struct timeline_survey *survey)
 {
-    struct map sources = {0};
+    struct map sources = {0}, counts = {0};
     inventory->walk.reading->selection.shares = 1; /* so that catalogs look at their outlines */
     for (size_t i = 0; i < inventory->segments.count; i++) {
         struct catalog *catalog = catalog_hold(inventory->segments.items[i]);
         survey->has_named_ends |= catalog->has_named_ends;
         survey_sites(catalog, survey, &sources);
+        survey_streams(catalog, survey, &counts);
         if (survey->extent)
             survey_extents(catalog, survey);
         catalog_release(catalog);
     }
     map_free(&sources);
+    map_free(&counts);
 }

@@ -146,7 +146,8 @@ struct timeline_span_filter {
     /* Whether the events of this begin, mark, counter or stack are wanted even in a gap. */
     bool (*keeps)(void *context, const struct timeline_site *site);
     void *context;
-    bool accounts; /* for what it leaves out, in `left_out` and timeline_last_left_out() */
+    bool drops_instants; /* marks, counters and stacks in a gap may go even outside any span */
+    bool accounts;       /* for what it leaves out, in `left_out` and timeline_last_left_out() */
 };
 
 /*
@@ -181,7 +182,8 @@ struct timeline_survey {
     void (*extent)(void *context, int64_t end, uint64_t bytes);
     void *context;
     bool has_named_ends;
-    bool has_split_threads; /* a thread's spans may be in several streams */
+    uint64_t events, busiest; /* in all streams, and in the one that has most */
+    bool has_split_threads;   /* a thread's spans may be in several streams */
 };
 
 /* The reader is then good only for closing. */

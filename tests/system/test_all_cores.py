@@ -126,6 +126,20 @@ class AllCores(ComposedTest):
         rows = self.check_same('--format', 'csv', subcommand='spans').splitlines()
         self.assertEqual(len(rows), 1 + 3 * 160000)
 
+    def test_one_thread_is_shared_out_by_time(self):
+        self.record(BUILD / 'tests' / 'programs' / 'recursing', 18, env={'TRACEBUS_ON_FULL': 'wait'})
+        self.assertGreater(self.segments()[0].stat().st_size, SHARED_OUT)
+        stats = parse_json(self.check_same('--format', 'json'))
+        main, walk, leaf = stats['spans']
+        self.assertEqual((walk['count'], leaf['count'], stats['marks'][0]['count']),
+                         (2**19 - 1, 2**18, 2**19 - 1))
+        self.assertEqual(walk['total'], main['total'] - main['self'])
+        self.check_same('--format', 'prometheus', '--from', '+5ms')
+        self.check_same('--name', 'walk,main', '--baseline', self.dir)
+        self.check_same('--name', 'walk', '--min-duration', '1ms', subcommand='spans')
+        self.damage()
+        self.check_same(status=3)
+
     def test_damage_is_reported_once(self):
         self.compose(random_lines())
         self.damage()

@@ -199,7 +199,7 @@ static struct outcome read_with(size_t readers, struct question question)
             on_entered,
             on_left};
     }
-    slices_run(input, consumers, readers);
+    slices_run(input, SLICES_FOR_ROWS, consumers, readers);
     struct outcome outcome = {.opened = listeners[0].opened,
                               .totals = *tbus_reader_totals(input_reader(input))};
     assert_true(readers == 1 || listeners[readers - 1].opened > 0);

@@ -136,7 +136,7 @@ static struct span_counts list_spans(const struct spans_settings *settings, stru
     output_open(&out, "-");
     struct ordered_output output = {.out = &out};
     struct span_lister listers[MOST_SHARES];
-    struct slice_consumer consumers[MOST_SHARES];
+    struct slice_consumer consumers[MOST_SHARES] = {0};
     size_t count = shares_for_cpus();
     for (size_t i = 0; i < count; i++) {
         listers[i] = (struct span_lister){
@@ -153,7 +153,7 @@ static struct span_counts list_spans(const struct spans_settings *settings, stru
         if (i == 0)
             row_print_heading(listers[i].printer, &out);
     }
-    slices_run(input, consumers, count);
+    slices_run(input, SLICES_FOR_ROWS, consumers, count);
     output_close(&out);
 
     struct span_counts counts = {0};

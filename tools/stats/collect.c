@@ -3,6 +3,7 @@
 
 #include "libanalysis/coverage.h"
 #include "libanalysis/omitted.h"
+#include "libanalysis/slices.h"
 #include "tools/stats/stats.h"
 #include "tools/values.h"
 
@@ -23,7 +24,7 @@ struct name_cache {
 
 struct collector {
     struct stats *stats;
-    const struct input *input;
+    const struct input *input; /* NULL in the slices of other collectors */
     struct run *run;
     enum side side;
     enum grouping grouping;
@@ -31,6 +32,7 @@ struct collector {
     ARRAY(struct map) calls;        /* by slot, then by tally: the coverage of backdated calls */
     ARRAY(uint8_t) field_places;    /* by site: 0 if not looked up, else the field's index + 1 */
     struct map labels; /* by the hash of a process's or thread's label: its first row */
+    char apart[128];   /* from the next one, which another core writes to */
 };
 
 /* What a row is for, beside its name: a thread, its process, a value, or nothing. */
@@ -330,11 +332,19 @@ static inline void add_complete_span(struct row_tally *tally, struct span *span)
     }
 }
 
-static void add_span(void *context, struct span *span, const struct tbus_event *end)
+/* Another collector counts the span, but this one may have counted spans that recur within it. */
+static void add_inner_levels(struct collector *collector, struct span *span)
 {
-    struct collector *collector = context;
-    if (ignores(collector, kind_of(span->type)) || span_is_only_steps(span, end, collector->input))
+    int64_t *inner = &span->user_numbers[COUNTED_TOTAL];
+    if (span->flaws || *inner == 0)
         return;
+    tally_of(collector, span->site, ROW_SPAN, &span->thread->info, NULL)->repeated += *inner;
+    *inner = 0;
+}
+
+static inline void count_span(struct collector *collector, struct span *span,
+                              const struct tbus_event *end)
+{
     struct row_tally *tally =
         span->user ? span->user
                    : tally_of(collector, span->site, kind_of(span->type), &span->thread->info, end);
@@ -342,11 +352,23 @@ static void add_span(void *context, struct span *span, const struct tbus_event *
         tally->incomplete++;
         collector->stats->needs_other_threads |= span->site->named;
         count_flaw(collector->run, span->flaws);
-    } else {
-        if (span->type == SPAN_BACKDATED && span->site->names_function)
-            find_inner_calls(collector, span, tally);
-        add_complete_span(tally, span);
+        return;
     }
+    if (span->type == SPAN_BACKDATED && span->site->names_function)
+        find_inner_calls(collector, span, tally);
+    add_complete_span(tally, span);
+}
+
+static void add_span(void *context, struct span *span, const struct tbus_event *end)
+{
+    struct collector *collector = context;
+    if (!collector->input)
+        add_inner_levels(collector, span);
+    else if (!ignores(collector, kind_of(span->type)) &&
+             !span_is_only_steps(span, end, collector->input))
+        count_span(collector, span, end);
+    else
+        return;
     struct span *outer = span->recurs_in ? outer_level(span) : NULL;
     for (int i = 0; outer && i < COUNTED_FIGURES; i++)
         outer->user_numbers[i] += span->user_numbers[i];
@@ -423,6 +445,8 @@ __attribute__((noinline)) static void add_any_event(struct collector *collector,
 
 static void add_event(void *context, const struct tbus_event *event, const struct span *inside)
 {
+    if (!((const struct collector *)context)->input)
+        return;
     struct row_tally *marks = known_tally(context, timeline_site(event), ROW_MARK);
     if (marks)
         marks->events++;
@@ -430,26 +454,59 @@ static void add_event(void *context, const struct tbus_event *event, const struc
         add_any_event(context, event, inside);
 }
 
-void stats_collect(struct stats *stats, enum side side, struct input *input)
+static struct span_consumer start_collector(struct collector *collector, struct stats *stats,
+                                            enum side side)
 {
-    struct collector collector = {.stats = stats,
-                                  .input = input,
-                                  .run = &stats->runs[side],
-                                  .side = side,
-                                  .grouping = stats->grouping};
-    struct span_consumer consumer = {&collector,
+    *collector = (struct collector){
+        .stats = stats, .run = &stats->runs[side], .side = side, .grouping = stats->grouping};
+    struct span_consumer consumer = {collector,
                                      .closed = add_span,
                                      .event = add_event,
                                      .thread_ended = forget_calls,
                                      .spans_outlive_threads = true,
                                      .hears_all_notices = true};
-    if (collector.grouping == BY_FIELD)
+    if (collector->grouping == BY_FIELD)
         consumer.opened = consumer.stepped = look_for_field;
     else
         stats->found_field = true;
+    return consumer;
+}
+
+static void free_collector(struct collector *collector)
+{
+    free(collector->names.items);
+    free(collector->calls.items);
+    free(collector->field_places.items);
+    map_free(&collector->labels);
+}
+
+void stats_collect(struct stats *stats, enum side side, struct input *input)
+{
+    struct collector collector;
+    const struct span_consumer consumer = start_collector(&collector, stats, side);
+    collector.input = input;
     spans_run(input, &consumer);
-    free(collector.names.items);
-    free(collector.calls.items);
-    free(collector.field_places.items);
-    map_free(&collector.labels);
+    free_collector(&collector);
+}
+
+static void enter_slice(void *context, const struct input *input, size_t slice)
+{
+    ((struct collector *)context)->input = input;
+}
+
+static void leave_slice(void *context)
+{
+    ((struct collector *)context)->input = NULL;
+}
+
+void stats_collect_in_slices(struct stats *shares, size_t count, struct input *input)
+{
+    struct collector collectors[MOST_SHARES];
+    struct slice_consumer consumers[MOST_SHARES] = {0};
+    for (size_t i = 0; i < count; i++)
+        consumers[i] = (struct slice_consumer){
+            start_collector(&collectors[i], &shares[i], SIDE_TRACE), enter_slice, leave_slice};
+    slices_run(input, SLICES_FOR_SUMS, consumers, count);
+    for (size_t i = 0; i < count; i++)
+        free_collector(&collectors[i]);
 }

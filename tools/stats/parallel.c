@@ -3,6 +3,8 @@
  * share of the threads. Async spans and flows join several threads, so one more pass
  * reads only those, if there are any. The rows are then added up.
  *
+ * If one thread has most of the events, the workers get slices of the time instead.
+ *
  * Self time needs all nested spans, unless the filter selects none. That is tried first.
  *
  * The result must equal that of a single pass. Where it might not, the workers give up, and the
@@ -14,8 +16,7 @@
 #include <stdatomic.h>
 
 #include "libanalysis/coverage.h"
-#include "libanalysis/shares.h"
-#include "libanalysis/spans.h"
+#include "libanalysis/slices.h"
 #include "tools/stats/stats.h"
 
 struct stats_worker {
@@ -193,7 +194,21 @@ static bool try_workers(struct stats_workers *all, struct stats *stats, enum sid
     return exact;
 }
 
-bool stats_collect_in_parallel(struct stats *stats, enum side side, const struct input *input,
+static void collect_in_slices(struct stats *stats, enum side side, struct input *input,
+                              size_t count)
+{
+    struct stats shares[MOST_SHARES];
+    for (size_t i = 0; i < count; i++)
+        shares[i] =
+            (struct stats){.counts_bounds = stats->counts_bounds, .compares = stats->compares};
+    stats_collect_in_slices(shares, count, input);
+    for (size_t i = 0; i < count; i++) {
+        stats_merge(stats, side, &shares[i]);
+        stats_free(&shares[i]);
+    }
+}
+
+bool stats_collect_in_parallel(struct stats *stats, enum side side, struct input *input,
                                bool strict)
 {
     /* The labels of processes and threads depend on which came first. */
@@ -207,6 +222,10 @@ bool stats_collect_in_parallel(struct stats *stats, enum side side, const struct
             return true;
         if (!all.needs_nested)
             return false;
+    }
+    if (count > 1 && !stats->by && slices_beat_shares(input)) {
+        collect_in_slices(stats, side, input, count);
+        return true;
     }
     return count > 1 && try_workers(&(struct stats_workers){.input = input, .count = count}, stats,
                                     side, strict);

@@ -147,8 +147,10 @@ static inline bool stats_has_id(const struct stats *stats, enum grouping of)
 
 /* Reads all of an input that was opened with `pairs` set. */
 void stats_collect(struct stats *stats, enum side side, struct input *input);
-/* The same on all cores, which leaves `input` unread. Returns false if it has done nothing. */
-bool stats_collect_in_parallel(struct stats *stats, enum side side, const struct input *input,
+/* The same into several shares, each of which gets some slices of the time. None may have `by`. */
+void stats_collect_in_slices(struct stats *shares, size_t count, struct input *input);
+/* The same on all cores. Returns false if it has done nothing, and `input` is unread. */
+bool stats_collect_in_parallel(struct stats *stats, enum side side, struct input *input,
                                bool strict);
 
 /* Adds the trace of `share` to one side, and takes from it what it can use. */
