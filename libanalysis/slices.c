@@ -11,8 +11,8 @@
 #include "common/compare.h"
 
 enum {
-    STRETCH_BYTES =
-        INDEX_STRIDE,  /* of the input; nothing finer is known of how it fills the time */
+    /* Of the input. Nothing finer is known of how it fills the time. */
+    STRETCH_BYTES = INDEX_STRIDE,
     SHORT_SLICES = 32, /* in a stretch */
     /* Near the limit on open spans, even those that close at once decide what is cut. */
     MOST_OPEN_TO_SKIM = SPANS_MAX_NESTED / 10,

@@ -33,8 +33,7 @@ enum slices_purpose {
 void slices_run(struct input *input, enum slices_purpose purpose,
                 const struct slice_consumer *consumers, size_t count);
 
-/* Whether one thread has most of the events, and they are all of the sorts that are quick to skim.
- */
+/* Whether one thread has most of the events, and all are of the sorts that are quick to skim. */
 bool slices_beat_shares(const struct input *input);
 
 #endif

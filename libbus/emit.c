@@ -115,6 +115,7 @@ INLINE bool put_in_block(struct tbus_writer *self, const struct tbus_site *site,
     uint64_t tag = tbus_tag(shape, current_cpu(self), 0);
     record->ticks = *ticks = stamp(site->kind);
     for (size_t i = 0; i < count; i++)
+        /* NOLINTNEXTLINE(clang-analyzer-core.*): it cannot see that the shape counts the values */
         out[i] = values[i].bits;
     if (!likely(site->kind != TBUS_KIND_SPAN) && count >= 2)
         backdate(out, values, *ticks);

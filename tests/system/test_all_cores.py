@@ -112,8 +112,9 @@ class AllCores(ComposedTest):
 
     def test_rows_of_spans(self):
         self.compose(random_lines())
+        window = '--from', '+50ms', '--to', '+90ms'
         for arguments in (['--format', 'jsonl'], ['--name', 'none'], ['--min-duration', '1h'],
-                          ['--format', 'csv', '--where', 'key=1', '--from', '+50ms', '--to', '+90ms']):
+                          ['--format', 'csv', '--where', 'key=1', *window]):
             self.check_same(*arguments, subcommand='spans')
         self.check_same('--strict', subcommand='spans', status=3)
         self.damage()
@@ -127,7 +128,8 @@ class AllCores(ComposedTest):
         self.assertEqual(len(rows), 1 + 3 * 160000)
 
     def test_one_thread_is_shared_out_by_time(self):
-        self.record(BUILD / 'tests' / 'programs' / 'recursing', 18, env={'TRACEBUS_ON_FULL': 'wait'})
+        self.record(BUILD / 'tests' / 'programs' / 'recursing', 18,
+                    env={'TRACEBUS_ON_FULL': 'wait'})
         self.assertGreater(self.segments()[0].stat().st_size, SHARED_OUT)
         stats = parse_json(self.check_same('--format', 'json'))
         main, walk, leaf = stats['spans']
