@@ -1,6 +1,7 @@
 /*
- * Serves requests as fast as it can, for tails.py: `requests scope|async|flow COUNT`. Scopes run on
- * four threads, async spans on one loop, and flows between two threads. One in a thousand is slow.
+ * Serves requests as fast as it can, for tails.py: `requests scope|serial|async|flow COUNT`. Scopes
+ * run on four threads, or with `serial` on one. Async spans run on one loop, and flows between two
+ * threads. One request in a thousand is slow.
  */
 #include <pthread.h>
 #include <stdatomic.h>
@@ -16,7 +17,7 @@ enum {
 };
 
 static const char *const tenants[] = {"acme", "globex", "hooli", "initech"};
-static uint64_t count;
+static uint64_t count; /* of each thread */
 static _Alignas(128) _Atomic uint64_t sent;
 static _Alignas(128) _Atomic uint64_t answered;
 
@@ -38,7 +39,7 @@ static void work(uint64_t n)
 
 static void *serve_scopes(void *unused)
 {
-    for (uint64_t n = 0; n < count / THREADS; n++) {
+    for (uint64_t n = 0; n < count; n++) {
         TBUS_SCOPE("request", TBUS_STR("tenant", tenants[n % 4]), TBUS_U64("n", n));
         work(n);
     }
@@ -88,9 +89,9 @@ int main(int argc, char **argv)
 {
     if (argc != 3 || tbus_open(NULL) != 0)
         return 2;
-    count = strtoull(argv[2], NULL, 10);
     bool are_flows = strcmp(argv[1], "flow") == 0;
-    int started = strcmp(argv[1], "scope") == 0 ? THREADS : are_flows;
+    int started = strcmp(argv[1], "scope") == 0 ? THREADS : strcmp(argv[1], "async") != 0;
+    count = strtoull(argv[2], NULL, 10) / (started > 1 ? THREADS : 1);
     pthread_t threads[THREADS];
     for (int i = 0; i < started; i++)
         if (pthread_create(&threads[i], NULL, are_flows ? answer_flows : serve_scopes, NULL) != 0)
