@@ -25,6 +25,7 @@ struct piece {
     const struct thread_ref *thread;
     const char *span;
     struct cause_class class;
+    size_t order; /* in the tree. It decides ties, which the addresses in a class must not. */
 };
 
 typedef ARRAY(struct piece) piece_list;
@@ -32,6 +33,7 @@ typedef ARRAY(struct piece) piece_list;
 struct class_sum {
     struct cause_class class;
     int64_t time, typical, excess;
+    size_t order; /* of its first piece */
 };
 
 typedef ARRAY(struct class_sum) class_sum_list;
@@ -74,6 +76,7 @@ static void gather_pieces(const struct part *parent, struct piece above, piece_l
             piece.thread = part->key.thread;
         } else {
             piece.class = class_of(part, piece.span);
+            piece.order = pieces->count;
             *array_push(pieces) = piece;
             continue;
         }
@@ -83,18 +86,19 @@ static void gather_pieces(const struct part *parent, struct piece above, piece_l
 
 static int by_class(const void *a, const void *b)
 {
-    struct cause_class left = ((const struct piece *)a)->class;
-    struct cause_class right = ((const struct piece *)b)->class;
-    if (left.what != right.what)
-        return left.what < right.what ? -1 : 1;
-    return COMPARE(left.where, right.where);
+    const struct piece *left = a, *right = b;
+    if (left->class.what != right->class.what)
+        return COMPARE(left->class.what, right->class.what);
+    if (left->class.where != right->class.where)
+        return COMPARE(left->class.where, right->class.where);
+    return COMPARE(left->order, right->order);
 }
 
 static int greatest_excess_first(const void *a, const void *b)
 {
-    int64_t left = ((const struct class_sum *)a)->excess;
-    int64_t right = ((const struct class_sum *)b)->excess;
-    return COMPARE(right, left);
+    const struct class_sum *left = a, *right = b;
+    return left->excess != right->excess ? COMPARE(right->excess, left->excess)
+                                         : COMPARE(left->order, right->order);
 }
 
 static class_sum_list sum_by_class(piece_list *pieces, bool compares)
@@ -108,7 +112,7 @@ static class_sum_list sum_by_class(piece_list *pieces, bool compares)
         const struct piece *piece = &pieces->items[i];
         if (!sum || !same_class(sum->class, piece->class)) {
             sum = array_push(&sums);
-            *sum = (struct class_sum){.class = piece->class};
+            *sum = (struct class_sum){.class = piece->class, .order = piece->order};
         }
         sum->time += piece->part->time;
         sum->typical += piece->part->typical;
@@ -410,7 +414,8 @@ struct call_sum {
     const struct thread_ref *thread;
     int64_t time, typical, longest;
     uint64_t count, typical_count;
-    bool inside; /* one of them, whose inner calls must not count again */
+    size_t order; /* in the tree */
+    bool inside;  /* one of them, whose inner calls must not count again */
 };
 
 static void sum_calls(const struct part *parent, const struct thread_ref *thread, struct map *sums)
@@ -421,8 +426,10 @@ static void sum_calls(const struct part *parent, const struct thread_ref *thread
             continue;
         uintptr_t name = (uintptr_t)part->key.name, flow = (uintptr_t)part->key.flow;
         struct call_sum *sum = map_get(sums, name, flow);
-        if (!sum)
+        if (!sum) {
             map_put(sums, name, flow, sum = xcalloc(1, sizeof *sum));
+            sum->order = sums->count;
+        }
         bool was_inside = sum->inside;
         sum->time += was_inside ? 0 : part->time;
         sum->typical += was_inside ? 0 : part->typical;
@@ -468,7 +475,9 @@ static bool names_repeats_better(const struct call_sum *a, const struct call_sum
     const struct part *left = a->largest, *right = b->largest;
     if (!left->key.name != !right->key.name)
         return left->key.name != NULL;
-    return left->depth != right->depth ? left->depth < right->depth : lead > 0;
+    if (left->depth != right->depth)
+        return left->depth < right->depth;
+    return lead ? lead > 0 : a->order < b->order;
 }
 
 static bool find_repeats(struct cause *cause, const struct breakdown *breakdown, int64_t delay)

@@ -1,4 +1,5 @@
 """tracebus explain --tail and --baseline, with causes planted at known rates."""
+import itertools
 import random
 import shlex
 
@@ -56,6 +57,20 @@ class TailTest(TailCase):
             self.assertRegex(said, rf'^request took .* in {cause["span"]}, ')
         self.assertRegex(self.output('explain', '--name', 'request', '--tail', '1 %'),
                          r'(?s) 6[23] % +10 +~\S+ us  in lock\n.* 31 % +25 .*estimate')
+
+    def test_a_tie_between_causes_goes_by_their_order_in_the_request(self):
+        for names in itertools.permutations('abc'):
+            lines = [f'{n} 1.1 span {name} {n} {n}' for n, name in enumerate('abc', 1)]
+            for n in range(1, 101):
+                step = 1000 if n == 50 else 10
+                lines.append(f'{5000 * n} 1.1 begin request')
+                for i, name in enumerate(names if n == 50 else 'abc'):
+                    lines += [f'{5000 * n + step * i} 1.1 begin {name}',
+                              f'{5000 * n + step * (i + 1)} 1.1 end {name}']
+                lines.append(f'{5000 * n + step * 3} 1.1 end request')
+            self.compose(lines)
+            self.assertCountEqual([cause['span'] for cause in self.tail('--tail', '1%')['causes']],
+                                  names[:2])
 
     def test_the_percentile_without_a_cause_is_that_of_a_run_without_it(self):
         def plant(n, tenant):
