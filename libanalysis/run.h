@@ -37,6 +37,7 @@ struct span_stack {
     int64_t last_edge; /* no span may start before this, or it would not nest */
     uint64_t losses;
     struct coverage in_spans;
+    bool reaches_window; /* its thread is gone, but was not yet when the window began */
 
     /* For a task. */
     int64_t moved_at;   /* when it was last resumed or suspended */

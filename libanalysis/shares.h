@@ -29,7 +29,7 @@ struct thread_share {
 /* Threads are dealt out in turn, as the readers meet them. */
 bool thread_share_has(struct thread_share *share, uint32_t pid, uint32_t tid);
 
-/* One for each CPU that this process may use. */
+/* One for each CPU that this process may use, as far as its limit on open files allows. */
 size_t shares_for_cpus(void);
 
 #endif

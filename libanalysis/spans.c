@@ -103,7 +103,7 @@ static void enter_window(struct span_run *run)
     struct span_stack *stack, *next;
     for (stack = TAILQ_FIRST(&run->detached); stack; stack = next) {
         next = TAILQ_NEXT(stack, detached);
-        if (!stack->task)
+        if (!stack->task && !stack->reaches_window)
             stack_discard(run, stack, stack->last_event, SPAN_NO_END);
     }
     run->early = false;
@@ -138,6 +138,8 @@ static void end_thread(void *context, const struct timeline_thread *ended)
     status_end(run, thread);
     task_switch(run, thread, 0, ts);
     if (ended->exited && thread->own->top && run->consumer.spans_outlive_threads) {
+        /* Whether the window has been entered by now depends on the other threads' events. */
+        thread->own->reaches_window = ended->gone_at >= run->from;
         stack_outlive_thread(thread->own);
         stack_detach(run, thread->own, ts);
     } else {

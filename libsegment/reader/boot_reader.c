@@ -304,7 +304,7 @@ struct batch_cursor *boot_reader_settle(struct boot_reader *boot)
 void boot_reader_end_threads(struct boot_reader *boot)
 {
     map_for_each (entry, &boot->streams)
-        stream_reader_end_thread(entry->value, &boot->reading->names, false);
+        stream_reader_end_thread(entry->value, &boot->reading->names);
 }
 
 void boot_reader_free(struct boot_reader *boot)

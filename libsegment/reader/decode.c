@@ -38,17 +38,16 @@ static bool bears_on_spans(const struct names *names, const struct timeline_site
 static bool is_wanted(const struct batch_cursor *cursor, const struct known_site *site)
 {
     const struct reading *reading = pending_batch_reading(cursor->found);
+    const struct timeline_selection *selection = &reading->selection;
+    bool selected = !selection->site || selection->site(selection->context, &site->site);
     switch (cursor->zone) {
     case ZONE_WITHIN:
-        if (reading->only_spans && !bears_on_spans(&reading->names, &site->site))
-            return false;
-        return !reading->selection.site ||
-               reading->selection.site(reading->selection.context, &site->site);
+        return selected && (!reading->only_spans || bears_on_spans(&reading->names, &site->site));
     case ZONE_BEFORE:
     case ZONE_LONG_BEFORE:
-        return site_bears_on_open_spans(&site->site, cursor->zone == ZONE_BEFORE);
+        return selected && site_bears_on_open_spans(&site->site, cursor->zone == ZONE_BEFORE);
     case ZONE_AFTER:
-        return site->contents & CONTENT_BACKDATED;
+        return selected && site->contents & CONTENT_BACKDATED;
     case ZONE_UNSURE:
         break;
     }

@@ -244,8 +244,10 @@ struct known_thread *names_hold_thread(struct names *names, struct known_process
     return known;
 }
 
-void names_release_thread(struct names *names, struct known_thread *thread, bool exited)
+void names_release_thread(struct names *names, struct known_thread *thread, int64_t gone_at)
 {
+    bool exited = gone_at != INT64_MAX;
+    thread->thread.gone_at = gone_at;
     thread->thread.exited = (thread->thread.exited || exited) && !thread->outlives_window;
     if (--thread->streams > 0)
         return;

@@ -112,7 +112,8 @@ void names_annotate(struct names *names, struct known_process *process,
 /* Streams with one tid hold one thread, which ends when the last of them lets go. */
 struct known_thread *names_hold_thread(struct names *names, struct known_process *process,
                                        uint32_t number, uint32_t tid);
-void names_release_thread(struct names *names, struct known_thread *thread, bool exited);
+/* `gone_at` is INT64_MAX if the thread did not exit. */
+void names_release_thread(struct names *names, struct known_thread *thread, int64_t gone_at);
 
 /* Every thread must have been released. */
 void names_free(struct names *names);

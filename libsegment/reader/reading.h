@@ -12,10 +12,6 @@
 /* Two files may convert the same ticks this differently. */
 #define TIME_SLACK MILLISECOND
 
-enum {
-    READING_MAX_DESCRIPTORS = 16
-};
-
 struct reading {
     struct tbus_reader_totals totals;
     void (*report)(void *context, const char *message);
@@ -31,7 +27,7 @@ struct reading {
     struct timeline_share_counts share_counts;
     struct names names;
 
-    struct segment *with_descriptor[READING_MAX_DESCRIPTORS];
+    struct segment *with_descriptor[TIMELINE_MAX_DESCRIPTORS];
     size_t opened;        /* files so far: the oldest descriptor goes first */
     struct buffer window; /* on the file that is being scanned */
     ZSTD_DCtx *zstd;

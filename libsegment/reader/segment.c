@@ -17,7 +17,7 @@ void segment_close_descriptor(struct segment *segment)
 {
     if (segment->fd < 0)
         return;
-    for (size_t i = 0; i < READING_MAX_DESCRIPTORS; i++)
+    for (size_t i = 0; i < TIMELINE_MAX_DESCRIPTORS; i++)
         if (segment->reading->with_descriptor[i] == segment)
             segment->reading->with_descriptor[i] = NULL;
     close(segment->fd);
@@ -28,7 +28,8 @@ void segment_close_descriptor(struct segment *segment)
 static bool open_descriptor(struct segment *segment, struct stat *status)
 {
     struct reading *reading = segment->reading;
-    struct segment **place = &reading->with_descriptor[reading->opened++ % READING_MAX_DESCRIPTORS];
+    struct segment **place =
+        &reading->with_descriptor[reading->opened++ % TIMELINE_MAX_DESCRIPTORS];
     if (*place)
         segment_close_descriptor(*place);
 

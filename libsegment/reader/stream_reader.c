@@ -63,10 +63,22 @@ void stream_reader_add(struct stream_reader *stream, struct pending_batch *found
     heap_push(&stream->pending, entry);
 }
 
-void stream_reader_end_thread(struct stream_reader *stream, struct names *names, bool exited)
+void stream_reader_end_thread(struct stream_reader *stream, struct names *names)
 {
     if (stream->thread)
-        names_release_thread(names, stream->thread, exited);
+        names_release_thread(names, stream->thread, INT64_MAX);
+    stream->thread = NULL;
+}
+
+/* The batch is the last of the stream's thread, or else the first of its successor. */
+static void note_exit(struct stream_reader *stream, const struct pending_batch *found, bool is_last)
+{
+    if (!stream->thread)
+        return;
+    struct period period =
+        catalog_reader_period(found->catalog, catalog_batch_period(found->catalog, &found->batch));
+    names_release_thread(&pending_batch_reading(found)->names, stream->thread,
+                         is_last ? period.last : period.first);
     stream->thread = NULL;
 }
 
@@ -81,7 +93,7 @@ static void serve_thread(struct stream_reader *stream, const struct pending_batc
     const struct batch *batch = &found->batch;
     struct names *names = &pending_batch_reading(found)->names;
     if (!serves_thread_of(stream, batch)) {
-        stream_reader_end_thread(stream, names, true);
+        note_exit(stream, found, false);
         /* writerd's notices carry its own tid, but they are about no thread. */
         bool notices = batch->thread == 0 && !(batch->flags & BATCH_EVIDENCE) &&
                        catalog_source_contents(found->catalog, batch->source) == CONTENT_NOTICES;
@@ -105,7 +117,7 @@ static void finish_batch(struct stream_reader *stream, struct pending_batch *fou
     const struct batch *batch = &found->batch;
     if (batch->flags & BATCH_LAST && !found->skipped && serves_thread_of(stream, batch) &&
         batch->to.written >= stream->place.written)
-        stream_reader_end_thread(stream, &pending_batch_reading(found)->names, true);
+        note_exit(stream, found, true);
     pending_batch_free(found);
 }
 
@@ -328,7 +340,7 @@ static void pass_over(struct stream_reader *stream, const struct stream_step *st
     stream->heard =
         time_max(stream->heard, catalog_batch_period(found->catalog, &found->batch).last);
     advance_to(&stream->place, (struct stream_place){found->batch.to.written});
-    stream_reader_end_thread(stream, &pending_batch_reading(found)->names, true);
+    note_exit(stream, found, false);
 }
 
 struct batch_cursor *stream_reader_continue(struct stream_reader *stream, int64_t floor,
@@ -364,7 +376,7 @@ void stream_reader_free(struct stream_reader *stream, struct names *names)
         drop_cursor(stream);
     for (size_t i = 0; i < stream->pending.count; i++)
         pending_batch_free(stream->pending.items[i].item);
-    stream_reader_end_thread(stream, names, false);
+    stream_reader_end_thread(stream, names);
     free(stream->pending.items);
     free(stream);
 }

@@ -36,7 +36,7 @@ void stream_reader_add(struct stream_reader *stream, struct pending_batch *found
 struct batch_cursor *stream_reader_continue(struct stream_reader *stream, int64_t floor,
                                             int64_t steady_offset);
 
-void stream_reader_end_thread(struct stream_reader *stream, struct names *names, bool exited);
+void stream_reader_end_thread(struct stream_reader *stream, struct names *names);
 void stream_reader_free(struct stream_reader *stream, struct names *names);
 
 #endif

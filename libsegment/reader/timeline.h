@@ -7,6 +7,10 @@
 #include "libsegment/clockmap.h"
 #include "libsegment/format.h"
 
+enum {
+    TIMELINE_MAX_DESCRIPTORS = 16 /* that one reader keeps open */
+};
+
 /* Each of these starts with its public part, so a public pointer converts to it. */
 
 struct timeline_site {
@@ -38,7 +42,8 @@ struct timeline_thread {
     struct tbus_thread info;
     uint32_t slot;        /* dense from 0, for tables by thread; reused once the thread has ended */
     uint64_t name_serial; /* changes with the name, so that callers need not compare that */
-    bool exited; /* once it has ended: it did so itself, and not with the input or the window */
+    bool exited;     /* once it has ended: it did so itself, and not with the input or the window */
+    int64_t gone_at; /* then: the time of the batch that showed it, or INT64_MAX */
 };
 
 /* Some spans, one after the other, without those inside them. */
@@ -110,6 +115,7 @@ struct timeline_selection {
     /*
      * The reader may leave out the events of a site that this refuses, and still counts them in its
      * totals. Some come all the same, among them each that follows a loss or is its thread's last.
+     * It is asked about every site of every batch that is read, also outside the window.
      */
     bool (*site)(void *context, const struct timeline_site *site);
     /* The events and losses of a thread that this refuses are left out, and not counted. */

@@ -2,7 +2,7 @@
 import os
 import random
 
-from composed import ComposedTest
+from composed import COMPOSE, ComposedTest
 from harness import BUILD, TRACEBUS, parse_json
 
 SHARED_OUT = 1 << 20  # bytes; a smaller input is read on one core
@@ -91,6 +91,36 @@ class AllCores(ComposedTest):
                       '300100 1.2 task 5; 300100 1.2 end job'):
             self.compose(random_lines(moves))
             self.assertRegex(self.check_same('--format', 'csv'), r'\nspan,job,1,0,,100000,')
+
+    def test_threads_that_exit_in_the_window_without_an_event_in_it(self):
+        self.compose(random_lines(
+            '300000 4.1 begin left; 300001 4.2 begin left; 300002 4.3 begin left; 301000 4.3 exit;'
+            '320000 1.1 mark m; 400000 4.1 exit; 400001 4.2 exit; 500000 1.1 mark m'))
+        for start in '+310ms', '+330ms':
+            self.assertRegex(self.check_same('--format', 'csv', '--from', start),
+                             r'\nspan,left,0,2,')
+
+    def test_spans_that_cover_a_window_without_an_event_in_it(self):
+        self.compose(random_lines(
+            '300000 1.1 async_begin load 1; 300000 1.2 flow_begin trip 1; 300000 1.3 begin wait;'
+            '400000 2.1 mark m; 500000 1.2 async_end load 1; 500000 1.1 flow_end trip 1;'
+            '500000 1.3 end wait'))
+        window = '--format', 'csv', '--from', '+350ms', '--to', '+450ms'
+        for kind, name in ('async', 'load'), ('flow', 'trip'), ('span', 'wait'):
+            self.assertIn(f'\n{kind},{name},0,1,', self.check_same(*window))
+            self.assertIn(f'\n{kind},{name},0,1,', self.check_same(*window, '--name', f'm,{name}'))
+        self.check_same('--from', '+350ms', '--to', '+351ms')
+        self.check_same(*window, '--name', 'wait')
+
+    def test_a_low_limit_on_open_files(self):
+        self.dir.mkdir()
+        for pid in range(1, 13):
+            self.execute(COMPOSE, self.dir / f'{pid}.tbs', input=';'.join(
+                f'{10 * n + 7 * pid} {pid}.1 {"end" if n % 2 else "begin"} a' for n in range(8000)))
+        self.assertGreater(sum(path.stat().st_size for path in self.segments()), SHARED_OUT)
+        rows = self.execute('prlimit', '--nofile=22', TRACEBUS, 'spans', '--format', 'csv',
+                            self.dir).stdout.splitlines()
+        self.assertEqual(len(rows), 1 + 12 * 4000)
 
     def test_tails_and_reports(self):
         def explain(*arguments, **options):

@@ -35,7 +35,7 @@ struct stats_workers {
     struct stats_worker workers[MOST_SHARES], joining;
     struct thread_dealer dealer;
     sem_t news; /* a worker has finished, or `needs_joining` is set */
-    atomic_bool needs_joining, needs_nested, gives_up;
+    atomic_bool needs_joining, needs_nested, has_events, gives_up;
     bool skips_nested;
     _Atomic size_t finished;
 };
@@ -109,6 +109,8 @@ static void *work(void *context)
     config.wants_thread = worker == &all->joining ? NULL : wants_thread;
     if (input_again(&worker->input, all->input, &config) == 0) {
         stats_collect(&worker->stats, SIDE_TRACE, worker->input);
+        if (worker->events > 0 && !input_filtered_everything(worker->input))
+            all->has_events = true;
         input_free(worker->input);
     } else {
         all->gives_up = true;
@@ -171,7 +173,8 @@ static bool equals_single_pass(const struct stats_workers *all, const struct sta
         losses += run->losses.count;
         backdated |= worker->has_backdated;
     }
-    return !all->gives_up && rows > 0 && !(strict && losses > 0) && unended < SPANS_MAX_NESTED &&
+    return !all->gives_up && all->has_events && rows > 0 && !(strict && losses > 0) &&
+           unended < SPANS_MAX_NESTED &&
            (!stats->by || stats->rows.count + rows < STATS_MAX_GROUPED_ROWS) &&
            (!backdated || all->dealer.owners.count <= COVERAGE_FULL_SETS);
 }
