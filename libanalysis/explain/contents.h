@@ -12,10 +12,7 @@ struct trace_contents {
     bool wants_keyed, wants_others; /* sites of that sort have a wanted name, or may have */
 };
 
-/*
- * Opens the files once more. If it cannot, it assumes that spans move. It also interns the
- * names: ties between causes go by their addresses, which must not depend on who met them first.
- */
+/* Opens the files once more. If it cannot, it assumes that spans move. */
 struct trace_contents trace_contents_of(const struct input *input, struct intern_pool *pool,
                                         bool (*is_wanted)(const void *query, const char *name),
                                         const void *query);
