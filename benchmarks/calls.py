@@ -67,7 +67,7 @@ def cost(bench: Bench, row: str, tracer: Tracer, count: float, *columns: str) ->
         with scratch() as folder:
             return tracer(folder, bench.count(count))
 
-    bench.add(COST, row, pick(bench.median(once), 'ns', '×', *columns))
+    bench.add(COST, row, pick(bench.median(once), 'ns', '×', 'least ×', *columns))
 
 
 def summary(bench: Bench, row: str, tracer: Tracer, count: float,

@@ -26,7 +26,7 @@ def peers(lttng: Lttng | None) -> dict[str, Tracer]:
 def mean(bench: Bench, lttng: Lttng | None) -> None:
     def add(row: str, tracer: Tracer, work: str, count: float, *columns: str) -> None:
         figures = bench.median(partial(tracer, ['mean', work, bench.count(count)]))
-        bench.add(COST, row, pick(figures, 'ns', '×', *columns))
+        bench.add(COST, row, pick(figures, 'ns', '×', 'least ×', *columns))
 
     add('rdtsc', bare, 'rdtsc', 2e7)
     add('clock_gettime', bare, 'gettime', 1e7)

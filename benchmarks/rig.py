@@ -37,11 +37,11 @@ class Bench:
         return max(int(full * self.scale), 100)
 
     def median(self, measure: Callable[[], Figures]) -> Figures:
-        """The median of each figure, except that `lost` is the worst of all runs."""
+        """The median of each figure, but the worst of `lost` and the best of `least ×`."""
         samples = [measure() for _ in range(self.runs)]
         series = {key: [sample[key] for sample in samples] for key in samples[0]}
-        return {key: max(values) if key == 'lost' else statistics.median(values)
-                for key, values in series.items()}
+        extremes: dict[str, Callable[[list[float]], float]] = {'lost': max, 'least ×': min}
+        return {key: extremes.get(key, statistics.median)(values) for key, values in series.items()}
 
     def add(self, title: str, row: str, figures: Figures) -> None:
         self.tables.setdefault(title, {}).setdefault(row, {}).update(figures)

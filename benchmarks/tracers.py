@@ -21,7 +21,7 @@ def account(figures: Figures, stored: float, size: int, collector_seconds: float
     figures.update({'lost': figures['emitted'] - stored, 'bytes': size / each,
                     'collector ×': collector_seconds * 1e9 / each / figures['rdtsc']})
     if 'ns' in figures:
-        figures['×'] = figures['ns'] / figures['rdtsc']
+        figures['×'] = figures['least ×'] = figures['ns'] / figures['rdtsc']
     return figures
 
 
