@@ -169,6 +169,29 @@ static bool keeps_site(void *context, const struct timeline_site *site)
            !input_selects_all(((const struct slice_reader *)context)->input);
 }
 
+static bool needs_spans(void *context, const struct timeline_site *begin)
+{
+    const struct slice_consumer *consumer = ((const struct slice_reader *)context)->consumer;
+    return consumer->needs(consumer->spans.context, begin);
+}
+
+static void thin_out_input(struct slice_reader *reader)
+{
+    const struct slicing *all = reader->all;
+    bool for_sums = all->purpose == SLICES_FOR_SUMS, skims = all->may_skim && all->reader_count > 1;
+    if (!for_sums)
+        timeline_select_spans(input_reader(reader->input));
+    const struct timeline_span_filter filter = {
+        .gap = skims ? gap_at : NULL,
+        .keeps = keeps_site,
+        .needs = reader->consumer->needs ? needs_spans : NULL,
+        .context = reader,
+        .drops_instants = skims && for_sums,
+        .accounts = true,
+        .ignores_self = reader->consumer->spans.ignores_self};
+    timeline_filter_spans(input_reader(reader->input), &filter);
+}
+
 static void *read_slices(void *context)
 {
     struct slice_reader *reader = context;
@@ -176,16 +199,7 @@ static void *read_slices(void *context)
     const struct slice_consumer *consumer = reader->consumer;
     pthread_mutex_lock(&all->lock);
     pthread_mutex_unlock(&all->lock);
-    bool for_rows = all->purpose == SLICES_FOR_ROWS;
-    if (for_rows)
-        timeline_select_spans(input_reader(reader->input));
-    if (all->may_skim && all->reader_count > 1)
-        timeline_filter_spans(input_reader(reader->input),
-                              &(struct timeline_span_filter){.gap = gap_at,
-                                                             .keeps = keeps_site,
-                                                             .context = reader,
-                                                             .drops_instants = !for_rows,
-                                                             .accounts = true});
+    thin_out_input(reader);
     reader->run = spans_start(reader->input, &consumer->spans);
     for (size_t slice = own_slice_from(reader, 0); slice < slice_count(all);
          slice += all->reader_count) {
@@ -292,8 +306,8 @@ void slices_run(struct input *input, enum slices_purpose purpose,
         run_readers(&all, opened);
         take_findings(input, &all, opened);
     } else {
-        if (purpose == SLICES_FOR_ROWS)
-            timeline_select_spans(input_reader(input));
+        all.readers[0] = (struct slice_reader){&all, consumers, input};
+        thin_out_input(all.readers);
         consumers->entered(consumers->spans.context, input, 0);
         spans_run(input, &consumers->spans);
         consumers->left(consumers->spans.context);

@@ -19,11 +19,14 @@ struct slice_consumer {
     /* Before and after each of its own slices. Those of all readers are numbered from 0. */
     void (*entered)(void *context, const struct input *input, size_t slice);
     void (*left)(void *context);
+    /* If set, the spans of a begin that it refuses may be left out of its own slices too. */
+    bool (*needs)(void *context, const struct timeline_site *begin);
 };
 
 enum slices_purpose {
-    SLICES_FOR_ROWS, /* they are short, and have only what timeline_select_spans() leaves */
-    SLICES_FOR_SUMS, /* they are long, and the marks of the others' add no field to a span */
+    SLICES_FOR_ROWS,      /* they are short, and have only what timeline_select_spans() leaves */
+    SLICES_FOR_DURATIONS, /* the same, but they are long */
+    SLICES_FOR_SUMS,      /* they are long, and the marks of the others' add no field to a span */
 };
 
 /*

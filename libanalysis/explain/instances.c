@@ -1,4 +1,7 @@
-/* Where no wanted span links a trace's threads, each of several selectors reads a share of them. */
+/*
+ * Where no wanted span links a trace's threads, each of several selectors reads a share of them. If
+ * one thread has most of the events, they get slices of the time instead.
+ */
 #include "libanalysis/explain/instances.h"
 
 #include <errno.h>
@@ -8,6 +11,7 @@
 #include "libanalysis/explain/populations.h"
 #include "libanalysis/losses.h"
 #include "libanalysis/omitted.h"
+#include "libanalysis/slices.h"
 
 enum {
     SORTS = SPAN_FLOW + 1
@@ -41,6 +45,7 @@ struct selector {
     struct input *input;
     struct span_run *run;
     bool inspects, filters;
+    bool skims; /* another selector's slice */
     ARRAY(struct name_state) names;
     struct population_tallies tallies;
     int64_t reported;
@@ -220,6 +225,8 @@ static void note_lateness(struct selection *selection, int64_t lateness)
 static void on_closed(void *context, struct span *span, const struct tbus_event *end)
 {
     struct selector *selector = context;
+    if (selector->skims)
+        return;
     struct name_state *name = name_of(selector, span->site);
     if (!span->flaws && span->duration > name->longest)
         name->longest = span->duration;
@@ -259,6 +266,8 @@ static void add_omitted(struct selector *selector, const struct tbus_event *noti
 static void on_event(void *context, const struct tbus_event *event, const struct span *inside)
 {
     struct selector *selector = context;
+    if (selector->skims)
+        return;
     if (event->site->notice)
         add_omitted(selector, event);
     else if (selector->inspects && event->kind == TBUS_KIND_MARK)
@@ -314,9 +323,21 @@ static void suggest_names(struct selection *selection, struct map *longest)
     map_free(longest);
 }
 
-static bool keeps_span(void *context, const struct timeline_site *begin)
+static bool needs_spans(void *context, const struct timeline_site *begin)
 {
     return begin->function || name_of(context, begin)->wanted;
+}
+
+static struct span_consumer consumer_of(struct selector *selector)
+{
+    return (struct span_consumer){.context = selector,
+                                  .opened = on_opened,
+                                  .stepped = selector->inspects ? on_stepped : NULL,
+                                  .closed = on_closed,
+                                  .event = on_event,
+                                  .spans_outlive_threads = true,
+                                  .ignores_self = true,
+                                  .run = &selector->run};
 }
 
 static void *select_instances(void *context)
@@ -325,19 +346,37 @@ static void *select_instances(void *context)
     struct tbus_reader *reader = input_reader(selector->input);
     if (!selector->inspects)
         timeline_select_spans(reader);
+    const struct timeline_span_filter filter = {
+        .needs = needs_spans, .context = selector, .accounts = true, .ignores_self = true};
     if (!selector->inspects && selector->pass->populations.selection->contents.wants_others)
-        timeline_filter_spans(
-            reader, &(struct timeline_span_filter){.keeps = keeps_span, .context = selector});
-    spans_run(selector->input,
-              &(struct span_consumer){.context = selector,
-                                      .opened = on_opened,
-                                      .stepped = selector->inspects ? on_stepped : NULL,
-                                      .closed = on_closed,
-                                      .event = on_event,
-                                      .spans_outlive_threads = true,
-                                      .ignores_self = true,
-                                      .run = &selector->run});
+        timeline_filter_spans(reader, &filter);
+    const struct span_consumer consumer = consumer_of(selector);
+    spans_run(selector->input, &consumer);
     return NULL;
+}
+
+/* ---- In slices ---- */
+
+static void enter_slice(void *context, const struct input *input, size_t slice)
+{
+    ((struct selector *)context)->skims = false;
+}
+
+static void leave_slice(void *context)
+{
+    ((struct selector *)context)->skims = true;
+}
+
+static void select_in_slices(struct input *input, struct selector *selectors, size_t count)
+{
+    struct slice_consumer consumers[MOST_SHARES];
+    for (size_t i = 0; i < count; i++) {
+        selectors[i].input = input;
+        selectors[i].skims = true;
+        consumers[i] = (struct slice_consumer){consumer_of(&selectors[i]), enter_slice, leave_slice,
+                                               needs_spans};
+    }
+    slices_run(input, SLICES_FOR_DURATIONS, consumers, count);
 }
 
 /* ---- In shares. The first selector speaks for all. ---- */
@@ -448,7 +487,9 @@ int selection_read(struct selection *selection, struct intern_pool *pool, struct
         selector->share = (struct thread_share){.dealer = &pass.dealer, .index = i};
     }
     int error = 0;
-    if (count > 1 || skips_sites) {
+    if (count > 1 && !inspects && contents->wants_others && slices_beat_shares(input)) {
+        select_in_slices(input, selectors, count);
+    } else if (count > 1 || skips_sites) {
         error = select_in_shares(&pass, selectors);
     } else {
         selectors->input = input;

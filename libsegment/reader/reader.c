@@ -267,8 +267,10 @@ void timeline_select_spans(struct tbus_reader *reader)
 void timeline_filter_spans(struct tbus_reader *reader, const struct timeline_span_filter *filter)
 {
     /* Another clock may be set back, and then an event's time is known only after the merge. */
-    if (!filter->gap || reader->reading.totals.clock == TBUS_TIME_MONOTONIC)
-        reader->reading.span_filter = *filter;
+    const struct timeline_span_filter timeless = {
+        .keeps = filter->keeps, .needs = filter->needs, .context = filter->context};
+    reader->reading.span_filter =
+        reader->reading.totals.clock == TBUS_TIME_MONOTONIC ? *filter : timeless;
 }
 
 struct timeline_share_counts timeline_share_counts(const struct tbus_reader *reader)

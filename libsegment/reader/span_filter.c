@@ -10,10 +10,11 @@
 
 enum nesting {
     NESTING_KEPT, /* and so are the spans round it */
-    NESTING_KEPT_BEGIN,
     NESTING_INSTANT,
-    NESTING_BEGIN,
     NESTING_END,
+    NESTING_KEPT_BEGIN,
+    NESTING_BEGIN,          /* its span may be left out in a gap */
+    NESTING_UNNEEDED_BEGIN, /* anywhere */
 };
 
 enum {
@@ -27,7 +28,7 @@ static const struct timeline_span_filter *filter_of(const struct batch_cursor *c
 
 bool span_filter_applies(const struct batch_cursor *cursor)
 {
-    return cursor->zone == ZONE_WITHIN && (filter_of(cursor)->gap || filter_of(cursor)->keeps);
+    return cursor->zone == ZONE_WITHIN && (filter_of(cursor)->gap || filter_of(cursor)->needs);
 }
 
 uint8_t span_filter_classify(const struct batch_cursor *cursor, const struct known_site *site)
@@ -44,7 +45,10 @@ uint8_t span_filter_classify(const struct batch_cursor *cursor, const struct kno
         return NESTING_KEPT;
     if (filter->keeps && filter->keeps(filter->context, &site->site))
         return is_instant ? NESTING_KEPT : NESTING_KEPT_BEGIN;
-    return is_instant ? NESTING_INSTANT : NESTING_BEGIN;
+    if (is_instant)
+        return NESTING_INSTANT;
+    bool is_needed = !filter->needs || filter->needs(filter->context, &site->site);
+    return is_needed ? NESTING_BEGIN : NESTING_UNNEEDED_BEGIN;
 }
 
 static inline int64_t time_at(const struct batch_cursor *cursor, size_t index)
@@ -76,8 +80,11 @@ static inline bool is_pair(const struct timeline_site *begin, const struct timel
     return begin->name_index == end->name_index && (end->scoped || !begin->function);
 }
 
-/* Notes the spans among these events. Returns false if too many are open. */
-static bool pair_events(struct batch_cursor *cursor, size_t from, size_t to)
+/*
+ * Notes the spans among these events whose begins are of the class `least` or a later one. Returns
+ * false if too many are open.
+ */
+static bool pair_events(struct batch_cursor *cursor, size_t from, size_t to, enum nesting least)
 {
     const struct unpack_event *events = cursor->columns.events;
     const struct unpack_slot *slots = cursor->columns.slots;
@@ -92,7 +99,7 @@ static bool pair_events(struct batch_cursor *cursor, size_t from, size_t to)
     }
     for (size_t i = from, depth = 0; i < to; i++) {
         const struct unpack_slot *slot = &slots[events[i].slot];
-        if (slot->nesting == NESTING_BEGIN) {
+        if (slot->nesting >= least) {
             if (depth == MOST_OPEN)
                 return false;
             open[depth].site = slot->user;
@@ -108,20 +115,22 @@ static bool pair_events(struct batch_cursor *cursor, size_t from, size_t to)
 }
 
 /* Returns whether any spans may have been noted. */
-static bool pair_in_gaps(struct batch_cursor *cursor)
+static bool pair_group(struct batch_cursor *cursor)
 {
     const struct timeline_span_filter *filter = filter_of(cursor);
     size_t count = cursor->columns.event_count;
     if (!filter->gap)
-        return pair_events(cursor, 0, count - 1);
+        return pair_events(cursor, 0, count - 1, NESTING_UNNEEDED_BEGIN);
     bool any = false;
     for (size_t at = 0; at < count;) {
         struct timeline_gap gap = filter->gap(filter->context, cursor->thread, time_at(cursor, at));
         size_t from = gap.after == INT64_MAX ? count : first_from(cursor, at, gap.after + 1);
         size_t to = first_from(cursor, from, gap.before);
-        if (to > from && !pair_events(cursor, from, to - 1))
+        bool thins_before = filter->needs && from > at;
+        if ((thins_before && !pair_events(cursor, at, from - 1, NESTING_UNNEEDED_BEGIN)) ||
+            (to > from && !pair_events(cursor, from, to - 1, NESTING_BEGIN)))
             return false;
-        any |= to > from;
+        any |= thins_before || to > from;
         at = to > at ? to : at + 1;
     }
     return any;
@@ -154,7 +163,7 @@ void span_filter_group(struct batch_cursor *cursor)
         cursor->left_out_to = xrealloc(NULL, most < GROUP_MAX_EVENTS ? most : GROUP_MAX_EVENTS,
                                        sizeof *cursor->left_out_to);
     memset(cursor->left_out_to, 0, cursor->columns.event_count * sizeof *cursor->left_out_to);
-    cursor->is_thinned = pair_in_gaps(cursor);
+    cursor->is_thinned = pair_group(cursor);
 }
 
 bool span_filter_skip(struct batch_cursor *cursor, struct timeline_left_out *sum)
@@ -162,21 +171,21 @@ bool span_filter_skip(struct batch_cursor *cursor, struct timeline_left_out *sum
     const struct unpack_event *events = cursor->columns.events;
     struct unpack_slot *slots = cursor->columns.slots;
     bool accounts = filter_of(cursor)->accounts;
+    bool adds_up = accounts && !filter_of(cursor)->ignores_self;
     size_t first = cursor->next_in_group, at = first;
     struct timeline_left_out left_out = {0};
-    for (size_t end; (end = cursor->left_out_to[at]); at = end + 1) {
-        if (accounts) {
-            left_out.end = time_at(cursor, end);
-            left_out.duration += time_max(0, left_out.end - time_at(cursor, at));
-        }
-    }
+    for (size_t end; (end = cursor->left_out_to[at]); at = end + 1)
+        if (adds_up)
+            left_out.duration += time_max(0, time_at(cursor, end) - time_at(cursor, at));
     for (size_t i = first; i < at; i++)
         slots[events[i].slot].row += slots[events[i].slot].row_words;
     pending_batch_reading(cursor->found)->totals.events += at - first;
     cursor->undecoded -= at - first;
     cursor->next_in_group = (uint32_t)at;
-    if (accounts)
+    if (accounts) {
+        left_out.end = time_at(cursor, at - 1);
         thread_of(cursor)->thinned = cursor;
+    }
     *sum = left_out;
     return accounts;
 }

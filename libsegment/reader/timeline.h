@@ -145,21 +145,24 @@ struct timeline_gap {
     int64_t after, before;
 };
 
-/* Either function may be NULL. */
+/* Any function may be NULL. */
 struct timeline_span_filter {
-    /* The thread's first gap that ends after `ts`. Without this, all time is one gap. */
+    /* The thread's first gap that ends after `ts`. */
     struct timeline_gap (*gap)(void *context, const struct tbus_thread *thread, int64_t ts);
     /* Whether the events of this begin, mark, counter or stack are wanted even in a gap. */
     bool (*keeps)(void *context, const struct timeline_site *site);
+    /* Whether the spans of this begin are wanted outside the gaps. Without this, all are. */
+    bool (*needs)(void *context, const struct timeline_site *begin);
     void *context;
     bool drops_instants; /* marks, counters and stacks in a gap may go even outside any span */
     bool accounts;       /* for what it leaves out, in `left_out` and timeline_last_left_out() */
+    bool ignores_self;   /* so the account needs no `duration` */
 };
 
 /*
- * Lets the reader leave out nested spans that lie in a gap, with the marks, counters and stacks in
- * them, and still count those events. The other spans pair as they would have, but their depths and
- * self times may change. Call it before the first event.
+ * Lets the reader leave out nested spans that lie in a gap or are not needed, with the marks,
+ * counters and stacks in them, and still count those events. The other spans pair as they would
+ * have, but their depths and self times may change. Call it before the first event.
  */
 void timeline_filter_spans(struct tbus_reader *reader, const struct timeline_span_filter *filter);
 

@@ -66,6 +66,11 @@ static bool has_fields(void *context, const struct timeline_site *site)
     return site->info.field_count > 1;
 }
 
+static bool is_function(void *context, const struct timeline_site *begin)
+{
+    return begin->function;
+}
+
 static struct timeline_gap gap_at(void *context, const struct tbus_thread *thread, int64_t ts)
 {
     return (struct timeline_gap){ts - ts % MILLISECOND, ts - ts % MILLISECOND + MILLISECOND};
@@ -81,7 +86,8 @@ static struct tbus_reader_totals read_all(const char *path, enum tbus_timebase c
     timeline_on_thread_end(reader, note_end, NULL);
     timeline_select(reader, &selection);
     if (selection.site)
-        timeline_filter_spans(reader, &(struct timeline_span_filter){gap_at, has_fields});
+        timeline_filter_spans(reader,
+                              &(struct timeline_span_filter){gap_at, has_fields, is_function});
     if (from != INT64_MIN) {
         tbus_reader_window(reader, from, to);
         timeline_include_open_spans(reader);

@@ -172,6 +172,19 @@ class AllCores(ComposedTest):
         self.damage()
         self.check_same(status=3)
 
+    def test_the_requests_of_one_thread_are_shared_out_by_time(self):
+        self.record(BUILD / 'benchmarks' / 'requests', 'serial', 400000,
+                    env={'TRACEBUS_ON_FULL': 'wait'})
+        self.assertGreater(self.segments()[0].stat().st_size, 2 * SHARED_OUT)
+        for name in 'request', 'query':
+            tail, = parse_json(self.check_same('--name', name, '--tail', '1%', '--format', 'json',
+                                               subcommand='explain'))['tails']
+            self.assertEqual(tail['count'], 400000)
+        self.check_same('--name', 'request', '--worst', 5, '--from', '+5ms', subcommand='explain')
+        self.check_same('-o', '-', subcommand='report')
+        self.damage()
+        self.check_same('--name', 'request', '--tail', '1%', subcommand='explain', status=3)
+
     def test_damage_is_reported_once(self):
         self.compose(random_lines())
         self.damage()

@@ -80,8 +80,10 @@ struct summary {
 
 static bool is_wanted(const struct summary *summary, const struct span *span)
 {
+    if (summary->filter->needs && !span->site->function)
+        return false;
     if (!summary->filter->gap)
-        return span->site->function;
+        return true;
     struct timeline_gap gap = gap_at(NULL, NULL, span->start);
     return span->start <= gap.after || span->end >= gap.before;
 }
@@ -98,7 +100,7 @@ static void note_event(struct summary *summary, const struct tbus_event *event)
     if (!event)
         return;
     int64_t *last_seen = &summary->last_seen[event->thread->number];
-    if (summary->filter->gap && event->ts % PERIOD <= WINDOW)
+    if (!summary->filter->needs && event->ts % PERIOD <= WINDOW)
         *array_push(&summary->wanted) = *last_seen;
     *last_seen = event->ts;
 }
@@ -173,16 +175,17 @@ static void spans_that_reach_out_of_a_gap_pair_as_before(void **state)
     check_filter(*state, &(struct timeline_span_filter){.gap = gap_at});
 }
 
-static void spans_of_kept_sites_pair_as_before(void **state)
+static void spans_of_needed_sites_pair_as_before(void **state)
 {
-    check_filter(*state, &(struct timeline_span_filter){.keeps = is_function});
+    check_filter(*state, &(struct timeline_span_filter){.needs = is_function});
+    check_filter(*state, &(struct timeline_span_filter){.gap = gap_at, .needs = is_function});
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(spans_that_reach_out_of_a_gap_pair_as_before),
-        scratch_test(spans_of_kept_sites_pair_as_before),
+        scratch_test(spans_of_needed_sites_pair_as_before),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

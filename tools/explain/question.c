@@ -137,6 +137,8 @@ char *question_why_none(const struct question *question)
         return xasprintf("every '%s' lacks its begin or its end; widen the window or the filters, "
                          "or see what was lost with 'tracebus stats'",
                          query->names);
+    if (selection->contents.wants_others && !selection->contents.has_functions)
+        return xasprintf("no '%s' is within the window and the filters; widen them", query->names);
     char *text = xasprintf("no span or flow is named '%s'; try ", query->names);
     for (size_t i = 0; i < SELECTION_SUGGESTIONS && selection->longest_names[i]; i++)
         text_add(&text, "%s, ", selection->longest_names[i]);
