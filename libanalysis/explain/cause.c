@@ -414,21 +414,26 @@ struct call_sum {
     const struct thread_ref *thread;
     int64_t time, typical, longest;
     uint64_t count, typical_count;
-    size_t order; /* in the tree */
-    bool inside;  /* one of them, whose inner calls must not count again */
+    bool inside; /* one of them, whose inner calls must not count again */
 };
 
-static void sum_calls(const struct part *parent, const struct thread_ref *thread, struct map *sums)
+struct call_sums {
+    struct map by_name;
+    ARRAY(struct call_sum *) in_order; /* of the tree; that of the map depends on addresses */
+};
+
+static void sum_calls(const struct part *parent, const struct thread_ref *thread,
+                      struct call_sums *sums)
 {
     for (const struct part *part = parent->first_child; part; part = part->next) {
         bool queued = part->key.kind == PART_QUEUED;
         if (!part_is_location(part) && !queued)
             continue;
         uintptr_t name = (uintptr_t)part->key.name, flow = (uintptr_t)part->key.flow;
-        struct call_sum *sum = map_get(sums, name, flow);
+        struct call_sum *sum = map_get(&sums->by_name, name, flow);
         if (!sum) {
-            map_put(sums, name, flow, sum = xcalloc(1, sizeof *sum));
-            sum->order = sums->count;
+            sum = *array_push(&sums->in_order) = xcalloc(1, sizeof *sum);
+            map_put(&sums->by_name, name, flow, sum);
         }
         bool was_inside = sum->inside;
         sum->time += was_inside ? 0 : part->time;
@@ -477,21 +482,22 @@ static bool names_repeats_better(const struct call_sum *a, const struct call_sum
         return left->key.name != NULL;
     if (left->depth != right->depth)
         return left->depth < right->depth;
-    return lead ? lead > 0 : a->order < b->order;
+    return lead > 0;
 }
 
 static bool find_repeats(struct cause *cause, const struct breakdown *breakdown, int64_t delay)
 {
-    struct map sums = {0};
+    struct call_sums sums = {0};
     struct call_sum best = {0};
     sum_calls(breakdown->root, breakdown->thread, &sums);
-    map_for_each (entry, &sums) {
-        const struct call_sum *sum = entry->value;
+    for (size_t i = 0; i < sums.in_order.count; i++) {
+        struct call_sum *sum = sums.in_order.items[i];
         if (grew_in_number(sum, delay) && (!best.largest || names_repeats_better(sum, &best)))
             best = *sum;
-        free(entry->value);
+        free(sum);
     }
-    map_free(&sums);
+    map_free(&sums.by_name);
+    free(sums.in_order.items);
     if (!best.largest)
         return false;
     const struct part *part = best.largest;

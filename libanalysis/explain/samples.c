@@ -14,6 +14,7 @@ struct tally {
     double depth; /* its distance from the innermost frame, weighted by time */
     int64_t time;
     const struct part *last; /* that was counted, as a recursive function counts once */
+    size_t order;            /* of its first sample. It decides ties, which addresses must not. */
 };
 
 static int64_t excess_of(const struct part *part, bool compares)
@@ -30,8 +31,10 @@ static void count(struct map *tallies, uint64_t key, const struct part *sample, 
                   bool compares)
 {
     struct tally *tally = map_get(tallies, key, 0);
-    if (!tally)
+    if (!tally) {
         map_put(tallies, key, 0, tally = xcalloc(1, sizeof *tally));
+        tally->order = tallies->count;
+    }
     if (tally->last == sample)
         return;
     tally->last = sample;
@@ -45,12 +48,15 @@ static uint64_t winner(struct map *tallies, int64_t whole)
 {
     uint64_t best = 0;
     double least = 0;
+    size_t order = 0;
     map_for_each (entry, tallies) {
         struct tally *tally = entry->value;
+        double depth = tally->depth / (double)tally->time;
         if (is_most(tally->excess, whole) &&
-            (!best || tally->depth / (double)tally->time < least)) {
+            (!best || depth < least || (depth == least && tally->order < order))) {
             best = entry->key[0];
-            least = tally->depth / (double)tally->time;
+            least = depth;
+            order = tally->order;
         }
         free(tally);
     }

@@ -8,6 +8,7 @@
 #include <math.h>
 #include <xxhash.h>
 
+#include "common/compare.h"
 #include "libanalysis/explain/intervals.h"
 
 enum {
@@ -171,14 +172,29 @@ static struct trait find_period(const struct trait_counts *counts, uint64_t tota
     return best;
 }
 
+static int compare_fields(const struct tbus_field_value *left, const struct tbus_field_value *right)
+{
+    int order = strcmp(left->name, right->name);
+    if (order || !left->data != !right->data)
+        return order ? order : COMPARE(!left->data, !right->data);
+    if (!left->data)
+        return COMPARE(left->number.u64, right->number.u64);
+    order = memcmp(left->data, right->data, left->size < right->size ? left->size : right->size);
+    return order ? order : COMPARE(left->size, right->size);
+}
+
+/* No two are equal, since they come in an order that depends on addresses. */
 static int clearest_first(const void *a, const void *b)
 {
     const struct trait *left = a, *right = b;
     if (left->evidence != right->evidence)
         return left->evidence < right->evidence ? 1 : -1;
-    if (left->type != TRAIT_FIELD || right->type != TRAIT_FIELD)
-        return (int)left->type - (int)right->type;
-    return strcmp(left->field.name, right->field.name);
+    if (left->type != right->type)
+        return COMPARE(left->type, right->type);
+    if (left->type == TRAIT_FIELD)
+        return compare_fields(&left->field, &right->field);
+    int by_host = strcmp(left->thread->host, right->thread->host);
+    return by_host ? by_host : COMPARE(left->thread->process, right->thread->process);
 }
 
 trait_list traits_telling(const struct trait_counts *counts, uint64_t total, bool with_period)

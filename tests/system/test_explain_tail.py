@@ -72,6 +72,31 @@ class TailTest(TailCase):
             self.assertCountEqual([cause['span'] for cause in self.tail('--tail', '1%')['causes']],
                                   names[:2])
 
+    def test_repeats_that_take_about_as_long_get_one_answer(self):
+        """The outer span runs 14 times, the middle one 16 times and the inner one 18 times."""
+        for names in itertools.permutations('abc'):
+            lines = []
+            for n in range(1, 101):
+                lines.append(f'{5000 * n} 1.1 begin request')
+                for call in range(18 if n == 50 else 1):
+                    at, nested = 5000 * n + 100 * call, names[(call >= 14) + (call >= 16):]
+                    lines += [f'{at} 1.1 begin {name}' for name in nested]
+                    lines += [f'{at + 100} 1.1 end {name}' for name in reversed(nested)]
+                lines.append(f'{at + 100} 1.1 end request')
+            self.compose(lines)
+            self.assertRegex(self.tail('--tail', '1%')['causes'][0]['summary'],
+                             f'^in {names[2]}, which ran more often')
+
+    def test_traits_that_are_equally_telling_come_in_the_order_of_their_values(self):
+        lines = []
+        for n in range(1000):
+            shard = n // 10 % 10 if n % 10 == 3 else 99
+            lines += [f'{5000 * n} 1.1 begin request shard={shard}',
+                      f'{5000 * n + (100 if shard > 5 else 1000)} 1.1 end request']
+        self.compose(lines)
+        self.assertEqual([trait['value'] for trait in self.tail('--tail', '6%')['telling']],
+                         [0, 1, 2, 3, 4])
+
     def test_the_percentile_without_a_cause_is_that_of_a_run_without_it(self):
         def plant(n, tenant):
             return {'lock': 9000 * (n % 40 == 7), 'query': 3000 * (n % 50 == 11)}
