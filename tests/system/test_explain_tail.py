@@ -97,6 +97,12 @@ class TailTest(TailCase):
         self.assertEqual([trait['value'] for trait in self.tail('--tail', '6%')['telling']],
                          [0, 1, 2, 3, 4])
 
+    def test_a_name_that_lies_outside_the_window_is_not_called_unknown(self):
+        self.compose([*requests(10, lambda n, tenant: {}), '900000 1.1 span late 800000 900000'])
+        error = self.tracebus('explain', '--name', 'request', '--from', '+100ms', self.dir,
+                              status=1).stderr
+        self.assertIn("no 'request' is within the window", error)
+
     def test_the_percentile_without_a_cause_is_that_of_a_run_without_it(self):
         def plant(n, tenant):
             return {'lock': 9000 * (n % 40 == 7), 'query': 3000 * (n % 50 == 11)}
