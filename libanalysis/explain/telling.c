@@ -175,15 +175,17 @@ static struct trait find_period(const struct trait_counts *counts, uint64_t tota
 static int compare_fields(const struct tbus_field_value *left, const struct tbus_field_value *right)
 {
     int order = strcmp(left->name, right->name);
-    if (order || !left->data != !right->data)
-        return order ? order : COMPARE(!left->data, !right->data);
+    if (order)
+        return order;
+    if (!left->data != !right->data)
+        return left->data ? -1 : 1;
     if (!left->data)
         return COMPARE(left->number.u64, right->number.u64);
     order = memcmp(left->data, right->data, left->size < right->size ? left->size : right->size);
     return order ? order : COMPARE(left->size, right->size);
 }
 
-/* No two are equal, since they come in an order that depends on addresses. */
+/* It must decide every tie, because the traits come in an order that depends on addresses. */
 static int clearest_first(const void *a, const void *b)
 {
     const struct trait *left = a, *right = b;

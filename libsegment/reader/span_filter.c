@@ -12,7 +12,6 @@ enum nesting {
     NESTING_KEPT, /* and so are the spans round it */
     NESTING_INSTANT,
     NESTING_END,
-    NESTING_KEPT_BEGIN,
     NESTING_BEGIN,          /* its span may be left out in a gap */
     NESTING_UNNEEDED_BEGIN, /* anywhere */
 };
@@ -39,14 +38,12 @@ uint8_t span_filter_classify(const struct batch_cursor *cursor, const struct kno
         return NESTING_KEPT;
     if (kind == TBUS_KIND_END)
         return site->site.stray || site->site.function ? NESTING_KEPT : NESTING_END;
-    bool is_instant =
-        kind == TBUS_KIND_MARK || kind == TBUS_KIND_COUNTER || kind == TBUS_KIND_STACK;
-    if (!is_instant && kind != TBUS_KIND_BEGIN)
+    if (kind == TBUS_KIND_MARK || kind == TBUS_KIND_COUNTER || kind == TBUS_KIND_STACK) {
+        bool is_kept = filter->keeps && filter->keeps(filter->context, &site->site);
+        return is_kept ? NESTING_KEPT : NESTING_INSTANT;
+    }
+    if (kind != TBUS_KIND_BEGIN)
         return NESTING_KEPT;
-    if (filter->keeps && filter->keeps(filter->context, &site->site))
-        return is_instant ? NESTING_KEPT : NESTING_KEPT_BEGIN;
-    if (is_instant)
-        return NESTING_INSTANT;
     bool is_needed = !filter->needs || filter->needs(filter->context, &site->site);
     return is_needed ? NESTING_BEGIN : NESTING_UNNEEDED_BEGIN;
 }

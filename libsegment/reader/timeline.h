@@ -149,7 +149,7 @@ struct timeline_gap {
 struct timeline_span_filter {
     /* The thread's first gap that ends after `ts`. */
     struct timeline_gap (*gap)(void *context, const struct tbus_thread *thread, int64_t ts);
-    /* Whether the events of this begin, mark, counter or stack are wanted even in a gap. */
+    /* Whether the events of this mark, counter or stack are wanted even in a gap. */
     bool (*keeps)(void *context, const struct timeline_site *site);
     /* Whether the spans of this begin are wanted outside the gaps. Without this, all are. */
     bool (*needs)(void *context, const struct timeline_site *begin);
